@@ -1,0 +1,231 @@
+// For back-end authors: the table of functions through which Headrace drives a device.
+//
+// A plug-in is a shared library that defines hr_plugin_entry. It needs these headers and links to
+// nothing of Headrace's: what it may ask of the core arrives in an hr_core table.
+//
+// The core keeps all the bookkeeping: numbering, ordering, pooling, argument checks and failure
+// reports. A back end only moves bytes and runs code. Unless noted, its functions are called from
+// any thread at any time, and explain a failure through core->fail.
+#ifndef HEADRACE_BACKEND_H
+#define HEADRACE_BACKEND_H
+
+#include <headrace/device.h>
+#include <headrace/kernel.h>
+#include <headrace/launch.h>
+
+HR_BEGIN_DECLS
+
+// Within a major version, the structs here only gain fields at their ends.
+#define HR_BACKEND_VERSION_MAJOR 1
+
+// ---- Commands ----
+
+// Marks a place in a queue. The two words are the back end's own, except that with
+// HR_CAN_COUNT_WORK the core makes fences itself, as {queue, a command's number}.
+typedef struct hr_fence {
+    void *handle;
+    uint64_t value;
+} hr_fence;
+
+typedef enum hr_command_kind {
+    HR_COMMAND_LAUNCH = 0,
+    HR_COMMAND_COPY = 1,
+    HR_COMMAND_FILL = 2,
+    HR_COMMAND_CALL = 3,
+    HR_COMMAND_WAIT = 4,
+    HR_COMMAND_NATIVE = 5,
+} hr_command_kind;
+
+typedef struct hr_launch_command {
+    const hr_kernel_info *info; // outlives the command's execution
+    void *entry;                // from module_find; an hr_kernel_function under HR_CAN_HOST_KERNELS
+    const hr_value *arguments;  // one for each parameter
+    int64_t items;              // positive
+    const hr_grid *grid;        // NULL unless from hr_launch_grid, and then `items` is 1
+} hr_launch_command;
+
+// A side whose device is NULL is host memory from host_allocate, or any host memory if the table
+// has no such function. It is touched in stream order. The sides never overlap. A side is on
+// another device than the queue's only with HR_CAN_COPY_PEER.
+typedef struct hr_copy_command {
+    hr_address target, source;
+    void *target_device, *source_device;
+    uint64_t size; // positive
+} hr_copy_command;
+
+// Always of the queue's own device memory, at any alignment.
+typedef struct hr_fill_command {
+    hr_address target;
+    uint64_t size; // positive
+    uint8_t byte;
+} hr_fill_command;
+
+// Calls function(argument) on a host thread that is not the submitter's, in queue order, holding
+// up this queue and, if possible, no other. It is called exactly once, even after a failure.
+typedef struct hr_call_command {
+    void (*function)(void *argument);
+    void *argument;
+} hr_call_command;
+
+// Holds the queue until a fence of any of this back end's queues is reached. The fence may be
+// released, and its queue destroyed once it has drained, before this queue gets that far.
+// HR_ERROR_UNSUPPORTED makes the core wait through a call command instead.
+typedef struct hr_wait_command {
+    hr_fence fence;
+} hr_wait_command;
+
+// See hr_native_function. The back end supplies the stream.
+typedef struct hr_native_command {
+    const hr_kernel_info *info;
+    hr_native_function function;
+    void *user;
+    const hr_value *arguments;
+    int64_t items;
+} hr_native_command;
+
+// The command and its arguments are valid only while it is being submitted.
+typedef struct hr_command {
+    hr_command_kind kind;
+    uint64_t number; // one more than the queue's previous command under HR_CAN_COUNT_WORK
+    union {
+        hr_launch_command launch;
+        hr_copy_command copy;
+        hr_fill_command fill;
+        hr_call_command call;
+        hr_wait_command wait;
+        hr_native_command native;
+    } as;
+} hr_command;
+
+// Queues a command without waiting for it. On failure nothing was queued. After
+// HR_ERROR_QUEUE_FULL, which needs no message, the core waits for earlier work and tries again.
+typedef hr_status (*hr_submit_function)(void *queue, const hr_command *command);
+
+typedef struct hr_queue_desc {
+    hr_stream *stream; // the owner, to hand to core->stream_fail and core->stream_has_failed
+    int priority;      // within the device's range
+    bool is_foreign;   // adopt `native` and never destroy it (HR_CAN_SHARE_STREAMS)
+    void *native;
+} hr_queue_desc;
+
+// ---- What the core offers ----
+
+typedef struct hr_core {
+    size_t struct_size;
+    uint32_t version_major;
+
+    hr_status (*fail)(hr_status status, const char *format, ...) // hr_fail
+        __attribute__((format(printf, 2, 3)));
+    const char *(*error_message)(void);                             // hr_error_message
+    hr_status (*parse_size)(const char *text, uint64_t *out_bytes); // hr_parse_size
+
+    // For HR_CAN_SKIP_WORK, both in queue order. Report that command `number` (the kernel or
+    // operation called `name`) failed, before it counts as ended. And while the stream has failed,
+    // skip launches, copies, fills and native calls, though never waits or calls.
+    void (*stream_fail)(hr_stream *stream, uint64_t number, const char *name, const char *cause);
+    bool (*stream_has_failed)(const hr_stream *stream);
+
+    // The text of kernel.h, for a compiler that is given headers from memory.
+    const char *kernel_header;
+
+    // For devices that run kernels on the host: module_load, module_unload and module_find for C
+    // source and shared libraries.
+    hr_status (*host_module_load)(const hr_module_desc *desc, void **out_module);
+    void (*host_module_unload)(void *module);
+    hr_status (*host_module_find)(void *module, const char *name, void **out_entry,
+                                  const char **out_signature);
+} hr_core;
+
+// ---- What a back end offers ----
+
+// Optional functions are NULL when absent, as is whatever lies past `struct_size`.
+typedef struct hr_backend {
+    size_t struct_size;
+    uint32_t version_major;
+    const char *type; // such as "npu": up to 23 lower-case letters, digits and underscores
+
+    // Required. Neither may start a device. device_count is called once, before all else; when
+    // it fails there are no devices, and its message tells users why. device_describe is given
+    // zeroed properties.
+    hr_status (*device_count)(int *out_count);
+    hr_status (*device_describe)(int index, hr_device_properties *properties);
+
+    // Required. A device is closed only when it has no queues, memory or modules left, and may be
+    // opened again.
+    hr_status (*device_open)(int index, void **out_device);
+    void (*device_close)(void *device);
+
+    // Required. Addresses are never 0, are aligned to 512 and allow arithmetic; they need not be
+    // real. HR_ERROR_OUT_OF_MEMORY must leave the device usable. The core frees only memory that
+    // no queued work uses.
+    hr_status (*memory_allocate)(void *device, uint64_t size, hr_address *out_address);
+    void (*memory_free)(void *device, hr_address address, uint64_t size);
+
+    // Required. The core makes one call at a time that names a given queue, and destroys only
+    // queues that have drained.
+    hr_status (*queue_create)(void *device, const hr_queue_desc *desc, void **out_queue);
+    void (*queue_destroy)(void *queue);
+    hr_submit_function queue_launch;
+    hr_submit_function queue_copy;
+    hr_submit_function queue_fill;
+    hr_submit_function queue_call;
+    hr_submit_function queue_wait;
+
+    // Required, but for the first two under HR_CAN_COUNT_WORK. A fence is reached when all that
+    // was queued before it has ended, which must come about with no further call. A queue's
+    // fences are released, reached or not, before it is destroyed. A query that fails means that
+    // the device is lost.
+    hr_status (*fence_record)(void *queue, hr_fence *out_fence);
+    void (*fence_release)(hr_fence fence);
+    hr_status (*fence_query)(hr_fence fence, bool *out_reached);
+
+    // Required. `desc` is complete: it has a name, a size and options, and a NUL follows the data.
+    // module_find looks first for a kernel made with kernel.h, and gives its signature. Otherwise
+    // it looks for a plain one, and gives NULL. Both results last as long as the module.
+    hr_status (*module_load)(void *device, const hr_module_desc *desc, void **out_module);
+    void (*module_unload)(void *module);
+    hr_status (*module_find)(void *module, const char *name, void **out_entry,
+                             const char **out_signature);
+
+    // Optional. Sleeps until the fence is reached, or fails with HR_ERROR_TIMEOUT and no message.
+    // It may first spin for `spin` nanoseconds. Without it, or after HR_ERROR_UNSUPPORTED, the core
+    // polls.
+    hr_status (*fence_wait)(hr_fence fence, uint64_t spin, uint64_t timeout);
+
+    // Optional. Without it, the core counts what its pools hold against total_memory.
+    hr_status (*memory_info)(void *device, uint64_t *out_free, uint64_t *out_total);
+
+    // Optional: hr_device_configure. The device may be open or not.
+    hr_status (*device_configure)(int index, const char *option, const char *value);
+
+    // HR_CAN_CALL_NATIVE.
+    hr_submit_function queue_native;
+
+    // HR_CAN_SHARE_STREAMS. Unlike the others that name a queue, it may be called at any time.
+    void *(*queue_get_native)(void *queue);
+
+    // HR_CAN_PIN_MEMORY. Aligned to 512.
+    hr_status (*host_allocate)(void *device, uint64_t size, void **out_pointer);
+    void (*host_free)(void *device, void *pointer, uint64_t size);
+
+    // HR_CAN_TIME. A stamp notes when the queue reaches it. stamp_elapsed is called only when both
+    // have been reached. A stamp may be released at any time before its device is closed.
+    hr_status (*stamp_record)(void *queue, void **out_stamp);
+    hr_status (*stamp_elapsed)(void *start, void *end, double *out_milliseconds);
+    void (*stamp_release)(void *stamp);
+
+    // HR_CAN_MAP_PAGES. A range is addresses alone, aligned to the properties' page_size.
+    // pages_map backs `count` pages of `page_size` bytes (a multiple of that) with fresh memory,
+    // all or none. pages_unmap gives back any run of pages so mapped, which no queued work uses.
+    hr_status (*range_reserve)(void *device, uint64_t size, hr_address *out_address);
+    void (*range_free)(void *device, hr_address address, uint64_t size);
+    hr_status (*pages_map)(void *device, hr_address address, uint64_t page_size, uint64_t count);
+    void (*pages_unmap)(void *device, hr_address address, uint64_t page_size, uint64_t count);
+} hr_backend;
+
+// What a plug-in exports. It returns its table, which is copied, or NULL after core->fail. It must
+// start nothing. `core` stays valid for good.
+HR_API const hr_backend *hr_plugin_entry(const hr_core *core);
+
+HR_END_DECLS
+#endif

@@ -1,0 +1,77 @@
+// Buffers: device memory from a pool, allocated and released in stream order.
+//
+// Every launch and copy notes which buffers it uses, so a buffer may be released the moment its
+// last use is queued, on however many streams. Its memory is reused only by work that follows all
+// those uses.
+#ifndef HEADRACE_BUFFER_H
+#define HEADRACE_BUFFER_H
+
+#include <headrace/status.h>
+
+HR_BEGIN_DECLS
+
+// Addresses and allocated sizes are multiples of this.
+#define HR_BUFFER_ALIGNMENT 512
+
+typedef enum hr_buffer_flag {
+    // No queued work still touches the memory, so the host or another library may use it at once.
+    // Buffers of a pinned pool always have this.
+    HR_BUFFER_HOST_ORDERED = 1 << 0,
+    // Expected to live long, like a weight: kept apart, so that it splits no short-lived space.
+    HR_BUFFER_PERSISTENT = 1 << 1,
+} hr_buffer_flag;
+
+typedef struct hr_buffer_desc {
+    size_t struct_size;
+    hr_pool *pool;     // NULL: the thread's current pool on the stream's device
+    hr_stream *stream; // where it is first used; any other stream waits for it if need be
+    size_t alignment;  // a power of two, or 0
+    unsigned flags;    // hr_buffer_flag bits
+    const char *tag;   // shown in snapshots and errors; copied; may be NULL
+} hr_buffer_desc;
+
+// Allocates from the current pool, for use on `stream`. The contents are undefined. Size 0 gives
+// a valid buffer with address 0. It waits only if memory is short and queued work holds some.
+HR_API hr_status hr_buffer_allocate(hr_stream *stream, size_t size, hr_buffer *out_buffer);
+HR_API hr_status hr_buffer_allocate_with(const hr_buffer_desc *desc, size_t size,
+                                         hr_buffer *out_buffer);
+
+// Allocates `count` buffers back to back, each padded to HR_BUFFER_ALIGNMENT, and each released
+// on its own. The desc's alignment applies to the first.
+HR_API hr_status hr_buffer_allocate_contiguous(const hr_buffer_desc *desc, const size_t *sizes,
+                                               size_t count, hr_buffer *out_buffers);
+
+// Adopts memory that someone else allocated on `device`. `release`, unless NULL, is called once
+// the buffer is released and its uses are seen to have ended; not if this call fails.
+HR_API hr_status hr_buffer_wrap(hr_device *device, hr_address address, size_t size, void *user,
+                                hr_release_function release, hr_buffer *out_buffer);
+
+// These fail only for a handle that is not live, and then change nothing.
+HR_API hr_status hr_buffer_retain(hr_buffer buffer);
+HR_API hr_status hr_buffer_release(hr_buffer buffer);
+
+typedef struct hr_buffer_info {
+    size_t struct_size;
+    hr_device *device;
+    hr_pool *pool; // NULL if wrapped
+    hr_address address;
+    size_t size;           // as requested
+    size_t allocated_size; // as rounded
+    void *host_pointer;    // NULL unless the host can touch the memory
+    const char *tag;       // never NULL; valid while the buffer is
+} hr_buffer_info;
+
+HR_API hr_status hr_buffer_get_info(hr_buffer buffer, hr_buffer_info *info);
+
+// The live, pooled buffer of `device` that contains `address`, from that address to its end.
+HR_API hr_status hr_buffer_find(hr_device *device, hr_address address, hr_span *out_span);
+
+// Declares that work queued on `stream` behind Headrace's back uses the buffer, from now until
+// it is released. Launches, copies and native calls never need this.
+HR_API hr_status hr_buffer_record_stream(hr_buffer buffer, hr_stream *stream);
+
+// Waits for all the work queued so far that touches the buffer's memory, on any stream.
+HR_API hr_status hr_buffer_synchronize(hr_buffer buffer, uint64_t timeout);
+
+HR_END_DECLS
+#endif

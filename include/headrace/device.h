@@ -1,0 +1,94 @@
+// Devices, and the back ends that provide them. A device handle is valid for the life of the
+// process. Finding or describing a device does not start it; its first real use does.
+#ifndef HEADRACE_DEVICE_H
+#define HEADRACE_DEVICE_H
+
+#include <headrace/status.h>
+
+HR_BEGIN_DECLS
+
+typedef enum hr_capability {
+    HR_CAN_HOST_ACCESS = 1 << 0,   // the host may read and write the device's memory
+    HR_CAN_HOST_KERNELS = 1 << 1,  // a C function pointer is a kernel
+    HR_CAN_MAP_PAGES = 1 << 2,     // addresses and memory are separate, so pools move idle pages
+    HR_CAN_PIN_MEMORY = 1 << 3,    // pinned buffers are really page-locked
+    HR_CAN_PRIORITIZE = 1 << 4,    // stream priorities have an effect
+    HR_CAN_TIME = 1 << 5,          // events are timed by the device, rather than by the host
+    HR_CAN_SKIP_WORK = 1 << 6,     // kernels fail one by one, and a failed stream skips its work
+    HR_CAN_COUNT_WORK = 1 << 7,    // the end of every command can be seen without a fence
+    HR_CAN_CALL_NATIVE = 1 << 8,   // native calls
+    HR_CAN_SHARE_STREAMS = 1 << 9, // streams pass to and from other libraries
+    HR_CAN_COPY_PEER = 1 << 10,    // copies between devices of this type bypass the host
+    HR_CAN_LAUNCH_GRID = 1 << 11,  // hr_launch_grid
+} hr_capability;
+
+// "host_access", and so on. NULL for anything but one known capability.
+HR_API const char *hr_capability_name(uint64_t capability);
+
+// Owned by the library, which may append fields.
+typedef struct hr_device_properties {
+    char name[128];        // the product, as its maker names it
+    uint64_t capabilities; // hr_capability bits
+    uint64_t total_memory;
+    uint64_t page_size;    // the least that HR_CAN_MAP_PAGES maps at once, else 0
+    int32_t compute_units; // CPU threads, streaming multiprocessors or their like
+    int32_t major, minor;  // compute capability or API version; 0 where there is none
+    int32_t highest_priority, lowest_priority; // highest <= 0 <= lowest
+    int32_t warp_size;
+    char pci_address[16]; // "0000:3b:00.0", or empty
+} hr_device_properties;
+
+// Finds "cpu", "gpu:1" or "SIM", in any letter case. "cuda" means "gpu" and "ascend" means "npu";
+// so does "dcu" mean "gpu" unless a plug-in has that name. A bare type takes its index from the
+// first entry of the variable FLAGS_selected_<type>s, else 0.
+HR_API hr_status hr_device_find(const char *name, hr_device **out_device);
+
+// The name of back end number `index`, or NULL past the last. Those with no devices are included.
+HR_API const char *hr_backend_name(size_t index);
+
+// How many devices a type has. If none, `*out_reason` says why and what would change that;
+// otherwise it is empty. `out_reason` may be NULL.
+HR_API hr_status hr_device_count(const char *type, int *out_count, const char **out_reason);
+
+// Loads a back end from a shared library (see backend.h) and gives its type, unless `out_type` is
+// NULL. Loading the same file again changes nothing, and neither does a failure.
+HR_API hr_status hr_plugin_load(const char *path, const char **out_type);
+
+// Why file number `index` among those refused from the plugin_path setting was refused, or NULL
+// past the last.
+HR_API const char *hr_plugin_refusal(size_t index);
+
+HR_API const char *hr_device_type(const hr_device *device); // "gpu"
+HR_API int hr_device_index(const hr_device *device);        // 1
+HR_API const char *hr_device_name(const hr_device *device); // "gpu:1", or just "cpu"
+HR_API const hr_device_properties *hr_device_get_properties(const hr_device *device);
+HR_API bool hr_device_is_started(const hr_device *device);
+
+// What the driver says is free of the device's memory, and its total. Starts the device.
+HR_API hr_status hr_device_get_memory_info(hr_device *device, uint64_t *out_free,
+                                           uint64_t *out_total);
+
+// Sets an option that the device's back end defines, such as a simulator's capacity.
+HR_API hr_status hr_device_configure(hr_device *device, const char *option, const char *value);
+
+// The calling thread's own choice, else the process's default: that of hr_set_device, else the
+// `device` setting, else the first GPU, else the CPU.
+HR_API hr_status hr_current_device(hr_device **out_device);
+
+// Sets the default for all threads. NULL forgets it.
+HR_API void hr_set_device(hr_device *device);
+
+// Sets the calling thread's own choice, NULL for none, and returns the previous one to restore.
+HR_API hr_device *hr_swap_thread_device(hr_device *device);
+
+// Waits for the work queued so far on all the device's streams, released ones included, and then
+// reports the first failure among them.
+HR_API hr_status hr_device_synchronize(hr_device *device, uint64_t timeout);
+
+// Waits for the device, then gives back its queues, threads, memory and driver context, and
+// forgets its streams' failures. Refused with HR_ERROR_STATE while any of its buffers is held.
+// Streams, events, pools, modules and graphs stay valid, and the next use starts it again.
+HR_API hr_status hr_device_release(hr_device *device);
+
+HR_END_DECLS
+#endif

@@ -1,0 +1,59 @@
+// The observer hook: how tracers, profilers and checkers see what the runtime is asked to do.
+// With no observer it costs one predictable branch.
+#ifndef HEADRACE_OBSERVER_H
+#define HEADRACE_OBSERVER_H
+
+#include <headrace/status.h>
+
+HR_BEGIN_DECLS
+
+// A place in the timeline: the end of a stream's command `number`. Numbers only grow. A handle
+// may be reused once its stream is released and done, and the numbers then carry on.
+typedef struct hr_point {
+    hr_stream *stream;
+    uint64_t number;
+} hr_point;
+
+typedef enum hr_access_mode {
+    HR_ACCESS_READ = 1 << 0,
+    HR_ACCESS_WRITE = 1 << 1,
+} hr_access_mode;
+
+typedef struct hr_access {
+    hr_buffer buffer;
+    hr_address address;
+    uint64_t size;
+    unsigned mode; // hr_access_mode bits; 0 for an allocation or a release
+} hr_access;
+
+// More may be added; ignore those that you do not know.
+typedef enum hr_observation_kind {
+    HR_OBSERVED_COMMAND = 0,   // `name` was queued as `point`, with `accesses`
+    HR_OBSERVED_WAIT = 1,      // the work after `point` was made to follow `awaited`
+    HR_OBSERVED_HOST_WAIT = 2, // the caller waited for, or asked about, `awaited` and saw it end
+    HR_OBSERVED_ALLOCATE = 3,  // accesses[0], tagged `name`, from `pool`, for point.stream
+    HR_OBSERVED_RELEASE = 4,   // accesses[0] went back to `pool`
+} hr_observation_kind;
+
+// Valid during the call only. The library may append fields.
+typedef struct hr_observation {
+    hr_observation_kind kind;
+    const char *name;
+    hr_point point;
+    hr_point awaited;
+    const hr_access *accesses;
+    size_t access_count;
+    hr_pool *pool;
+} hr_observation;
+
+// Called on the thread that made the request, one call at a time, in each stream's and each
+// pool's own order. Locks are held, so it may call only accessors that return no status.
+typedef void (*hr_observer_function)(void *user, const hr_observation *observation);
+
+HR_API hr_status hr_observer_add(hr_observer_function function, void *user);
+
+// Once this returns, that pair is not being called and will not be again.
+HR_API void hr_observer_remove(hr_observer_function function, void *user);
+
+HR_END_DECLS
+#endif

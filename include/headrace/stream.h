@@ -1,0 +1,68 @@
+// Streams. Work on one stream runs in order, behind the host's back; work on different streams
+// is unordered until one waits for the other.
+//
+// When work fails, its stream is poisoned: later work there is skipped (kernels and copies only
+// on a device with HR_CAN_SKIP_WORK), and everything that waits for it gets the first cause, be
+// it the host or another stream. Queuing on a poisoned stream still succeeds, so that no result
+// depends on timing.
+#ifndef HEADRACE_STREAM_H
+#define HEADRACE_STREAM_H
+
+#include <headrace/status.h>
+
+HR_BEGIN_DECLS
+
+// A lower `priority` is more urgent, and 0 is normal. It is clamped to the device's range.
+HR_API hr_status hr_stream_create(hr_device *device, int priority, hr_stream **out_stream);
+
+// Adopts another library's stream, which must outlive this one's work and is never destroyed
+// here. Needs HR_CAN_SHARE_STREAMS.
+HR_API hr_status hr_stream_wrap(hr_device *device, void *native, hr_stream **out_stream);
+
+HR_API void hr_stream_retain(hr_stream *stream);
+HR_API void hr_stream_release(hr_stream *stream);
+
+HR_API hr_status hr_default_stream(hr_device *device, hr_stream **out_stream);
+
+// The calling thread's own choice for that device, else the default stream.
+HR_API hr_status hr_current_stream(hr_device *device, hr_stream **out_stream);
+
+// Makes `stream` current on its device, for the calling thread, which retains it meanwhile. It
+// adds no order between the streams.
+HR_API hr_status hr_set_current_stream(hr_stream *stream);
+
+HR_API hr_device *hr_stream_device(const hr_stream *stream);
+HR_API int hr_stream_priority(const hr_stream *stream); // as granted
+HR_API uint64_t hr_stream_id(const hr_stream *stream);  // unique on its device; the default is 0
+
+// The driver's own handle, valid until the stream or its device is released. From then on, waits
+// and events also cover what others queue there. Needs HR_CAN_SHARE_STREAMS.
+HR_API hr_status hr_stream_get_native(hr_stream *stream, void **out_native);
+
+// Whether all the work queued so far has ended. If it has and the stream is poisoned, returns the
+// failure too.
+HR_API hr_status hr_stream_query(hr_stream *stream, bool *out_done);
+
+// Waits for the work queued so far.
+HR_API hr_status hr_stream_synchronize(hr_stream *stream, uint64_t timeout);
+
+// Later work on `stream` follows the event's latest record, or the work queued so far on `other`.
+// The host does not wait. Either may belong to any device.
+HR_API hr_status hr_stream_wait_event(hr_stream *stream, hr_event *event);
+HR_API hr_status hr_stream_wait_stream(hr_stream *stream, hr_stream *other);
+
+// Fails its stream by returning hr_fail(...). Waiting there for its own stream is refused. Some
+// drivers forbid queuing work from it.
+typedef hr_status (*hr_host_function)(void *user);
+
+// Runs `function` in stream order, off the calling thread. `release`, unless NULL, is called once
+// the function has run, was skipped or could not be queued.
+HR_API hr_status hr_stream_launch_host(hr_stream *stream, hr_host_function function, void *user,
+                                       hr_release_function release);
+
+// Confines any failure of the work queued so far to that work: what is queued from now on runs
+// again. A lost device stays lost.
+HR_API hr_status hr_stream_clear_error(hr_stream *stream);
+
+HR_END_DECLS
+#endif
