@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.22)
+
+file(STRINGS include/headrace/types.h version_line REGEX "define HR_VERSION ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(Headrace VERSION ${version} LANGUAGES C DESCRIPTION "A device runtime for machine learning")
+
+option(HEADRACE_BUILD_TESTS "Build the C tests (needs cmocka)" OFF)
+option(HEADRACE_BUILD_EXAMPLES "Build the C examples" OFF)
+option(HEADRACE_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+option(HEADRACE_BUILD_PYTHON "Build the Python extension" OFF)
+option(HEADRACE_WERROR "Treat warnings as errors" OFF)
+set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+include(GNUInstallDirs)
+include(cmake/Flags.cmake)
+
+add_subdirectory(src)
+add_subdirectory(backends)
+include(cmake/Install.cmake)
+
+if(HEADRACE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(HEADRACE_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(HEADRACE_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()
+if(HEADRACE_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
