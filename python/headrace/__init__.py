@@ -1,0 +1,82 @@
+"""Headrace: devices, streams, events, pooled memory and kernel graphs."""
+
+from __future__ import annotations
+
+from . import _native
+from ._array import Array
+from ._errors import (
+    CompileError,
+    DeviceLostError,
+    ExecutionError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+from ._graph import Dimension, Extent, Graph, Tensor, TensorSlice, Variable
+from ._inventory import absent_backends, devices, get_cmake_dir, get_include, get_library, settings
+from ._native import (
+    Buffer,
+    Device,
+    Event,
+    Kernel,
+    Module,
+    Pool,
+    Stream,
+    Watcher,
+    device_count,
+    get_current_device,
+    get_setting,
+    load_plugin,
+    parse_size,
+    plugin_refusals,
+    set_device,
+    set_setting,
+)
+from ._records import Block, DeviceProperties, MemoryStats, MemoryUsage, Parameter
+
+__version__ = _native.__version__
+
+__all__ = [
+    "Array",
+    "Block",
+    "Buffer",
+    "CompileError",
+    "Device",
+    "DeviceLostError",
+    "DeviceProperties",
+    "Dimension",
+    "Event",
+    "ExecutionError",
+    "Extent",
+    "Graph",
+    "Kernel",
+    "MemoryStats",
+    "MemoryUsage",
+    "Module",
+    "OutOfMemoryError",
+    "Parameter",
+    "Pool",
+    "Stream",
+    "Tensor",
+    "TensorSlice",
+    "UnsupportedError",
+    "Variable",
+    "Watcher",
+    "absent_backends",
+    "device_count",
+    "devices",
+    "get_cmake_dir",
+    "get_current_device",
+    "get_include",
+    "get_library",
+    "get_setting",
+    "load_plugin",
+    "parse_size",
+    "plugin_refusals",
+    "set_device",
+    "set_setting",
+    "settings",
+]
+
+# Tracebacks and pickles then use the public names, which outlast the private modules.
+for _exception in CompileError, DeviceLostError, ExecutionError, OutOfMemoryError, UnsupportedError:
+    _exception.__module__ = __name__

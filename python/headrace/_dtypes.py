@@ -1,0 +1,71 @@
+"""Element types, by NumPy's names, and what C and the buffer protocol call them."""
+
+from __future__ import annotations
+
+import sys
+
+# For each: its size, its code for `struct` if it has one, and its names in a kernel's signature.
+_DTYPES = {
+    "bool": (1, "?", ("bool",)),
+    "int8": (1, "b", ("int8_t",)),
+    "uint8": (1, "B", ("uint8_t", "uchar")),
+    "int16": (2, "h", ("int16_t", "short")),
+    "uint16": (2, "H", ("uint16_t", "ushort")),
+    "int32": (4, "i", ("int32_t", "int")),
+    "uint32": (4, "I", ("uint32_t", "uint", "unsigned")),
+    "int64": (8, "q", ("int64_t", "long")),
+    "uint64": (8, "Q", ("uint64_t", "ulong", "size_t")),
+    "float16": (2, "e", ("half", "__half", "_Float16")),
+    "bfloat16": (2, "", ("__nv_bfloat16", "__bf16")),
+    "float32": (4, "f", ("float",)),
+    "float64": (8, "d", ("double",)),
+    "complex64": (8, "", ()),
+    "complex128": (16, "", ()),
+}
+
+_OF_ELEMENT = {element: name for name, row in _DTYPES.items() for element in (name, *row[2])}
+
+# The buffer protocol's integer codes have sizes that vary, so only their family is read.
+_FAMILIES = {
+    **dict.fromkeys("bhilqn", "int"),
+    **dict.fromkeys("BHILQNc", "uint"),
+    **dict.fromkeys("efd", "float"),
+    **dict.fromkeys(("Zf", "Zd"), "complex"),
+}
+_NATIVE_ORDER = "@=<" if sys.byteorder == "little" else "@=>!"
+
+
+def name_of(dtype: object) -> str:
+    """The name of a dtype given as a string, a NumPy dtype or a NumPy scalar type."""
+    name = dtype.__name__ if isinstance(dtype, type) else str(dtype)
+    if name not in _DTYPES:
+        raise ValueError(f"unknown dtype {dtype!r}; the dtypes are {', '.join(_DTYPES)}")
+    return sys.intern(name)  # a launch then compares two pointers
+
+
+def size_of(dtype: str) -> int:
+    return _DTYPES[dtype][0]
+
+
+def struct_format(dtype: str, count: int) -> str:
+    """How `struct` packs `count` elements."""
+    code = _DTYPES[dtype][1]
+    if not code:
+        raise TypeError(f"{dtype} does not convert to or from Python's numbers; use NumPy")
+    return f"={count}{code}"
+
+
+def of_element(element_type: str) -> str | None:
+    """The dtype that a kernel's parameter declares, or None for a type such as a struct."""
+    return _OF_ELEMENT.get(element_type)
+
+
+def of_memory(memory: memoryview) -> str:
+    """The dtype of a host object's elements."""
+    code = memory.format.lstrip(_NATIVE_ORDER)
+    name = "bool" if code == "?" else f"{_FAMILIES.get(code)}{8 * memory.itemsize}"
+    if name not in _DTYPES:
+        raise TypeError(
+            f"elements of format {memory.format!r} are not plain numbers in the host's byte order"
+        )
+    return name
