@@ -1,0 +1,55 @@
+// Growable structs and arrays.
+#include "base/common.h"
+
+const char *hr_version(void) { return HR_VERSION; }
+
+static hr_status read_struct_size(const void *theirs, const char *type, size_t *out_size) {
+    enum { FAR_TOO_LARGE = 4096 };
+    memcpy(out_size, theirs, sizeof *out_size);
+    if (*out_size > sizeof(size_t) && *out_size < FAR_TOO_LARGE) return HR_OK;
+    return HR_ERROR(HR_ERROR_INVALID, "%s has struct_size %zu; set that to its sizeof", type,
+                    *out_size);
+}
+
+hr_status hr_struct_read(void *ours, size_t our_size, const void *theirs, const char *type) {
+    size_t size;
+    HR_TRY(read_struct_size(theirs, type, &size));
+    for (size_t i = our_size; i < size; i++) {
+        if (((const char *)theirs)[i]) {
+            return HR_ERROR(HR_ERROR_UNSUPPORTED, "%s sets a field that Headrace %s does not have",
+                            type, HR_VERSION);
+        }
+    }
+    memset(ours, 0, our_size);
+    memcpy(ours, theirs, hr_min(size, our_size));
+    return HR_OK;
+}
+
+hr_status hr_struct_write(void *theirs, const void *ours, size_t our_size, const char *type) {
+    size_t size;
+    HR_TRY(read_struct_size(theirs, type, &size));
+    memset(theirs, 0, size);
+    memcpy(theirs, ours, hr_min(size, our_size));
+    memcpy(theirs, &size, sizeof size);
+    return HR_OK;
+}
+
+hr_status hr_array_reserve(void *array_address, size_t *capacity, size_t count, size_t item_size) {
+    if (count <= *capacity) return HR_OK;
+    size_t grown = hr_max(hr_max(count, 4), *capacity * 2), bytes;
+    if (__builtin_mul_overflow(grown, item_size, &bytes)) return HR_NO_HOST_MEMORY();
+    char *array;
+    memcpy(&array, array_address, sizeof array);
+    array = realloc(array, bytes);
+    if (!array) return HR_NO_HOST_MEMORY();
+    memset(array + *capacity * item_size, 0, (grown - *capacity) * item_size);
+    memcpy(array_address, &array, sizeof array);
+    *capacity = grown;
+    return HR_OK;
+}
+
+void *hr_calloc_aligned(size_t size) {
+    size = hr_round_up(size, HR_CACHE_LINE);
+    void *memory = aligned_alloc(HR_CACHE_LINE, size);
+    return memory ? memset(memory, 0, size) : NULL;
+}

@@ -1,0 +1,90 @@
+// Small things that every layer uses.
+#ifndef HR_BASE_COMMON_H
+#define HR_BASE_COMMON_H
+
+#include <headrace/status.h>
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define HR_CACHE_LINE 64
+#define HR_KIB ((uint64_t)1 << 10)
+#define HR_MIB ((uint64_t)1 << 20)
+#define HR_GIB ((uint64_t)1 << 30)
+
+#define HR_LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define HR_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define HR_NOINLINE __attribute__((noinline))
+#define HR_INLINE static inline __attribute__((always_inline))
+#define HR_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define HR_CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+
+// Returns from the calling function if `call` fails.
+#define HR_TRY(call) \
+    do { \
+        hr_status tried_ = (call); \
+        if (HR_UNLIKELY(tried_ != HR_OK)) return tried_; \
+    } while (0)
+
+// hr_fail, in a form that lets the compiler and analysers see what it returns.
+#define HR_ERROR(status, ...) (hr_fail(status, __VA_ARGS__), (status))
+
+// Guards a public function against a NULL argument.
+#define HR_REQUIRE(argument) \
+    do { \
+        if (HR_UNLIKELY(!(argument))) \
+            return HR_ERROR(HR_ERROR_INVALID, "%s: %s is NULL", __func__, #argument); \
+    } while (0)
+
+#define HR_NO_HOST_MEMORY() \
+    HR_ERROR(HR_ERROR_OUT_OF_MEMORY, "the host has no memory left for Headrace's own records")
+
+// Puts "<context>: " before the calling thread's message, unless `status` is HR_OK.
+hr_status hr_explain(hr_status status, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+// Fails with "<context>: <what errno value `code` means>".
+hr_status hr_fail_errno(int code, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+// Copy a struct that starts with `struct_size` from or to a caller who may have been compiled
+// with fewer or more fields. Missing fields read as zero; unknown ones must be zero.
+hr_status hr_struct_read(void *ours, size_t our_size, const void *theirs, const char *type);
+hr_status hr_struct_write(void *theirs, const void *ours, size_t our_size, const char *type);
+
+// Makes room for `count` elements in the malloc'ed array that `array_address` points to. New room
+// is zeroed. On failure nothing changes.
+hr_status hr_array_reserve(void *array_address, size_t *capacity, size_t count, size_t item_size);
+
+#define HR_RESERVE(array, capacity, count) \
+    hr_array_reserve((void *)&(array), &(capacity), (count), sizeof(__typeof__((array)[0])))
+
+// Zeroed memory on a cache line of its own, for free(); NULL if there is none.
+void *hr_calloc_aligned(size_t size);
+
+static inline uint64_t hr_min(uint64_t a, uint64_t b) { return a < b ? a : b; }
+static inline uint64_t hr_max(uint64_t a, uint64_t b) { return a > b ? a : b; }
+static inline uint64_t hr_divide_up(uint64_t a, uint64_t b) { return a / b + (a % b != 0); }
+static inline uint64_t hr_round_up(uint64_t a, uint64_t b) { return hr_divide_up(a, b) * b; }
+static inline uint64_t hr_round_down(uint64_t a, uint64_t b) { return a - a % b; }
+static inline uint64_t hr_subtract_or_zero(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
+
+static inline void *hr_pointer_of(hr_address address) {
+    return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
+}
+
+static inline hr_address hr_address_of(const void *pointer) { return (uintptr_t)pointer; }
+
+typedef _Atomic size_t hr_refcount;
+
+static inline void hr_refcount_retain(hr_refcount *count) {
+    atomic_fetch_add_explicit(count, 1, memory_order_relaxed);
+}
+
+// True for the last reference, whose holder then sees all that the others wrote.
+static inline bool hr_refcount_release(hr_refcount *count) {
+    return atomic_fetch_sub_explicit(count, 1, memory_order_acq_rel) == 1;
+}
+
+#endif

@@ -1,0 +1,22 @@
+// Shared libraries that are loaded at run time.
+#ifndef HR_BASE_LIBRARY_H
+#define HR_BASE_LIBRARY_H
+
+#include "base/file.h"
+
+// As dlopen takes `name`. The library's symbols stay its own, and all are resolved at once.
+hr_status hr_library_open(const char *name, void **out_library);
+// Opens the file at `path`, even if that has no slash, having checked that it is whole.
+hr_status hr_library_open_file(const char *path, void **out_library);
+void hr_library_close(void *library);
+
+// Stores the symbol's address, or NULL, in the object or function pointer at `out_pointer`.
+bool hr_library_find(void *library, const char *symbol, void *out_pointer);
+
+// Likewise, but not what the library merely gets from those that it depends on.
+bool hr_library_find_own(void *library, const char *symbol, void *out_pointer);
+
+// The folder that holds Headrace's own library.
+hr_status hr_library_own_folder(hr_path *out_folder);
+
+#endif

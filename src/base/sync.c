@@ -1,0 +1,135 @@
+// Spinning and sleeping, on Linux futexes.
+#include "base/sync.h"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+// A wait this short costs less than asking whether a CPU can be spared for it.
+#define FREE_SPIN (2 * HR_MICROSECOND)
+
+enum { POLLS_PER_CLOCK_READ = 8, LOCK_SPINS = 64 };
+
+uint64_t hr_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * HR_SECOND + (uint64_t)now.tv_nsec;
+}
+
+static struct timespec to_timespec(uint64_t duration) {
+    return (struct timespec){(time_t)(duration / HR_SECOND), (long)(duration % HR_SECOND)};
+}
+
+void hr_sleep(uint64_t duration) {
+    struct timespec time = to_timespec(duration);
+    nanosleep(&time, NULL);
+}
+
+uint64_t hr_deadline_after(uint64_t timeout) {
+    if (timeout == 0 || timeout == HR_FOREVER) return timeout;
+    uint64_t deadline;
+    return __builtin_add_overflow(hr_now(), timeout, &deadline) ? HR_FOREVER : deadline;
+}
+
+uint64_t hr_time_until(uint64_t deadline) {
+    if (deadline == 0 || deadline == HR_FOREVER) return deadline;
+    return hr_subtract_or_zero(deadline, hr_now());
+}
+
+// May return early; callers look again.
+static void futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t timeout) {
+    struct timespec time = to_timespec(timeout);
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, expected, timeout == HR_FOREVER ? NULL : &time);
+}
+
+static long futex_wake(_Atomic uint32_t *word, int most) {
+    return syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, most);
+}
+
+// ---- Mutex ----
+
+void hr_mutex_lock_contended(hr_mutex *mutex) {
+    for (int i = 0; i < LOCK_SPINS; i++) {
+        hr_cpu_relax();
+        if (atomic_load_explicit(&mutex->state, memory_order_relaxed) == HR_MUTEX_FREE &&
+            hr_mutex_try_lock(mutex))
+            return;
+    }
+    // Taken as CONTENDED, since this thread cannot know whether others still sleep.
+    while (atomic_exchange_explicit(&mutex->state, HR_MUTEX_CONTENDED, memory_order_acquire) !=
+           HR_MUTEX_FREE) {
+        futex_wait(&mutex->state, HR_MUTEX_CONTENDED, HR_FOREVER);
+    }
+}
+
+void hr_mutex_wake(hr_mutex *mutex) { futex_wake(&mutex->state, 1); }
+
+// ---- Counter ----
+
+static void ask_for_wake(hr_counter *counter, uint64_t target) {
+    uint64_t seen = atomic_load(&counter->wake_at);
+    while (!atomic_compare_exchange_weak(&counter->wake_at, &seen,
+                                         seen == 0 ? target : hr_min(seen, target))) {
+    }
+}
+
+void hr_counter_wake(hr_counter *counter, int most) {
+    // Sleepers that wake too early ask again. One that asked just before this store has already
+    // read `wakes`, so it cannot go to sleep on the new value.
+    atomic_store(&counter->wake_at, 0);
+    atomic_fetch_add(&counter->wakes, 1);
+    if (futex_wake(&counter->wakes, most) == most) ask_for_wake(counter, 1);
+}
+
+static int allowed_cpus(void) {
+    static _Atomic int known;
+    int count = atomic_load_explicit(&known, memory_order_relaxed);
+    if (count == 0) {
+        cpu_set_t set;
+        count = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : CPU_SETSIZE;
+        atomic_store_explicit(&known, count, memory_order_relaxed);
+    }
+    return count;
+}
+
+static bool poll_for(const hr_counter *counter, uint64_t target, uint64_t duration) {
+    for (uint64_t deadline = 0;;) {
+        for (int i = 0; i < POLLS_PER_CLOCK_READ; i++) {
+            if (hr_counter_read(counter) >= target) return true;
+            hr_cpu_relax();
+        }
+        uint64_t now = hr_now();
+        if (deadline == 0) deadline = now + duration;
+        if (now >= deadline) return false;
+    }
+}
+
+// Long spins are rationed, so that a crowd of waiters cannot starve the threads they wait for.
+static bool spin_for(const hr_counter *counter, uint64_t target, uint64_t spin) {
+    static _Atomic int spinners;
+    int cpus = allowed_cpus();
+    if (spin == 0 || cpus == 1) return false;
+    if (poll_for(counter, target, hr_min(spin, FREE_SPIN))) return true;
+    if (spin <= FREE_SPIN) return false;
+    bool reached = atomic_fetch_add_explicit(&spinners, 1, memory_order_relaxed) < cpus &&
+                   poll_for(counter, target, spin - FREE_SPIN);
+    atomic_fetch_sub_explicit(&spinners, 1, memory_order_relaxed);
+    return reached;
+}
+
+bool hr_counter_wait(hr_counter *counter, uint64_t target, uint64_t spin, uint64_t timeout) {
+    if (hr_counter_read(counter) >= target) return true;
+    uint64_t deadline = hr_deadline_after(timeout);
+    if (spin_for(counter, target, hr_min(spin, timeout))) return true;
+    while (hr_counter_read(counter) < target) {
+        uint64_t left = hr_time_until(deadline);
+        if (left == 0) return false;
+        uint32_t wakes = atomic_load(&counter->wakes);
+        ask_for_wake(counter, target);
+        if (atomic_load(&counter->value) >= target) break;
+        futex_wait(&counter->wakes, wakes, left);
+    }
+    return true;
+}

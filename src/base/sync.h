@@ -1,0 +1,105 @@
+// Time, a lock, and the one way in which the library's threads wait for each other.
+#ifndef HR_BASE_SYNC_H
+#define HR_BASE_SYNC_H
+
+#include "base/common.h"
+
+// ---- Time, in nanoseconds ----
+
+#define HR_MICROSECOND ((uint64_t)1000)
+#define HR_MILLISECOND (1000 * HR_MICROSECOND)
+#define HR_SECOND (1000 * HR_MILLISECOND)
+
+uint64_t hr_now(void);
+void hr_sleep(uint64_t duration);
+
+// Neither reads the clock for 0 or HR_FOREVER, which stand for themselves.
+uint64_t hr_deadline_after(uint64_t timeout);
+uint64_t hr_time_until(uint64_t deadline);
+
+static inline void hr_cpu_relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb" ::: "memory");
+#endif
+}
+
+// ---- Mutex ----
+
+// All zeros is unlocked. Inlined, since it is most of what a launch or an allocation costs.
+typedef struct hr_mutex {
+    _Atomic uint32_t state;
+} hr_mutex;
+
+enum { HR_MUTEX_FREE, HR_MUTEX_HELD, HR_MUTEX_CONTENDED };
+
+void hr_mutex_lock_contended(hr_mutex *mutex);
+void hr_mutex_wake(hr_mutex *mutex);
+
+static inline bool hr_mutex_try_lock(hr_mutex *mutex) {
+    uint32_t expected = HR_MUTEX_FREE;
+    // Acquires what hr_mutex_unlock released.
+    return atomic_compare_exchange_strong_explicit(&mutex->state, &expected, HR_MUTEX_HELD,
+                                                   memory_order_acquire, memory_order_relaxed);
+}
+
+static inline void hr_mutex_lock(hr_mutex *mutex) {
+    if (HR_UNLIKELY(!hr_mutex_try_lock(mutex))) hr_mutex_lock_contended(mutex);
+}
+
+static inline void hr_mutex_unlock(hr_mutex *mutex) {
+    uint32_t state = atomic_exchange_explicit(&mutex->state, HR_MUTEX_FREE, memory_order_release);
+    if (HR_UNLIKELY(state == HR_MUTEX_CONTENDED)) hr_mutex_wake(mutex);
+}
+
+// ---- Counter ----
+
+// A number that only grows, and that threads can wait for. All zeros is a counter at 0.
+//
+// Invariant: while a thread sleeps for `target`, 0 < wake_at <= target, or else a wake-up is on its
+// way. A sleeper stores wake_at and then reads `value`; a setter stores `value` and then reads
+// wake_at. All four are sequentially consistent, so at least one side sees the other. Advancing
+// therefore makes a system call only on reaching a value that someone sleeps for.
+typedef struct hr_counter {
+    _Atomic uint64_t value;
+    _Atomic uint64_t wake_at; // the lowest target slept for, or 0
+    _Atomic uint32_t wakes;   // the futex word: changes with each wake-up
+} hr_counter;
+
+#define HR_WAKE_ALL INT32_MAX
+
+void hr_counter_wake(hr_counter *counter, int most);
+
+// Acquires what was written before the counter was advanced to this value.
+static inline uint64_t hr_counter_read(const hr_counter *counter) {
+    return atomic_load_explicit(&counter->value, memory_order_acquire);
+}
+
+// For a counter with one writer at a time.
+static inline void hr_counter_set(hr_counter *counter, uint64_t value) {
+    atomic_store(&counter->value, value);
+    uint64_t wake_at = atomic_load(&counter->wake_at);
+    if (HR_UNLIKELY(wake_at != 0 && value >= wake_at)) hr_counter_wake(counter, HR_WAKE_ALL);
+}
+
+// For any number of writers. With `most` below HR_WAKE_ALL, the other sleepers are left for the
+// next call, which suits threads that only offer help.
+static inline void hr_counter_add(hr_counter *counter, uint64_t amount, int most) {
+    uint64_t value = atomic_fetch_add(&counter->value, amount) + amount;
+    uint64_t wake_at = atomic_load(&counter->wake_at);
+    if (HR_UNLIKELY(wake_at != 0 && value >= wake_at)) hr_counter_wake(counter, most);
+}
+
+// Waits for value >= target: spinning for at most `spin`, then asleep. False if time ran out.
+bool hr_counter_wait(hr_counter *counter, uint64_t target, uint64_t spin, uint64_t timeout);
+
+// Raises `*value` to at least `least`. Releases, for readers who acquire it.
+static inline void hr_atomic_raise(_Atomic uint64_t *value, uint64_t least) {
+    uint64_t seen = atomic_load_explicit(value, memory_order_acquire);
+    while (seen < least && !atomic_compare_exchange_weak_explicit(
+                               value, &seen, least, memory_order_acq_rel, memory_order_acquire)) {
+    }
+}
+
+#endif

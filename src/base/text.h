@@ -1,0 +1,28 @@
+// Reading numbers and building messages.
+#ifndef HR_BASE_TEXT_H
+#define HR_BASE_TEXT_H
+
+#include "base/common.h"
+
+// Reads `length` decimal digits and nothing else. False if they are not that, or exceed `most`.
+bool hr_parse_natural(const char *text, size_t length, uint64_t most, uint64_t *out_value);
+
+// Lower-cases ASCII alone, whatever the locale.
+static inline char hr_lower(char c) { return (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c); }
+
+// Whether the `length` characters of `text` are `lower_case_word`, in any letter case.
+bool hr_is_word(const char *text, size_t length, const char *lower_case_word);
+
+typedef struct hr_size_text {
+    char text[24];
+} hr_size_text;
+
+// "512 B", "1.50 GiB". HR_SIZE(bytes) lasts to the end of the expression that it is in.
+hr_size_text hr_format_size(uint64_t bytes);
+#define HR_SIZE(bytes) (hr_format_size(bytes).text)
+
+// Appends to the string in a fixed buffer, cutting off what does not fit.
+void hr_append(char *buffer, size_t capacity, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+#endif

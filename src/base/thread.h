@@ -1,0 +1,43 @@
+// What each thread keeps to itself, and how the library starts threads.
+#ifndef HR_BASE_THREAD_H
+#define HR_BASE_THREAD_H
+
+#include "base/common.h"
+
+#include <headrace/observer.h>
+
+#include <pthread.h>
+
+// An object that a thread has made current, and holds a reference to.
+typedef struct hr_binding {
+    void *object;
+    hr_release_function release;
+} hr_binding;
+
+// Small, since the fast TLS model takes it from a reserve that all loaded libraries share.
+typedef struct hr_thread {
+    const char *message;
+    char *owned_message;  // `message` again, if it is on the heap
+    hr_device *device;    // the thread's own choice, or NULL
+    hr_point inside;      // the call command that is running here; else its stream is NULL
+    hr_binding *bindings; // indexed by keys that the device layer gives out
+    size_t binding_count;
+} hr_thread;
+
+extern _Thread_local hr_thread hr_this_thread __attribute__((tls_model("initial-exec")));
+
+// Arranges for the calling thread's state to be freed when it ends. False if that cannot be done.
+bool hr_thread_clean_up_at_exit(void);
+
+static inline void *hr_thread_bound(size_t key) {
+    return key < hr_this_thread.binding_count ? hr_this_thread.bindings[key].object : NULL;
+}
+
+// Takes over a reference to `object`, even on failure, and releases the one bound before.
+hr_status hr_thread_bind(size_t key, void *object, hr_release_function release);
+
+// Starts a named thread that leaves the process's signals to the user's threads.
+hr_status hr_thread_start(pthread_t *out_thread, const char *name, void *(*run)(void *),
+                          void *argument);
+
+#endif

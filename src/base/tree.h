@@ -1,0 +1,52 @@
+// An intrusive ordered set: a treap with parent links, so that removing a known node and stepping
+// to a neighbour take constant time on average. A tree is a pointer to its root.
+#ifndef HR_BASE_TREE_H
+#define HR_BASE_TREE_H
+
+#include "base/common.h"
+
+// Ordered by (major, minor), which must be unique and not change while the node is in a tree. The
+// heap order comes from a hash of `minor`, so the shape depends on the keys alone.
+typedef struct hr_node {
+    struct hr_node *child[2], *parent;
+    uint64_t major, minor;
+} hr_node;
+
+void hr_tree_insert_below_root(hr_node **tree, hr_node *node);
+void hr_tree_remove_inner(hr_node **tree, hr_node *node);
+
+// Most of the pool's trees hold one node, hence the inline cases.
+static inline void hr_tree_insert(hr_node **tree, hr_node *node) {
+    node->child[0] = node->child[1] = node->parent = NULL;
+    if (*tree) {
+        hr_tree_insert_below_root(tree, node);
+    } else {
+        *tree = node;
+    }
+}
+
+static inline void hr_tree_remove(hr_node **tree, hr_node *node) {
+    if (node->parent || node->child[0] || node->child[1]) {
+        hr_tree_remove_inner(tree, node);
+    } else {
+        *tree = NULL;
+    }
+}
+
+// The first node whose major is at least `major`, or NULL.
+static inline hr_node *hr_tree_at_least(hr_node *tree, uint64_t major) {
+    hr_node *found = NULL;
+    while (tree) {
+        bool fits = tree->major >= major;
+        if (fits) found = tree;
+        tree = tree->child[!fits];
+    }
+    return found;
+}
+
+// The last node whose minor is at most `minor`, in a tree ordered by minor alone, or NULL.
+hr_node *hr_tree_at_most(hr_node *tree, uint64_t minor);
+
+hr_node *hr_tree_next(hr_node *node);
+
+#endif

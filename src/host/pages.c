@@ -1,0 +1,43 @@
+// Virtual memory, through mmap.
+#include "host/pages.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+hr_status hr_pages_reserve(uint64_t size, bool huge, void **out_pointer) {
+    size = hr_round_up(size, (uint64_t)sysconf(_SC_PAGESIZE));
+    char *start = mmap(NULL, size + HR_HUGE_PAGE, PROT_NONE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED) {
+        return hr_fail_errno(errno, "cannot reserve %s of addresses", HR_SIZE(size));
+    }
+    uint64_t before = hr_round_up(hr_address_of(start), HR_HUGE_PAGE) - hr_address_of(start);
+    if (before) munmap(start, before);
+    munmap(start + before + size, HR_HUGE_PAGE - before);
+    // Only advice: a kernel without huge pages refuses it, and all still works.
+    madvise(start + before, size, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+    *out_pointer = start + before;
+    return HR_OK;
+}
+
+void hr_pages_free(void *pointer, uint64_t size) { munmap(pointer, size); }
+
+hr_status hr_pages_commit(void *pointer, uint64_t size) {
+    if (mprotect(pointer, size, PROT_READ | PROT_WRITE) == 0) return HR_OK;
+    return hr_fail_errno(errno, "cannot commit %s of memory", HR_SIZE(size));
+}
+
+void hr_pages_decommit(void *pointer, uint64_t size) {
+    madvise(pointer, size, MADV_DONTNEED);
+    mprotect(pointer, size, PROT_NONE);
+}
+
+hr_status hr_pages_allocate(uint64_t size, bool huge, void **out_pointer) {
+    HR_TRY(hr_pages_reserve(size, huge, out_pointer));
+    hr_status status = hr_pages_commit(*out_pointer, size);
+    if (status != HR_OK) hr_pages_free(*out_pointer, size);
+    return status;
+}

@@ -1,0 +1,44 @@
+// The CPUs and memory that the kernel allows this process.
+#include "host/resources.h"
+
+#include "base/text.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static uint64_t cpus_in_mask(void) {
+    enum { MOST_CPUS = 8192 };
+    cpu_set_t sets[MOST_CPUS / CPU_SETSIZE];
+    if (sched_getaffinity(0, sizeof sets, sets) == 0) return CPU_COUNT_S(sizeof sets, sets);
+    long online = sysconf(_SC_NPROCESSORS_ONLN);
+    return online > 0 ? (uint64_t)online : 1;
+}
+
+int hr_host_cpu_count(void) { return (int)hr_min(cpus_in_mask(), hr_cgroup_read_limits("").cpus); }
+
+uint64_t hr_host_memory_size(void) {
+    uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    return hr_min(installed, hr_cgroup_read_limits("").memory);
+}
+
+bool hr_host_cpu_field(const char *field, char *out_text, size_t capacity) {
+    // Line by line, since the kernel takes its time over each further processor.
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    if (!file) return false;
+    char *line = NULL;
+    size_t line_capacity = 0, length = strlen(field);
+    bool found = false;
+    while (!found && getline(&line, &line_capacity, file) > 1) {
+        if (strncmp(line, field, length) != 0) continue;
+        const char *value = line + length + strspn(line + length, " \t");
+        if (*value++ != ':') continue;
+        value += strspn(value, " ");
+        out_text[0] = '\0';
+        hr_append(out_text, capacity, "%.*s", (int)strcspn(value, "\n"), value);
+        found = true;
+    }
+    free(line);
+    (void)fclose(file);
+    return found;
+}
