@@ -1,0 +1,189 @@
+// A device's life: starting, synchronizing and releasing it.
+#include "device/device.h"
+
+#include "base/text.h"
+#include "base/thread.h"
+#include "device/retire.h"
+#include "device/stream.h"
+
+void hr_device_init(hr_device *device, const hr_backend *backend, int index) {
+    static _Atomic size_t devices_made;
+    device->backend = backend;
+    device->submit[HR_COMMAND_LAUNCH] = backend->queue_launch;
+    device->submit[HR_COMMAND_COPY] = backend->queue_copy;
+    device->submit[HR_COMMAND_FILL] = backend->queue_fill;
+    device->submit[HR_COMMAND_CALL] = backend->queue_call;
+    device->submit[HR_COMMAND_WAIT] = backend->queue_wait;
+    device->submit[HR_COMMAND_NATIVE] = backend->queue_native;
+    device->index = index;
+    device->ordinal = atomic_fetch_add(&devices_made, 1);
+    hr_append(device->name, sizeof device->name, "%s", backend->type);
+    if (strcmp(backend->type, "cpu") != 0) {
+        hr_append(device->name, sizeof device->name, ":%d", index);
+    }
+    hr_list_init(&device->streams);
+    hr_list_init(&device->draining_streams);
+    hr_list_init(&device->spare_streams);
+    hr_list_init(&device->retired);
+}
+
+// ---- Questions ----
+
+const char *hr_device_type(const hr_device *device) { return device->backend->type; }
+int hr_device_index(const hr_device *device) { return device->index; }
+const char *hr_device_name(const hr_device *device) { return device->name; }
+bool hr_device_is_started(const hr_device *device) { return atomic_load(&device->is_started); }
+
+const hr_device_properties *hr_device_get_properties(const hr_device *device) {
+    return &device->properties;
+}
+
+const char *hr_capability_name(uint64_t capability) {
+    static const char *const names[] = {
+        "host_access", "host_kernels", "map_pages",   "pin_memory",    "prioritize", "time",
+        "skip_work",   "count_work",   "call_native", "share_streams", "copy_peer",  "launch_grid",
+    };
+    for (size_t i = 0; i < HR_COUNT_OF(names); i++) {
+        if (capability == (uint64_t)1 << i) return names[i];
+    }
+    return NULL;
+}
+
+hr_status hr_device_require(const hr_device *device, hr_capability capability, const char *what) {
+    if (hr_device_can(device, capability)) return HR_OK;
+    return HR_ERROR(HR_ERROR_UNSUPPORTED, "%s cannot %s: it lacks the capability %s", device->name,
+                    what, hr_capability_name(capability));
+}
+
+hr_status hr_device_configure(hr_device *device, const char *option, const char *value) {
+    HR_REQUIRE(option);
+    HR_REQUIRE(value);
+    HR_TRY(hr_device_resolve(&device));
+    if (!device->backend->device_configure) {
+        return HR_ERROR(HR_ERROR_NOT_FOUND, "%s has no option '%s', nor any other", device->name,
+                        option);
+    }
+    return hr_explain(device->backend->device_configure(device->index, option, value), "%s",
+                      device->name);
+}
+
+// ---- Starting ----
+
+hr_status hr_device_hold(hr_device *device) {
+    hr_status status = HR_OK;
+    hr_mutex_lock(&device->lifecycle_lock);
+    if (!hr_device_is_started(device)) {
+        status = device->backend->device_open(device->index, &device->handle);
+        atomic_store(&device->is_started, status == HR_OK);
+    }
+    if (status == HR_OK) device->holds++;
+    hr_mutex_unlock(&device->lifecycle_lock);
+    return hr_explain(status, "cannot start %s", device->name);
+}
+
+void hr_device_drop(hr_device *device) {
+    hr_mutex_lock(&device->lifecycle_lock);
+    device->holds--;
+    hr_mutex_unlock(&device->lifecycle_lock);
+}
+
+hr_status hr_device_get_part(hr_device *device, hr_part_kind kind, size_t size,
+                             void (*init)(hr_device_part *part, hr_device *device),
+                             hr_device_part **out_part) {
+    *out_part = hr_device_peek_part(device, kind);
+    if (HR_LIKELY(*out_part)) return HR_OK;
+    hr_mutex_lock(&device->lock);
+    hr_device_part *part = hr_device_peek_part(device, kind);
+    if (!part && (part = hr_calloc_aligned(size))) {
+        init(part, device);
+        atomic_store_explicit(&device->parts[kind], part, memory_order_release);
+    }
+    hr_mutex_unlock(&device->lock);
+    *out_part = part;
+    return part ? HR_OK : HR_NO_HOST_MEMORY();
+}
+
+// ---- Waiting ----
+
+void hr_device_tidy(hr_device *device) {
+    // Some drivers forbid every call from a host function, so tidying is left to the next caller.
+    if (atomic_load_explicit(&device->loose_ends, memory_order_relaxed) == 0 ||
+        hr_this_thread.inside.stream)
+        return;
+    hr_retired_collect(device);
+    hr_streams_collect(device);
+}
+
+static hr_status wait_for_streams(hr_device *device, uint64_t timeout, hr_points *out_tails) {
+    HR_TRY(hr_streams_get_tails(device, out_tails));
+    return hr_points_wait(out_tails, timeout);
+}
+
+static char *take_unseen_failure(hr_device *device) {
+    hr_mutex_lock(&device->lock);
+    char *message = device->unseen_failure;
+    device->unseen_failure = NULL;
+    hr_mutex_unlock(&device->lock);
+    return message;
+}
+
+hr_status hr_device_synchronize(hr_device *device, uint64_t timeout) {
+    HR_TRY(hr_device_resolve(&device));
+    hr_points tails = {0};
+    hr_status status = wait_for_streams(device, timeout, &tails);
+    if (status == HR_OK) {
+        for (size_t i = 0; i < tails.count; i++) hr_point_announce(tails.items[i]);
+        hr_device_tidy(device);
+    }
+    for (size_t i = 0; i < tails.count && status == HR_OK; i++) {
+        status = hr_failure_report(tails.items[i]);
+    }
+    free(tails.items);
+
+    // Tidying may just have moved the failure that is being reported here.
+    char *unseen =
+        status == HR_OK || status == HR_ERROR_EXECUTION ? take_unseen_failure(device) : NULL;
+    if (unseen && status == HR_OK) status = hr_fail(HR_ERROR_EXECUTION, "%s", unseen);
+    free(unseen);
+    return status;
+}
+
+// ---- Releasing ----
+
+static hr_status drain(hr_device *device) {
+    hr_points tails = {0};
+    hr_status status = wait_for_streams(device, HR_FOREVER, &tails);
+    free(tails.items);
+    if (status == HR_OK) status = hr_retired_wait(device);
+    if (status == HR_OK) hr_device_tidy(device);
+    return status;
+}
+
+static hr_status empty(hr_device *device) {
+    HR_TRY(drain(device));
+    for (int kind = 0; kind < HR_PART_COUNT; kind++) {
+        hr_device_part *part = hr_device_peek_part(device, kind);
+        if (part && part->check_unused) HR_TRY(part->check_unused(part));
+    }
+    for (int kind = 0; kind < HR_PART_COUNT; kind++) {
+        hr_device_part *part = hr_device_peek_part(device, kind);
+        if (part) HR_TRY(part->give_back(part));
+    }
+    HR_TRY(drain(device));
+    HR_TRY(hr_streams_close_queues(device));
+    free(take_unseen_failure(device));
+
+    hr_mutex_lock(&device->lifecycle_lock);
+    bool is_unused = device->holds == 0;
+    if (is_unused && hr_device_is_started(device)) {
+        device->backend->device_close(device->handle);
+        atomic_store(&device->is_started, false);
+    }
+    hr_mutex_unlock(&device->lifecycle_lock);
+    return is_unused ? HR_OK : HR_ERROR(HR_ERROR_STATE, "another thread is using it");
+}
+
+hr_status hr_device_release(hr_device *device) {
+    HR_TRY(hr_device_resolve(&device));
+    return hr_explain(empty(device), "cannot release %s", device->name);
+}

@@ -1,0 +1,110 @@
+// A device, as the layers above see it.
+//
+// Locks are taken in this order, and none is held while waiting for queued work:
+//   a graph's, a module's or an event's
+//   a memory space's
+//   hr_stream.submit_lock
+//   hr_stream.order_lock
+//   hr_stream.failure_lock, hr_device.lock, hr_device.lifecycle_lock, the observers' (leaves)
+#ifndef HR_DEVICE_DEVICE_H
+#define HR_DEVICE_DEVICE_H
+
+#include "base/list.h"
+#include "base/sync.h"
+
+#include <headrace/backend.h>
+#include <headrace/observer.h>
+
+#define HR_COMMAND_KINDS (HR_COMMAND_NATIVE + 1)
+#define HR_TYPE_NAME_SIZE 24
+#define HR_TYPE_NAME_LETTERS "abcdefghijklmnopqrstuvwxyz0123456789_"
+
+// State that a higher layer keeps for each device, embedded first in that layer's own struct. It
+// is how releasing a device reaches layers that this one may not name.
+typedef struct hr_device_part {
+    hr_status (*check_unused)(struct hr_device_part *part); // may be NULL
+    hr_status (*give_back)(struct hr_device_part *part);    // all that it has of the driver's
+} hr_device_part;
+
+// In the order in which they give back.
+typedef enum hr_part_kind {
+    HR_PART_MODULES,
+    HR_PART_STAMPS,
+    HR_PART_MEMORY,
+    HR_PART_COUNT
+} hr_part_kind;
+
+// What a thread can make current on each device.
+typedef enum hr_binding_kind {
+    HR_BINDING_STREAM,
+    HR_BINDING_POOL,
+    HR_BINDING_COUNT
+} hr_binding_kind;
+
+// Never freed. The back end's device is open from the first hold until hr_device_release finds no
+// holds; every queue, region of memory and loaded module is one.
+struct hr_device {
+    const hr_backend *backend;
+    hr_submit_function submit[HR_COMMAND_KINDS]; // the back end's, by hr_command_kind
+    int index;
+    size_t ordinal; // among all devices
+    char name[HR_TYPE_NAME_SIZE + 12];
+    hr_device_properties properties;
+    _Atomic(hr_stream *) default_stream;            // set once
+    _Atomic(hr_device_part *) parts[HR_PART_COUNT]; // each set once
+
+    hr_mutex lifecycle_lock;
+    void *handle;            // lifecycle_lock; also readable under a hold
+    size_t holds;            // lifecycle_lock
+    _Atomic bool is_started; // written under lifecycle_lock
+
+    hr_mutex collect_lock; // only ever tried; see hr_streams_collect
+
+    hr_mutex lock;
+    hr_link streams;           // lock; those that have an owner
+    hr_link draining_streams;  // lock; released, perhaps still at work
+    hr_link spare_streams;     // lock; done, and free to be reused
+    uint64_t last_stream_id;   // lock
+    char *unseen_failure;      // lock; of a stream that was released before anyone saw it
+    hr_link retired;           // lock; see retire.h
+    _Atomic size_t loose_ends; // draining streams and retired things
+    _Atomic size_t open_queues;
+};
+
+void hr_device_init(hr_device *device, const hr_backend *backend, int index);
+
+static inline bool hr_device_can(const hr_device *device, hr_capability capability) {
+    return device->properties.capabilities & capability;
+}
+
+// HR_ERROR_UNSUPPORTED, saying that the device cannot do `what`, unless it has the capability.
+hr_status hr_device_require(const hr_device *device, hr_capability capability, const char *what);
+
+// Replaces NULL with the current device.
+static inline hr_status hr_device_resolve(hr_device **device) {
+    return *device ? HR_OK : hr_current_device(device);
+}
+
+// Starts the device if need be, and keeps it open until the matching drop.
+hr_status hr_device_hold(hr_device *device);
+void hr_device_drop(hr_device *device);
+
+// The device's part of that kind. The first call makes it: `size` zeroed bytes, given to `init`.
+hr_status hr_device_get_part(hr_device *device, hr_part_kind kind, size_t size,
+                             void (*init)(hr_device_part *part, hr_device *device),
+                             hr_device_part **out_part);
+
+static inline hr_device_part *hr_device_peek_part(hr_device *device, hr_part_kind kind) {
+    // Acquires the release in hr_device_get_part.
+    return atomic_load_explicit(&device->parts[kind], memory_order_acquire);
+}
+
+static inline size_t hr_binding_key(const hr_device *device, hr_binding_kind kind) {
+    return device->ordinal * HR_BINDING_COUNT + kind;
+}
+
+// Finishes with the draining streams and retired things whose work has ended. Never waits for
+// work. The caller holds no lock, since this runs users' release functions.
+void hr_device_tidy(hr_device *device);
+
+#endif

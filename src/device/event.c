@@ -1,0 +1,153 @@
+// Events: a point, the clock that its stream had there, and perhaps a stamp.
+#include "base/settings.h"
+#include "device/stamp.h"
+
+#include <headrace/event.h>
+
+// One record of an event. It never changes, so waits can use it with the event unlocked.
+typedef struct record {
+    hr_refcount references;
+    hr_point point;
+    hr_clock clock;
+    hr_stamp *stamp; // NULL without timing
+} record;
+
+struct hr_event {
+    hr_refcount references;
+    unsigned flags;
+    hr_mutex lock;
+    record *latest; // lock; NULL until recorded
+};
+
+static void release_record(record *entry) {
+    if (!entry || !hr_refcount_release(&entry->references)) return;
+    hr_stamp_release(entry->stamp);
+    hr_clock_free(&entry->clock);
+    free(entry);
+}
+
+static record *retain_latest(hr_event *event) {
+    hr_mutex_lock(&event->lock);
+    record *latest = event->latest;
+    if (latest) hr_refcount_retain(&latest->references);
+    hr_mutex_unlock(&event->lock);
+    return latest;
+}
+
+// Its stream is NULL if the event was never recorded.
+static hr_point latest_point(hr_event *event) {
+    hr_mutex_lock(&event->lock);
+    hr_point point = event->latest ? event->latest->point : (hr_point){0};
+    hr_mutex_unlock(&event->lock);
+    return point;
+}
+
+hr_status hr_event_create(unsigned flags, hr_event **out_event) {
+    HR_REQUIRE(out_event);
+    unsigned unknown = flags & ~(unsigned)(HR_EVENT_TIMING | HR_EVENT_BLOCKING);
+    if (unknown) return HR_ERROR(HR_ERROR_INVALID, "there is no event flag %#x", unknown);
+    hr_event *event = calloc(1, sizeof *event);
+    if (!event) return HR_NO_HOST_MEMORY();
+    event->references = 1;
+    event->flags = flags;
+    *out_event = event;
+    return HR_OK;
+}
+
+void hr_event_retain(hr_event *event) {
+    if (event) hr_refcount_retain(&event->references);
+}
+
+void hr_event_release(hr_event *event) {
+    if (!event || !hr_refcount_release(&event->references)) return;
+    release_record(event->latest);
+    free(event);
+}
+
+hr_status hr_event_record(hr_event *event, hr_stream *stream) {
+    HR_REQUIRE(event);
+    HR_TRY(hr_stream_resolve(&stream, NULL));
+    record *entry = malloc(sizeof *entry);
+    if (!entry) return HR_NO_HOST_MEMORY();
+    *entry = (record){.references = 1};
+    hr_status status = HR_OK;
+    if (event->flags & HR_EVENT_TIMING) status = hr_stamp_record(stream, &entry->stamp);
+    if (status == HR_OK) status = hr_stream_read_clock(stream, &entry->clock, &entry->point);
+    if (status == HR_OK) status = hr_point_mark(entry->point);
+    if (status == HR_OK) {
+        hr_mutex_lock(&event->lock);
+        record *previous = event->latest;
+        event->latest = entry;
+        entry = previous;
+        hr_mutex_unlock(&event->lock);
+    }
+    release_record(entry);
+    return status;
+}
+
+hr_device *hr_event_device(hr_event *event) {
+    hr_point point = latest_point(event);
+    return point.stream ? point.stream->device : NULL;
+}
+
+hr_status hr_event_query(hr_event *event, bool *out_done) {
+    HR_REQUIRE(event);
+    HR_REQUIRE(out_done);
+    hr_point point = latest_point(event);
+    *out_done = true;
+    return point.stream ? hr_point_query(point, out_done) : HR_OK;
+}
+
+hr_status hr_event_synchronize(hr_event *event, uint64_t timeout) {
+    HR_REQUIRE(event);
+    hr_point point = latest_point(event);
+    uint64_t spin = event->flags & HR_EVENT_BLOCKING ? 0 : hr_spin_time();
+    return point.stream ? hr_point_synchronize(point, spin, timeout) : HR_OK;
+}
+
+hr_status hr_stream_wait_event(hr_stream *stream, hr_event *event) {
+    HR_REQUIRE(event);
+    HR_TRY(hr_stream_resolve(&stream, NULL));
+    record *latest = retain_latest(event);
+    if (!latest) return HR_OK;
+    hr_status status = hr_stream_follow(stream, latest->point, &latest->clock, true);
+    release_record(latest);
+    return status;
+}
+
+static hr_status check_timed(const hr_event *event, const record *latest, const char *role) {
+    if (!(event->flags & HR_EVENT_TIMING)) {
+        return HR_ERROR(HR_ERROR_STATE, "the %s event was created without timing", role);
+    }
+    if (!latest) return HR_ERROR(HR_ERROR_STATE, "the %s event has never been recorded", role);
+    return HR_OK;
+}
+
+static hr_status check_done(const record *latest, const char *role) {
+    if (hr_point_poll(latest->point)) return hr_failure_report(latest->point);
+    return HR_ERROR(HR_ERROR_STATE, "the %s event has not finished; synchronize it first", role);
+}
+
+static hr_status measure(const record *start, const record *end, double *out_milliseconds) {
+    const hr_device *first = start->point.stream->device, *second = end->point.stream->device;
+    if (first != second) {
+        return HR_ERROR(HR_ERROR_INVALID, "the events are on %s and %s, which share no clock",
+                        first->name, second->name);
+    }
+    HR_TRY(check_done(start, "start"));
+    HR_TRY(check_done(end, "end"));
+    return hr_stamp_elapsed(start->stamp, end->stamp, out_milliseconds);
+}
+
+hr_status hr_event_elapsed(hr_event *start, hr_event *end, double *out_milliseconds) {
+    HR_REQUIRE(start);
+    HR_REQUIRE(end);
+    HR_REQUIRE(out_milliseconds);
+    record *first = retain_latest(start), *second = retain_latest(end);
+    hr_status status = check_timed(start, first, "start");
+    if (status == HR_OK) status = check_timed(end, second, "end");
+    if (status == HR_OK) status = measure(first, second, out_milliseconds);
+    release_record(first);
+    release_record(second);
+    return status;
+}

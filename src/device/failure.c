@@ -1,0 +1,144 @@
+// Which of a stream's points are poisoned, and by what.
+#include "device/stream.h"
+#include "device/submit.h"
+
+#include <stdio.h>
+
+// How many cleared failures a stream remembers, for the events that were recorded behind them.
+enum { FAILURES_REMEMBERED = 256 };
+
+static const char *message_of(const hr_failure *failure) {
+    return failure->message ? failure->message : "work failed, and no memory was left to say why";
+}
+
+// ---- With failure_lock held ----
+
+static hr_failure *find(hr_stream *stream, uint64_t number) {
+    hr_failure *failure = stream->is_poisoned ? &stream->failure : stream->failure.older;
+    while (failure && failure->first > number) failure = failure->older;
+    return failure && number <= failure->last ? failure : NULL;
+}
+
+static void forget_oldest(hr_stream *stream) {
+    hr_failure *failure = &stream->failure;
+    for (int i = 0; failure && i < FAILURES_REMEMBERED; i++) failure = failure->older;
+    if (!failure || !failure->older) return;
+    free(failure->older->message);
+    free(failure->older);
+    failure->older = NULL;
+}
+
+static void end_failure(hr_stream *stream, uint64_t last) {
+    hr_failure *cleared = malloc(sizeof *cleared);
+    if (cleared) {
+        *cleared = stream->failure;
+        cleared->last = last;
+        stream->failure.older = cleared;
+        forget_oldest(stream);
+    } else {
+        free(stream->failure.message);
+    }
+    stream->failure.message = NULL;
+    stream->is_poisoned = false;
+    stream->poisoned_until = last;
+}
+
+// ---- Poisoning ----
+
+// Takes over `message`. A lost device outranks a failure that could be cleared.
+static void poison(hr_point from, hr_status status, char *message) {
+    hr_stream *stream = from.stream;
+    hr_failure *failure = &stream->failure;
+    hr_mutex_lock(&stream->failure_lock);
+    if (stream->is_poisoned && status == HR_ERROR_DEVICE_LOST && failure->status != status) {
+        end_failure(stream, from.number);
+    }
+    if (stream->is_poisoned) {
+        free(message);
+    } else {
+        *failure = (hr_failure){failure->older, from.number, UINT64_MAX, status, false, message};
+        stream->is_poisoned = true;
+        stream->poisoned_until = UINT64_MAX;
+    }
+    hr_mutex_unlock(&stream->failure_lock);
+}
+
+void hr_stream_fail(hr_stream *stream, uint64_t number, const char *name, const char *cause) {
+    char *message;
+    if (asprintf(&message, "'%s' failed on stream %" PRIu64 " of %s: %s", name, stream->id,
+                 stream->device->name, *cause ? cause : "it gave no reason") < 0)
+        message = NULL;
+    poison((hr_point){stream, number}, HR_ERROR_EXECUTION, message);
+}
+
+void hr_stream_lose(hr_stream *stream, uint64_t number) {
+    char *message;
+    if (asprintf(&message, "%s is lost: %s", stream->device->name, hr_error_message()) < 0) {
+        message = NULL;
+    }
+    poison((hr_point){stream, number}, HR_ERROR_DEVICE_LOST, message);
+}
+
+void hr_failure_inherit(hr_point heir, hr_point point) {
+    if (!hr_point_may_be_poisoned(point)) return;
+    hr_mutex_lock(&point.stream->failure_lock);
+    hr_failure *failure = find(point.stream, point.number);
+    char *message = failure ? strdup(message_of(failure)) : NULL;
+    if (failure) failure->was_seen = true;
+    hr_mutex_unlock(&point.stream->failure_lock);
+    // Even if the cause is a lost device, the heir's own device is well.
+    if (failure) poison(heir, HR_ERROR_EXECUTION, message);
+}
+
+// ---- Asking ----
+
+bool hr_stream_has_failed(const hr_stream *stream) {
+    return atomic_load_explicit(&stream->is_poisoned, memory_order_relaxed);
+}
+
+hr_status hr_failure_report(hr_point point) {
+    if (HR_LIKELY(!hr_point_may_be_poisoned(point))) return HR_OK;
+    hr_mutex_lock(&point.stream->failure_lock);
+    hr_failure *failure = find(point.stream, point.number);
+    hr_status status = failure ? hr_fail(failure->status, "%s", message_of(failure)) : HR_OK;
+    if (failure) failure->was_seen = true;
+    hr_mutex_unlock(&point.stream->failure_lock);
+    return status;
+}
+
+// ---- Clearing ----
+
+char *hr_failure_close(hr_stream *stream, uint64_t last) {
+    char *unseen = NULL;
+    hr_mutex_lock(&stream->failure_lock);
+    if (stream->is_poisoned) {
+        if (!stream->failure.was_seen) unseen = strdup(message_of(&stream->failure));
+        end_failure(stream, last);
+    }
+    hr_mutex_unlock(&stream->failure_lock);
+    return unseen;
+}
+
+static void run_clear(hr_call *call) {
+    hr_stream *stream = call->point.stream;
+    hr_mutex_lock(&stream->failure_lock);
+    if (stream->is_poisoned && stream->failure.status != HR_ERROR_DEVICE_LOST) {
+        end_failure(stream, call->point.number - 1);
+    }
+    hr_mutex_unlock(&stream->failure_lock);
+}
+
+// Clearing is itself a command, so exactly the work before it is affected, however far the stream
+// has got.
+hr_status hr_stream_clear_error(hr_stream *stream) {
+    HR_TRY(hr_stream_resolve(&stream, NULL));
+    hr_mutex_lock(&stream->failure_lock);
+    hr_status status = HR_OK;
+    if (stream->is_poisoned && stream->failure.status == HR_ERROR_DEVICE_LOST) {
+        status = hr_fail(HR_ERROR_DEVICE_LOST, "%s", message_of(&stream->failure));
+    }
+    hr_mutex_unlock(&stream->failure_lock);
+    if (status != HR_OK) return status;
+    hr_operation operation = {.name = "clear error"};
+    return hr_stream_call(stream, &operation, &(hr_call){.run = run_clear}, sizeof(hr_call));
+}

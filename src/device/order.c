@@ -1,0 +1,95 @@
+// Waits between streams, and the clocks that remember them.
+#include "device/observer.h"
+#include "device/stream.h"
+#include "device/submit.h"
+
+bool hr_stream_follows(hr_stream *stream, hr_point point) {
+    if (point.stream == stream || hr_point_has_ended(point)) return true;
+    hr_mutex_lock(&stream->order_lock);
+    bool follows = hr_clock_at(&stream->clock, point.stream->slot) >= point.number;
+    hr_mutex_unlock(&stream->order_lock);
+    return follows;
+}
+
+hr_status hr_stream_read_clock(hr_stream *stream, hr_clock *clock, hr_point *out_tail) {
+    // The clock first: a wait enters it only after getting a number, so the tail then covers it.
+    hr_mutex_lock(&stream->order_lock);
+    hr_status status = hr_clock_assign(clock, &stream->clock);
+    hr_mutex_unlock(&stream->order_lock);
+    *out_tail = hr_stream_tail(stream);
+    return status;
+}
+
+// The half of a wait that runs on the host: all of it where the driver cannot wait, and otherwise
+// just the passing on of a failure.
+typedef struct follow_call {
+    hr_call call;
+    hr_point awaited;
+    bool waits, inherits;
+} follow_call;
+
+static void run_follow(hr_call *call) {
+    const follow_call *follow = (const follow_call *)call;
+    if (follow->waits && hr_point_wait(follow->awaited, HR_FOREVER) != HR_OK) {
+        hr_stream_fail(call->point.stream, call->point.number, "wait", hr_error_message());
+    }
+    if (follow->inherits) hr_failure_inherit(call->point, follow->awaited);
+}
+
+static hr_status queue_wait(hr_stream *stream, hr_point point) {
+    if (point.stream->device->backend != stream->device->backend) {
+        HR_TRY(hr_point_mark(point));
+        return HR_ERROR_UNSUPPORTED;
+    }
+    hr_fence_loan loan;
+    HR_TRY(hr_fence_borrow(point, &loan));
+    if (!loan.stream) return HR_OK;
+    hr_operation operation = {.command = {.kind = HR_COMMAND_WAIT, .as.wait = {loan.fence}}};
+    hr_status status = hr_stream_submit(stream, &operation);
+    hr_fence_return(&loan);
+    return status;
+}
+
+// False only if the point is sure to end well, so that a GPU's waits need not stop at the host.
+static bool may_end_badly(hr_stream *waiter, hr_point point) {
+    hr_stream *source = point.stream;
+    bool is_settled = hr_point_has_ended(point);
+    if (!is_settled && source->device == waiter->device &&
+        !hr_device_can(source->device, HR_CAN_SKIP_WORK)) {
+        is_settled = hr_point_poll((hr_point){source, source->last_fallible});
+    }
+    return !is_settled || hr_point_may_be_poisoned(point);
+}
+
+hr_status hr_stream_follow(hr_stream *stream, hr_point point, const hr_clock *clock, bool inherit) {
+    if (point.stream == stream) return HR_OK;
+    hr_status status = hr_stream_follows(stream, point) ? HR_OK : queue_wait(stream, point);
+    follow_call follow = {{.run = run_follow},
+                          point,
+                          status == HR_ERROR_UNSUPPORTED,
+                          inherit && may_end_badly(stream, point)};
+    if (!follow.waits && status != HR_OK) return status;
+    if (follow.waits || follow.inherits) {
+        hr_operation operation = {.may_fail = follow.inherits};
+        HR_TRY(hr_stream_call(stream, &operation, &follow.call, sizeof follow));
+    }
+
+    hr_mutex_lock(&stream->order_lock);
+    status = hr_clock_raise(&stream->clock, point.stream->slot, point.number);
+    if (status == HR_OK && clock) status = hr_clock_merge(&stream->clock, clock);
+    HR_OBSERVE(.kind = HR_OBSERVED_WAIT, .name = "", .point = hr_stream_latest(stream),
+               .awaited = point);
+    hr_mutex_unlock(&stream->order_lock);
+    return status;
+}
+
+hr_status hr_stream_wait_stream(hr_stream *stream, hr_stream *other) {
+    HR_REQUIRE(other);
+    HR_TRY(hr_stream_resolve(&stream, NULL));
+    hr_clock clock = {0};
+    hr_point tail;
+    hr_status status = hr_stream_read_clock(other, &clock, &tail);
+    if (status == HR_OK) status = hr_stream_follow(stream, tail, &clock, true);
+    hr_clock_free(&clock);
+    return status;
+}

@@ -1,0 +1,102 @@
+// Back ends in shared libraries.
+#include "base/library.h"
+#include "base/settings.h"
+#include "device/registry.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <unistd.h>
+
+// Filled while the registry starts, and fixed from then on.
+static char **refusals;
+static size_t refusal_count, refusal_capacity;
+
+static hr_status register_library(void *library, hr_platform **out_platform) {
+    if ((*out_platform = hr_registry_find_library(library))) return HR_OK;
+    const hr_backend *(*entry)(const hr_core *);
+    if (!hr_library_find_own(library, "hr_plugin_entry", (void *)&entry)) {
+        return HR_ERROR(HR_ERROR_INVALID, "it is no plug-in: it does not define hr_plugin_entry");
+    }
+    hr_fail(HR_ERROR_STATE, "it gave no reason");
+    const hr_backend *table = entry(&hr_core_services);
+    if (!table) return hr_explain(HR_ERROR_STATE, "it declined");
+    return hr_registry_add(table, library, out_platform);
+}
+
+static hr_status load(const char *path, hr_platform **out_platform) {
+    void *library = NULL;
+    hr_status status = hr_library_open_file(path, &library);
+    if (status == HR_OK) status = register_library(library, out_platform);
+    if (status != HR_OK && library) hr_library_close(library);
+    return hr_explain(status, "cannot load the plug-in %s", path);
+}
+
+hr_status hr_plugin_load(const char *path, const char **out_type) {
+    HR_REQUIRE(path);
+    HR_TRY(hr_registry_start());
+    hr_platform *platform = NULL;
+    HR_TRY(load(path, &platform));
+    if (out_type) *out_type = platform->type;
+    return HR_OK;
+}
+
+hr_status hr_plugin_load_bundled(const char *type, hr_platform **out_platform) {
+    hr_path folder, path;
+    *out_platform = NULL;
+    if (hr_library_own_folder(&folder) != HR_OK ||
+        hr_path_format(&path, "%s/headrace/%s.so", folder.text, type) != HR_OK ||
+        access(path.text, F_OK) != 0)
+        return HR_OK;
+    return load(path.text, out_platform);
+}
+
+// ---- The search path ----
+
+static void note_if_refused(hr_status status) {
+    char *message = status == HR_OK ? NULL : strdup(hr_error_message());
+    if (message && HR_RESERVE(refusals, refusal_capacity, refusal_count + 1) == HR_OK) {
+        refusals[refusal_count++] = message;
+    } else {
+        free(message);
+    }
+}
+
+static int is_library_name(const struct dirent *entry) {
+    const char *dot = strrchr(entry->d_name, '.');
+    return dot && strcmp(dot, ".so") == 0;
+}
+
+static void load_file_or_folder(const char *path) {
+    hr_platform *platform;
+    struct dirent **entries;
+    int count = scandir(path, &entries, is_library_name, alphasort);
+    if (count < 0) {
+        note_if_refused(errno == ENOTDIR ? load(path, &platform)
+                                         : hr_fail_errno(errno, "HEADRACE_PLUGIN_PATH: %s", path));
+        return;
+    }
+    for (int i = 0; i < count; i++) {
+        hr_path file;
+        hr_status status = hr_path_format(&file, "%s/%s", path, entries[i]->d_name);
+        note_if_refused(status == HR_OK ? load(file.text, &platform) : status);
+        free(entries[i]);
+    }
+    free(entries);
+}
+
+void hr_plugins_search(void) {
+    hr_setting_freeze(HR_SETTING_PLUGIN_PATH);
+    for (const char *rest = hr_setting_text(HR_SETTING_PLUGIN_PATH); *rest;) {
+        // An empty entry is skipped, rather than read as the working directory.
+        size_t length = strcspn(rest, ":");
+        hr_path path;
+        hr_status status = hr_path_format(&path, "%.*s", (int)length, rest);
+        note_if_refused(status);
+        if (status == HR_OK && length > 0) load_file_or_folder(path.text);
+        rest += length + (rest[length] == ':');
+    }
+}
+
+const char *hr_plugin_refusal(size_t index) {
+    return hr_registry_start() == HR_OK && index < refusal_count ? refusals[index] : NULL;
+}

@@ -1,0 +1,268 @@
+// How far a stream has got: its fences, and the host's polls and waits.
+#include "base/settings.h"
+#include "device/observer.h"
+#include "device/stream.h"
+
+#define INTERRUPT_CHECK_PERIOD (50 * HR_MILLISECOND)
+#define LONGEST_POLL_GAP HR_MILLISECOND
+
+// Past this many, recording a fence also collects old ones, which bounds the driver's objects by
+// the work in flight.
+enum { FENCES_KEPT_UNPOLLED = 16 };
+
+// Lives while it is in its stream's list or lent. All of it is under the stream's order_lock.
+typedef struct hr_fence_record {
+    hr_link link;
+    uint64_t number;
+    hr_fence fence;
+    size_t holders;
+} fence_record;
+
+static bool counts_work(const hr_stream *stream) {
+    return hr_device_can(stream->device, HR_CAN_COUNT_WORK);
+}
+
+// Nothing more will run, so every point so far has ended.
+static void lose(hr_stream *stream) {
+    hr_stream_lose(stream, stream->completed + 1);
+    hr_atomic_raise(&stream->completed, stream->submitted);
+}
+
+// ---- With order_lock held ----
+
+static void let_go(hr_stream *stream, fence_record *record) {
+    if (--record->holders > 0) return;
+    stream->device->backend->fence_release(record->fence);
+    free(record);
+}
+
+static void forget(hr_stream *stream, fence_record *record) {
+    hr_list_remove(&record->link);
+    stream->fence_count--;
+    let_go(stream, record);
+}
+
+void hr_fences_release_all(hr_stream *stream) {
+    HR_LIST_EACH (fence_record, record, &stream->fences, link) forget(stream, record);
+}
+
+// The earliest that covers `number`. Recent points are the usual ones, so it looks from the end.
+static fence_record *find_fence(hr_stream *stream, uint64_t number) {
+    fence_record *found = NULL;
+    for (hr_link *link = stream->fences.previous; link != &stream->fences; link = link->previous) {
+        fence_record *record = HR_CONTAINER_OF(link, fence_record, link);
+        if (record->number < number) break;
+        found = record;
+    }
+    return found;
+}
+
+static bool is_reached(hr_stream *stream, hr_fence fence, uint64_t number) {
+    bool reached = false;
+    if (stream->device->backend->fence_query(fence, &reached) != HR_OK) {
+        lose(stream);
+        return true;
+    }
+    if (reached) hr_atomic_raise(&stream->completed, number);
+    return reached;
+}
+
+static void collect_fences(hr_stream *stream) {
+    HR_LIST_EACH (fence_record, record, &stream->fences, link) {
+        if (record->number > stream->completed &&
+            !is_reached(stream, record->fence, record->number))
+            break;
+        forget(stream, record);
+    }
+}
+
+// ---- Recording ----
+
+static bool is_marked(hr_point point) {
+    hr_stream *stream = point.stream;
+    hr_mutex_lock(&stream->order_lock);
+    bool marked =
+        hr_point_has_ended(point) ||
+        (stream->fence_count > 0 &&
+         HR_CONTAINER_OF(stream->fences.previous, fence_record, link)->number >= point.number);
+    hr_mutex_unlock(&stream->order_lock);
+    return marked;
+}
+
+// The caller holds submit_lock, so the fence lands right behind the latest command.
+static hr_status record_fence(hr_point point) {
+    hr_stream *stream = point.stream;
+    if (is_marked(point)) return HR_OK;
+    fence_record *record = malloc(sizeof *record);
+    if (!record) return HR_NO_HOST_MEMORY();
+    *record = (fence_record){.number = stream->submitted, .holders = 1};
+    hr_status status = stream->device->backend->fence_record(stream->queue, &record->fence);
+    if (status != HR_OK) {
+        free(record);
+        if (status != HR_ERROR_DEVICE_LOST) return status;
+        lose(stream);
+        return HR_OK;
+    }
+    hr_mutex_lock(&stream->order_lock);
+    hr_list_insert_before(&stream->fences, &record->link);
+    if (++stream->fence_count > FENCES_KEPT_UNPOLLED) collect_fences(stream);
+    hr_mutex_unlock(&stream->order_lock);
+    return HR_OK;
+}
+
+hr_status hr_point_mark(hr_point point) {
+    hr_stream *stream = point.stream;
+    if (counts_work(stream) || is_marked(point)) return HR_OK;
+    hr_mutex_lock(&stream->submit_lock);
+    hr_status status = record_fence(point);
+    hr_mutex_unlock(&stream->submit_lock);
+    return status;
+}
+
+// ---- Lending ----
+
+hr_status hr_fence_borrow(hr_point point, hr_fence_loan *out_loan) {
+    hr_stream *stream = point.stream;
+    HR_TRY(hr_point_mark(point));
+    *out_loan = (hr_fence_loan){0};
+    hr_mutex_lock(&stream->order_lock);
+    if (!hr_point_has_ended(point)) {
+        *out_loan = (hr_fence_loan){stream, {stream->queue, point.number}, point.number, NULL};
+        fence_record *record = counts_work(stream) ? NULL : find_fence(stream, point.number);
+        if (record) {
+            *out_loan = (hr_fence_loan){stream, record->fence, record->number, record};
+            record->holders++;
+        }
+        stream->fences_lent++;
+    }
+    hr_mutex_unlock(&stream->order_lock);
+    return HR_OK;
+}
+
+void hr_fence_return(hr_fence_loan *loan) {
+    hr_stream *stream = loan->stream;
+    if (!stream) return;
+    hr_mutex_lock(&stream->order_lock);
+    if (loan->record) let_go(stream, loan->record);
+    stream->fences_lent--;
+    hr_mutex_unlock(&stream->order_lock);
+}
+
+// ---- Polling ----
+
+bool hr_point_poll(hr_point point) {
+    hr_stream *stream = point.stream;
+    if (hr_point_has_ended(point)) return true;
+    // Some drivers forbid every call from a host function.
+    if (!counts_work(stream) && hr_this_thread.inside.stream &&
+        hr_this_thread.inside.stream->device->backend == stream->device->backend)
+        return false;
+    if (!counts_work(stream) && !is_marked(point) && hr_mutex_try_lock(&stream->submit_lock)) {
+        (void)record_fence(point); // without one the answer is "not yet", which is safe
+        hr_mutex_unlock(&stream->submit_lock);
+    }
+    hr_mutex_lock(&stream->order_lock);
+    if (!counts_work(stream)) {
+        collect_fences(stream);
+    } else if (!hr_point_has_ended(point)) {
+        is_reached(stream, (hr_fence){stream->queue, point.number}, point.number);
+    }
+    hr_mutex_unlock(&stream->order_lock);
+    return hr_point_has_ended(point);
+}
+
+// ---- Waiting ----
+
+static bool (*_Atomic interrupt_check)(void);
+
+void hr_set_interrupt_check(bool (*interrupted)(void)) { interrupt_check = interrupted; }
+
+// For drivers with no timed wait. Each nap is a fraction of the time waited so far.
+static hr_status poll_until_reached(const hr_fence_loan *loan, uint64_t spin, uint64_t timeout) {
+    enum { NAP_FRACTION = 8 };
+    for (uint64_t start = hr_now();;) {
+        bool reached = false;
+        HR_TRY(loan->stream->device->backend->fence_query(loan->fence, &reached));
+        if (reached) return HR_OK;
+        uint64_t waited = hr_now() - start;
+        if (waited >= timeout) return HR_ERROR_TIMEOUT;
+        if (waited < spin) continue;
+        hr_sleep(hr_min(hr_min(waited / NAP_FRACTION, LONGEST_POLL_GAP), timeout - waited));
+    }
+}
+
+static hr_status wait_once(hr_point point, uint64_t spin, uint64_t timeout) {
+    hr_stream *stream = point.stream;
+    const hr_backend *backend = stream->device->backend;
+    hr_fence_loan loan;
+    HR_TRY(hr_fence_borrow(point, &loan));
+    if (!loan.stream) return HR_OK;
+    hr_status status = HR_ERROR_UNSUPPORTED;
+    if (backend->fence_wait) status = backend->fence_wait(loan.fence, spin, timeout);
+    if (status == HR_ERROR_UNSUPPORTED) status = poll_until_reached(&loan, spin, timeout);
+    if (status == HR_OK) hr_atomic_raise(&stream->completed, loan.number);
+    if (status != HR_OK && status != HR_ERROR_TIMEOUT) lose(stream);
+    hr_fence_return(&loan);
+    return status == HR_ERROR_TIMEOUT ? status : HR_OK;
+}
+
+hr_status hr_point_wait_spinning(hr_point point, uint64_t spin, uint64_t timeout) {
+    if (hr_point_has_ended(point)) return HR_OK;
+    hr_point inside = hr_this_thread.inside;
+    if (inside.stream == point.stream) {
+        if (point.number >= inside.number) {
+            return HR_ERROR(HR_ERROR_STATE, "a host function cannot wait for its own stream, "
+                                            "which is waiting for it");
+        }
+        hr_atomic_raise(&point.stream->completed, point.number);
+        return HR_OK;
+    }
+
+    bool (*interrupted)(void) = inside.stream ? NULL : interrupt_check;
+    uint64_t period = interrupted ? INTERRUPT_CHECK_PERIOD : HR_FOREVER;
+    for (uint64_t deadline = hr_deadline_after(timeout);; spin = 0) {
+        hr_status status = wait_once(point, spin, hr_min(timeout, period));
+        if (status != HR_ERROR_TIMEOUT) return status;
+        if (interrupted && interrupted()) {
+            return HR_ERROR(HR_ERROR_INTERRUPTED, "interrupted while waiting for %s",
+                            point.stream->device->name);
+        }
+        timeout = hr_time_until(deadline);
+        if (timeout == 0) {
+            return HR_ERROR(HR_ERROR_TIMEOUT, "timed out waiting for work on %s",
+                            point.stream->device->name);
+        }
+    }
+}
+
+hr_status hr_point_wait(hr_point point, uint64_t timeout) {
+    return hr_point_wait_spinning(point, hr_spin_time(), timeout);
+}
+
+hr_status hr_points_wait(const hr_points *points, uint64_t timeout) {
+    uint64_t deadline = hr_deadline_after(timeout);
+    for (size_t i = 0; i < points->count; i++) {
+        HR_TRY(hr_point_wait(points->items[i], hr_time_until(deadline)));
+    }
+    return HR_OK;
+}
+
+void hr_point_announce(hr_point point) {
+    HR_OBSERVE(.kind = HR_OBSERVED_HOST_WAIT, .name = "", .awaited = point);
+}
+
+static hr_status conclude(hr_point point) {
+    hr_point_announce(point);
+    hr_device_tidy(point.stream->device);
+    return hr_failure_report(point);
+}
+
+hr_status hr_point_synchronize(hr_point point, uint64_t spin, uint64_t timeout) {
+    HR_TRY(hr_point_wait_spinning(point, spin, timeout));
+    return conclude(point);
+}
+
+hr_status hr_point_query(hr_point point, bool *out_done) {
+    *out_done = hr_point_poll(point);
+    return *out_done ? conclude(point) : HR_OK;
+}

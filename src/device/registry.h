@@ -1,0 +1,41 @@
+// The back ends that this process knows. They are added and never removed.
+#ifndef HR_DEVICE_REGISTRY_H
+#define HR_DEVICE_REGISTRY_H
+
+#include "device/device.h"
+
+// A back end and its devices, which are looked for only when someone asks.
+typedef struct hr_platform {
+    _Atomic(struct hr_platform *) next;
+    hr_backend backend; // the table's copy, complete and checked
+    char type[HR_TYPE_NAME_SIZE];
+    void *library; // NULL if built in
+
+    hr_mutex lock;
+    _Atomic bool is_enumerated; // set under lock; the rest is then fixed
+    hr_device *devices;
+    int device_count;
+    char *absence; // why there are no devices
+} hr_platform;
+
+extern const hr_core hr_core_services;
+
+// Loads the settings, the built-in back ends and the plug-in path, the first time.
+hr_status hr_registry_start(void);
+
+// Checks a table and adds it. If `library` is already registered, gives that platform.
+hr_status hr_registry_add(const hr_backend *table, void *library, hr_platform **out_platform);
+
+hr_platform *hr_registry_first(void);
+hr_platform *hr_registry_find(const char *type);
+hr_platform *hr_registry_find_library(const void *library);
+
+hr_status hr_platform_enumerate(hr_platform *platform);
+
+// Loads what the plugin_path setting names, noting refusals for hr_plugin_refusal.
+void hr_plugins_search(void);
+
+// Loads the plug-in for `type` that is installed beside the library. NULL if there is none.
+hr_status hr_plugin_load_bundled(const char *type, hr_platform **out_platform);
+
+#endif

@@ -1,0 +1,21 @@
+// Putting off a release until queued work has ended, so that launches need count no references.
+#ifndef HR_DEVICE_RETIRE_H
+#define HR_DEVICE_RETIRE_H
+
+#include "device/stream.h"
+
+// Calls release(object) once the points are seen to have ended, perhaps at once, and takes over
+// their array. If the host has no memory to remember that, the object is leaked instead. The
+// caller holds no lock.
+void hr_retire_after(hr_device *device, hr_points points, hr_release_function release,
+                     void *object);
+
+// The same, after all that has been queued on the device so far.
+void hr_retire(hr_device *device, hr_release_function release, void *object);
+
+void hr_retired_collect(hr_device *device);
+
+// Waits until all that has been retired so far can be collected.
+hr_status hr_retired_wait(hr_device *device);
+
+#endif

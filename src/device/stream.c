@@ -1,0 +1,308 @@
+// A stream's life: from creation, through release and draining, to reuse.
+#include "device/stream.h"
+
+#include "base/settings.h"
+#include "device/submit.h"
+
+#define FENCE_GRACE HR_MILLISECOND
+
+hr_status hr_points_add(hr_points *points, hr_point point) {
+    for (size_t i = 0; i < points->count; i++) {
+        if (points->items[i].stream != point.stream) continue;
+        points->items[i].number = hr_max(points->items[i].number, point.number);
+        return HR_OK;
+    }
+    HR_TRY(HR_RESERVE(points->items, points->capacity, points->count + 1));
+    points->items[points->count++] = point;
+    return HR_OK;
+}
+
+// ---- The back end's queue ----
+
+static void set_queue(hr_stream *stream, void *queue) {
+    hr_mutex_lock(&stream->order_lock);
+    stream->queue = queue;
+    hr_mutex_unlock(&stream->order_lock);
+}
+
+hr_status hr_stream_open_queue(hr_stream *stream) {
+    if (stream->queue) return HR_OK;
+    hr_device *device = stream->device;
+    HR_TRY(hr_device_hold(device));
+    void *queue = NULL;
+    hr_status status = device->backend->queue_create(device->handle, &stream->desc, &queue);
+    if (status != HR_OK) {
+        hr_device_drop(device);
+        return hr_explain(status, "cannot start a stream on %s", device->name);
+    }
+    set_queue(stream, queue);
+    atomic_store(&stream->is_shared, stream->desc.is_foreign);
+    atomic_fetch_add(&device->open_queues, 1);
+    return HR_OK;
+}
+
+// False if the queue is still in use. `*out_unseen` is as hr_failure_close returns it.
+static bool close_queue(hr_stream *stream, char **out_unseen) {
+    hr_device *device = stream->device;
+    hr_mutex_lock(&stream->submit_lock);
+    hr_mutex_lock(&stream->order_lock);
+    hr_point latest = hr_stream_latest(stream);
+    bool is_idle = hr_point_has_ended(latest) && stream->fences_lent == 0;
+    void *queue = is_idle ? stream->queue : NULL;
+    *out_unseen = NULL;
+    if (queue) {
+        hr_fences_release_all(stream);
+        stream->queue = NULL;
+        atomic_store(&stream->is_shared, false);
+        // Closing takes a number, so that the stream's new tail lies past any failure.
+        *out_unseen = hr_failure_close(stream, latest.number);
+        hr_atomic_raise(&stream->completed, latest.number + 1);
+        atomic_store(&stream->submitted, latest.number + 1);
+    }
+    hr_mutex_unlock(&stream->order_lock);
+    if (queue) {
+        device->backend->queue_destroy(queue);
+        atomic_fetch_sub(&device->open_queues, 1);
+        hr_device_drop(device);
+    }
+    hr_mutex_unlock(&stream->submit_lock);
+    return is_idle;
+}
+
+// ---- Creation ----
+
+// The caller holds the device's lock.
+static hr_stream *take_stream(hr_device *device, uint64_t id, hr_queue_desc desc) {
+    static _Atomic size_t slots_taken;
+    hr_stream *stream;
+    if (hr_list_is_empty(&device->spare_streams)) {
+        stream = hr_calloc_aligned(sizeof *stream);
+        if (!stream) return NULL;
+        stream->device = device;
+        stream->slot = atomic_fetch_add(&slots_taken, 1);
+        stream->sink = hr_sink_to_backend;
+        hr_list_init(&stream->fences);
+    } else {
+        stream = HR_CONTAINER_OF(device->spare_streams.previous, hr_stream, link);
+        hr_list_remove(&stream->link);
+    }
+    stream->id = id;
+    stream->desc = desc;
+    stream->desc.stream = stream;
+    stream->references = 1;
+    hr_list_insert_before(&device->streams, &stream->link);
+    return stream;
+}
+
+static hr_status create(hr_device *device, hr_queue_desc desc, hr_stream **out_stream) {
+    hr_device_tidy(device);
+    hr_mutex_lock(&device->lock);
+    *out_stream = take_stream(device, ++device->last_stream_id, desc);
+    hr_mutex_unlock(&device->lock);
+    return *out_stream ? HR_OK : HR_NO_HOST_MEMORY();
+}
+
+hr_status hr_stream_create(hr_device *device, int priority, hr_stream **out_stream) {
+    HR_REQUIRE(out_stream);
+    HR_TRY(hr_device_resolve(&device));
+    const hr_device_properties *properties = &device->properties;
+    if (priority < properties->highest_priority) priority = properties->highest_priority;
+    if (priority > properties->lowest_priority) priority = properties->lowest_priority;
+    return create(device, (hr_queue_desc){.priority = priority}, out_stream);
+}
+
+hr_status hr_stream_get_native(hr_stream *stream, void **out_native) {
+    HR_REQUIRE(out_native);
+    HR_TRY(hr_stream_resolve(&stream, NULL));
+    HR_TRY(hr_device_require(stream->device, HR_CAN_SHARE_STREAMS, "share its streams"));
+    hr_mutex_lock(&stream->submit_lock);
+    hr_status status = hr_stream_open_queue(stream);
+    if (status == HR_OK) {
+        atomic_store(&stream->is_shared, true);
+        *out_native = stream->device->backend->queue_get_native(stream->queue);
+    }
+    hr_mutex_unlock(&stream->submit_lock);
+    return status;
+}
+
+hr_status hr_stream_wrap(hr_device *device, void *native, hr_stream **out_stream) {
+    HR_REQUIRE(out_stream);
+    HR_TRY(hr_device_resolve(&device));
+    HR_TRY(hr_device_require(device, HR_CAN_SHARE_STREAMS, "adopt a stream"));
+    hr_stream *stream;
+    HR_TRY(create(device, (hr_queue_desc){.is_foreign = true, .native = native}, &stream));
+    // Opens the queue now, so that a bad handle is refused here.
+    hr_status status = hr_stream_get_native(stream, &native);
+    if (status != HR_OK) {
+        hr_stream_release(stream);
+        return status;
+    }
+    *out_stream = stream;
+    return HR_OK;
+}
+
+// ---- Release ----
+
+void hr_stream_retain(hr_stream *stream) {
+    if (stream) hr_refcount_retain(&stream->references);
+}
+
+void hr_stream_release(hr_stream *stream) {
+    // A default stream belongs to its device, whatever users do.
+    if (!stream || stream->id == 0 || !hr_refcount_release(&stream->references)) return;
+    hr_device *device = stream->device;
+    hr_mutex_lock(&device->lock);
+    hr_list_remove(&stream->link);
+    hr_list_insert_before(&device->draining_streams, &stream->link);
+    device->loose_ends++;
+    hr_mutex_unlock(&device->lock);
+    hr_device_tidy(device);
+}
+
+static hr_status list_streams(hr_device *device, bool owned_too, hr_points *list) {
+    hr_link *const lists[] = {&device->streams, &device->draining_streams};
+    hr_status status = HR_OK;
+    hr_mutex_lock(&device->lock);
+    for (size_t i = owned_too ? 0 : 1; i < HR_COUNT_OF(lists); i++) {
+        HR_LIST_EACH (hr_stream, stream, lists[i], link) {
+            if (status == HR_OK) status = HR_RESERVE(list->items, list->capacity, list->count + 1);
+            if (status == HR_OK) list->items[list->count++] = (hr_point){stream, 0};
+        }
+    }
+    hr_mutex_unlock(&device->lock);
+    return status;
+}
+
+void hr_streams_collect(hr_device *device) {
+    // One collector at a time, so that a listed stream is not reused under this one.
+    if (!hr_mutex_try_lock(&device->collect_lock)) return;
+    hr_points draining = {0};
+    (void)list_streams(device, false, &draining);
+    for (size_t i = 0; i < draining.count; i++) {
+        hr_stream *stream = draining.items[i].stream;
+        char *unseen;
+        if (!hr_point_poll(hr_stream_latest(stream)) || !close_queue(stream, &unseen)) continue;
+        hr_mutex_lock(&device->lock);
+        hr_list_remove(&stream->link);
+        hr_list_insert_before(&device->spare_streams, &stream->link);
+        device->loose_ends--;
+        if (device->unseen_failure) {
+            free(unseen);
+        } else {
+            device->unseen_failure = unseen;
+        }
+        hr_mutex_unlock(&device->lock);
+    }
+    free(draining.items);
+    hr_mutex_unlock(&device->collect_lock);
+}
+
+hr_status hr_streams_close_queues(hr_device *device) {
+    hr_points streams = {0};
+    hr_status status = list_streams(device, true, &streams);
+    for (size_t i = 0; i < streams.count; i++) {
+        char *unseen;
+        close_queue(streams.items[i].stream, &unseen);
+        free(unseen);
+    }
+    free(streams.items);
+    return status;
+}
+
+// ---- Tails ----
+
+hr_point hr_stream_tail(hr_stream *stream) {
+    if (HR_UNLIKELY(atomic_load_explicit(&stream->is_shared, memory_order_relaxed))) {
+        // An empty command, whose fence will also cover what others have queued.
+        hr_mutex_lock(&stream->submit_lock);
+        if (stream->queue) stream->submitted++;
+        hr_mutex_unlock(&stream->submit_lock);
+    }
+    hr_point tail = hr_stream_latest(stream);
+    // A host function can start before its own submission has returned.
+    hr_point inside = hr_this_thread.inside;
+    return HR_UNLIKELY(inside.stream == stream) && inside.number > tail.number ? inside : tail;
+}
+
+hr_status hr_streams_get_tails(hr_device *device, hr_points *tails) {
+    size_t first = tails->count;
+    hr_status status = list_streams(device, true, tails);
+    for (size_t i = first; i < tails->count; i++) {
+        tails->items[i] = hr_stream_tail(tails->items[i].stream);
+    }
+    return status;
+}
+
+hr_status hr_streams_settle(hr_device *device) {
+    hr_points streams = {0};
+    hr_status status = list_streams(device, true, &streams);
+    for (size_t i = 0; i < streams.count; i++) {
+        hr_mutex_lock(&streams.items[i].stream->submit_lock);
+        hr_mutex_unlock(&streams.items[i].stream->submit_lock);
+    }
+    free(streams.items);
+    return status;
+}
+
+// ---- The default and current streams ----
+
+hr_status hr_default_stream(hr_device *device, hr_stream **out_stream) {
+    HR_REQUIRE(out_stream);
+    HR_TRY(hr_device_resolve(&device));
+    hr_stream *stream = device->default_stream;
+    if (HR_UNLIKELY(!stream)) {
+        hr_mutex_lock(&device->lock);
+        stream = device->default_stream;
+        if (!stream) device->default_stream = stream = take_stream(device, 0, (hr_queue_desc){0});
+        hr_mutex_unlock(&device->lock);
+        if (!stream) return HR_NO_HOST_MEMORY();
+    }
+    *out_stream = stream;
+    return HR_OK;
+}
+
+hr_status hr_current_stream(hr_device *device, hr_stream **out_stream) {
+    HR_REQUIRE(out_stream);
+    HR_TRY(hr_device_resolve(&device));
+    *out_stream = hr_thread_bound(hr_binding_key(device, HR_BINDING_STREAM));
+    return *out_stream ? HR_OK : hr_default_stream(device, out_stream);
+}
+
+static void release_binding(void *stream) { hr_stream_release(stream); }
+
+hr_status hr_set_current_stream(hr_stream *stream) {
+    HR_REQUIRE(stream);
+    hr_stream_retain(stream);
+    return hr_thread_bind(hr_binding_key(stream->device, HR_BINDING_STREAM), stream,
+                          release_binding);
+}
+
+hr_status hr_stream_resolve_slowly(hr_stream **stream, hr_device *device) {
+    if (!*stream) return hr_current_stream(device, stream);
+    return HR_ERROR(HR_ERROR_INVALID, "the stream belongs to %s, but the work is for %s",
+                    (*stream)->device->name, device->name);
+}
+
+// ---- Questions ----
+
+hr_device *hr_stream_device(const hr_stream *stream) { return stream->device; }
+int hr_stream_priority(const hr_stream *stream) { return stream->desc.priority; }
+uint64_t hr_stream_id(const hr_stream *stream) { return stream->id; }
+
+hr_status hr_stream_query(hr_stream *stream, bool *out_done) {
+    HR_REQUIRE(out_done);
+    HR_TRY(hr_stream_resolve(&stream, NULL));
+    HR_TRY(hr_point_query(hr_stream_latest(stream), out_done));
+    if (!*out_done || HR_LIKELY(!stream->is_shared)) return HR_OK;
+
+    // Only a new fence covers what others have queued, and even on an idle stream a fence takes a
+    // moment to be reached.
+    hr_status status = hr_point_synchronize(hr_stream_tail(stream), FENCE_GRACE, FENCE_GRACE);
+    *out_done = status != HR_ERROR_TIMEOUT;
+    return *out_done ? status : HR_OK;
+}
+
+hr_status hr_stream_synchronize(hr_stream *stream, uint64_t timeout) {
+    HR_TRY(hr_stream_resolve(&stream, NULL));
+    return hr_point_synchronize(hr_stream_tail(stream), hr_spin_time(), timeout);
+}

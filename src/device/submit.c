@@ -1,0 +1,113 @@
+// The sink that leads to the back end, and calls on the host.
+#include "device/submit.h"
+
+#include "device/observer.h"
+
+// The caller holds submit_lock.
+HR_INLINE hr_status submit_locked(hr_stream *stream, hr_operation *operation) {
+    hr_command *command = &operation->command;
+    if (HR_UNLIKELY(!stream->queue)) HR_TRY(hr_stream_open_queue(stream));
+    if (operation->entry) {
+        // Acquires the store in launch/kernel.c, and with it the loaded module.
+        command->as.launch.entry = atomic_load_explicit(operation->entry, memory_order_acquire);
+        if (HR_UNLIKELY(!command->as.launch.entry)) return HR_STALE_ENTRY;
+    }
+    uint64_t number = atomic_load_explicit(&stream->submitted, memory_order_relaxed) + 1;
+    command->number = number;
+    if (operation->out_number) *operation->out_number = number;
+    HR_TRY(stream->device->submit[command->kind](stream->queue, command));
+
+    if (operation->may_fail) stream->last_fallible = number;
+    atomic_store_explicit(&stream->submitted, number, memory_order_release);
+    for (size_t i = 0; i < operation->access_count; i++) hr_use_note(operation->uses[i], number);
+    if (operation->name) {
+        HR_OBSERVE(.kind = HR_OBSERVED_COMMAND, .name = operation->name, .point = {stream, number},
+                   .accesses = operation->accesses, .access_count = operation->access_count);
+    }
+    return HR_OK;
+}
+
+// Waits for a good part of the backlog, so that the submitter does not wake for every command.
+static HR_NOINLINE hr_status wait_for_room(hr_stream *stream) {
+    enum { BACKLOG_FRACTION = 4 };
+    uint64_t completed = stream->completed;
+    uint64_t backlog = hr_subtract_or_zero(stream->submitted, completed);
+    if (backlog == 0) {
+        return HR_ERROR(HR_ERROR_SYSTEM, "%s says that an empty queue is full",
+                        stream->device->name);
+    }
+    hr_point point = {stream, completed + hr_divide_up(backlog, BACKLOG_FRACTION)};
+    return hr_explain(hr_point_wait(point, HR_FOREVER), "the stream's queue is full");
+}
+
+hr_status hr_sink_to_backend(hr_stream *stream, hr_operation *operation) {
+    for (;;) {
+        hr_mutex_lock(&stream->submit_lock);
+        hr_status status = submit_locked(stream, operation);
+        hr_mutex_unlock(&stream->submit_lock);
+        if (HR_LIKELY(status != HR_ERROR_QUEUE_FULL)) return status;
+        HR_TRY(wait_for_room(stream));
+    }
+}
+
+hr_status hr_stream_block(hr_stream *stream) {
+    if (hr_this_thread.inside.stream == stream) return HR_OK;
+    return hr_stream_synchronize(stream, HR_FOREVER);
+}
+
+// ---- Calls ----
+
+static void run_call(void *argument) {
+    hr_call *call = argument;
+    hr_point outside = hr_this_thread.inside;
+    hr_this_thread.inside = call->point;
+    call->run(call);
+    hr_this_thread.inside = outside;
+    free(call);
+}
+
+hr_status hr_stream_call(hr_stream *stream, hr_operation *operation, const hr_call *call,
+                         size_t size) {
+    hr_call *copy = malloc(size);
+    if (!copy) return HR_NO_HOST_MEMORY();
+    memcpy(copy, call, size);
+    copy->point.stream = stream;
+    operation->command = (hr_command){.kind = HR_COMMAND_CALL, .as.call = {run_call, copy}};
+    operation->out_number = &copy->point.number;
+    hr_status status = hr_stream_submit(stream, operation);
+    if (status != HR_OK) free(copy);
+    return status;
+}
+
+typedef struct host_call {
+    hr_call call;
+    hr_host_function function;
+    void *user;
+    hr_release_function release;
+} host_call;
+
+static void run_host_function(hr_call *call) {
+    const host_call *host = (const host_call *)call;
+    hr_stream *stream = call->point.stream;
+    hr_this_thread.message = NULL;
+    if (!hr_stream_has_failed(stream) && host->function(host->user) != HR_OK) {
+        hr_stream_fail(stream, call->point.number, "host function", hr_error_message());
+    }
+    if (host->release) host->release(host->user);
+}
+
+static hr_status queue_host_function(hr_stream **stream, const host_call *host) {
+    HR_REQUIRE(host->function);
+    HR_TRY(hr_stream_resolve(stream, NULL));
+    hr_operation operation = {.name = "host function", .may_fail = true};
+    return hr_stream_call(*stream, &operation, &host->call, sizeof *host);
+}
+
+hr_status hr_stream_launch_host(hr_stream *stream, hr_host_function function, void *user,
+                                hr_release_function release) {
+    host_call host = {{.run = run_host_function}, function, user, release};
+    hr_status status = queue_host_function(&stream, &host);
+    if (status == HR_OK) return hr_stream_after_launch(stream);
+    if (release) release(user);
+    return status;
+}

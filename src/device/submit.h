@@ -1,0 +1,53 @@
+// Operations, and their way to a back end. Everything that a stream does passes through its sink.
+#ifndef HR_DEVICE_SUBMIT_H
+#define HR_DEVICE_SUBMIT_H
+
+#include "base/settings.h"
+#include "device/stream.h"
+#include "device/uses.h"
+
+// A command, and what the core knows about it.
+struct hr_operation {
+    hr_command command; // the sink fills in its number
+    const char *name;   // NULL for the core's own steps, which observers are not told of
+    size_t access_count;
+    const hr_access *accesses;
+    hr_use *const *uses; // one for each access, claimed for this stream
+
+    // For a launch: where its entry is read from once the stream is locked, since releasing the
+    // device takes entries away. If it has gone the sink returns HR_STALE_ENTRY.
+    void *_Atomic *entry;
+    bool may_fail;        // a call that can poison the stream
+    uint64_t *out_number; // if set, gets the number before the command can run
+};
+
+// Not a failure, and never seen by users: look the entry up again and resubmit.
+#define HR_STALE_ENTRY ((hr_status)-1)
+
+// The usual sink: numbers the command, queues it, notes its uses and tells the observers.
+hr_status hr_sink_to_backend(hr_stream *stream, hr_operation *operation);
+
+static inline hr_status hr_stream_submit(hr_stream *stream, hr_operation *operation) {
+    return atomic_load_explicit(&stream->sink, memory_order_acquire)(stream, operation);
+}
+
+hr_status hr_stream_block(hr_stream *stream);
+
+// What follows each submission that a user asked for: the wait, in launch-blocking mode.
+static inline hr_status hr_stream_after_launch(hr_stream *stream) {
+    return HR_UNLIKELY(hr_setting_number(HR_SETTING_LAUNCH_BLOCKING)) ? hr_stream_block(stream)
+                                                                      : HR_OK;
+}
+
+// Host code that runs in stream order, even on a poisoned stream. It starts a larger struct that
+// holds its arguments.
+typedef struct hr_call {
+    void (*run)(struct hr_call *call);
+    hr_point point; // its own, filled in when it is queued
+} hr_call;
+
+// Queues a copy of the `size` bytes at `call`, as the command of `operation`.
+hr_status hr_stream_call(hr_stream *stream, hr_operation *operation, const hr_call *call,
+                         size_t size);
+
+#endif

@@ -1,0 +1,73 @@
+// Who has used a piece of memory: the latest use on each stream.
+#ifndef HR_DEVICE_USES_H
+#define HR_DEVICE_USES_H
+
+#include "device/stream.h"
+
+// A use that lasts for as long as the memory is held; see hr_buffer_record_stream.
+#define HR_USE_OPEN UINT64_MAX
+
+// Once claimed for a stream, it stays that stream's until the whole set is reset. Launches on
+// different streams can therefore note their uses of one buffer without sharing a lock.
+typedef struct hr_use {
+    _Atomic(hr_stream *) stream;   // NULL until claimed
+    _Atomic uint64_t number;       // written under that stream's submit_lock
+    _Atomic(struct hr_use *) next; // set once; kept across resets
+} hr_use;
+
+// Invariant: the claimed entries come first, and each one's stream follows `birth`.
+typedef struct hr_uses {
+    hr_use first;
+    hr_point birth; // where the memory's previous life ends; its stream is NULL if it has
+    hr_use second;
+} hr_uses;
+
+#define HR_USES_EACH(use, uses) \
+    for (hr_use *use = &(uses)->first; use && use->stream; use = use->next)
+
+// Starts a set in zeroed memory.
+static inline void hr_uses_init(hr_uses *uses) { uses->first.next = &uses->second; }
+
+// For the memory's sole owner.
+static inline void hr_uses_reset(hr_uses *uses) {
+    HR_USES_EACH (use, uses) {
+        atomic_store_explicit(&use->stream, NULL, memory_order_relaxed);
+        atomic_store_explicit(&use->number, 0, memory_order_relaxed);
+    }
+    uses->birth.stream = NULL;
+}
+
+static inline bool hr_uses_are_none(const hr_uses *uses) {
+    return !uses->birth.stream && !atomic_load_explicit(&uses->first.stream, memory_order_relaxed);
+}
+
+hr_status hr_uses_claim_slowly(hr_uses *uses, hr_stream *stream, hr_use **out_use);
+
+// The stream's entry. The first time, the stream is made to follow the birth, so that memory from
+// one stream's pool order is safe on any other. The caller holds no stream's lock.
+static inline hr_status hr_uses_claim(hr_uses *uses, hr_stream *stream, hr_use **out_use) {
+    *out_use = &uses->first;
+    // Acquires the claim, and with it the wait that was queued before.
+    if (HR_LIKELY(atomic_load_explicit(&uses->first.stream, memory_order_acquire) == stream)) {
+        return HR_OK;
+    }
+    return hr_uses_claim_slowly(uses, stream, out_use);
+}
+
+// The caller holds the stream's submit_lock.
+static inline void hr_use_note(hr_use *use, uint64_t number) {
+    if (atomic_load_explicit(&use->number, memory_order_relaxed) < number) {
+        atomic_store_explicit(&use->number, number, memory_order_relaxed);
+    }
+}
+
+// Where a claimed use ends, as things stand.
+static inline hr_point hr_use_end(hr_use *use) {
+    uint64_t number = atomic_load_explicit(&use->number, memory_order_relaxed);
+    return number == HR_USE_OPEN ? hr_stream_tail(use->stream) : (hr_point){use->stream, number};
+}
+
+// Adds the points that must end before nothing touches the memory.
+hr_status hr_uses_get_ends(hr_uses *uses, hr_points *ends);
+
+#endif
