@@ -12,10 +12,14 @@ option(HEADRACE_WERROR "Treat warnings as errors" OFF)
 set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 include(GNUInstallDirs)
+include(cmake/Embed.cmake)
 include(cmake/Flags.cmake)
 
 add_subdirectory(src)
 add_subdirectory(backends)
+if(EXISTS ${PROJECT_SOURCE_DIR}/conformance/CMakeLists.txt)
+  add_subdirectory(conformance)
+endif()
 include(cmake/Install.cmake)
 
 if(HEADRACE_BUILD_TESTS)

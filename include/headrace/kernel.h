@@ -201,5 +201,71 @@ typedef struct hr_tile {
                                       hr_tile *hr_tile_ HR_EACH_(HR_DECLARE_, __VA_ARGS__))
 #endif
 
+#if defined(__CUDACC__)
+// ---- CUDA C++ ----
+// A kernel is the function hr_entry_<name>, described by the device variable hr_signature_<name>.
+// Its first parameter is the size of the range. It strides over that range, so any number of
+// blocks will do; a block has HR_GROUP_LANES threads.
+
+#ifdef __CUDACC_RTC__
+typedef signed char int8_t;
+typedef short int16_t;
+typedef int int32_t;
+typedef long int64_t;
+typedef unsigned char uint8_t;
+typedef unsigned short uint16_t;
+typedef unsigned int uint32_t;
+typedef unsigned long uint64_t;
+#define INFINITY __int_as_float(0x7f800000)
+#endif
+
+#define HR_GLOBAL
+#define HR_FUNCTION static __device__ inline
+#define HR_ITEMS hr_items_
+#define HR_LEADER (threadIdx.x == 0)
+#define HR_BARRIER() __syncthreads()
+#define HR_FOR(i) \
+    for (int64_t i = (int64_t)blockIdx.x * HR_GROUP_LANES + threadIdx.x; i < hr_items_; \
+         i += (int64_t)gridDim.x * HR_GROUP_LANES)
+#define HR_FOR_GROUP(i) for (int64_t i = blockIdx.x; i < hr_items_; i += gridDim.x)
+#define HR_FOR_LANES(j, n) for (int64_t j = threadIdx.x; j < (n); j += HR_GROUP_LANES)
+#define HR_FAIL(literal) \
+    do { \
+        (void)sizeof("" literal); \
+        __trap(); \
+    } while (0)
+
+// Shuffles within each warp, then the warps' results through shared memory. The second barrier
+// lets the next reduction reuse that memory.
+#define HR_WARP_ 32
+#define HR_REDUCE_(result, j, n, expression, identity, op) \
+    do { \
+        __shared__ float hr_warps_[HR_GROUP_LANES / HR_WARP_]; \
+        float hr_part_ = identity; \
+        HR_FOR_LANES (j, n) { \
+            const float hr_term_ = (expression); \
+            hr_part_ = HR_COMBINE_##op##_(hr_part_, hr_term_); \
+        } \
+        for (int hr_k_ = HR_WARP_ / 2; hr_k_ > 0; hr_k_ /= 2) { \
+            const float hr_term_ = __shfl_down_sync(0xffffffffU, hr_part_, hr_k_); \
+            hr_part_ = HR_COMBINE_##op##_(hr_part_, hr_term_); \
+        } \
+        if (threadIdx.x % HR_WARP_ == 0) hr_warps_[threadIdx.x / HR_WARP_] = hr_part_; \
+        __syncthreads(); \
+        hr_part_ = hr_warps_[0]; \
+        for (int hr_k_ = 1; hr_k_ < HR_GROUP_LANES / HR_WARP_; hr_k_++) \
+            hr_part_ = HR_COMBINE_##op##_(hr_part_, hr_warps_[hr_k_]); \
+        __syncthreads(); \
+        (result) = hr_part_; \
+    } while (0)
+
+#define HR_DEFINE_(name, style, ...) \
+    extern "C" { \
+    __device__ char hr_signature_##name[] = HR_SIGNATURE_(style, __VA_ARGS__); \
+    } \
+    extern "C" __global__ void __launch_bounds__(HR_GROUP_LANES) \
+        hr_entry_##name(const int64_t hr_items_ HR_EACH_(HR_DECLARE_, __VA_ARGS__))
+#endif
+
 // NOLINTEND(bugprone-macro-parentheses)
 #endif

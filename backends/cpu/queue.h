@@ -1,0 +1,19 @@
+// A cpu stream's queue and the thread that runs it. These have the contracts of backend.h.
+#ifndef HR_CPU_QUEUE_H
+#define HR_CPU_QUEUE_H
+
+#include "workers.h"
+
+#include <headrace/backend.h>
+
+hr_status hr_cpu_queue_create(const hr_core *core, hr_workers *workers, const hr_queue_desc *desc,
+                              void **out_queue);
+void hr_cpu_queue_destroy(void *queue);
+
+hr_status hr_cpu_queue_launch(void *queue, const hr_command *command);
+hr_status hr_cpu_queue_command(void *queue, const hr_command *command); // any other kind
+
+hr_status hr_cpu_fence_query(hr_fence fence, bool *out_reached);
+hr_status hr_cpu_fence_wait(hr_fence fence, uint64_t spin, uint64_t timeout);
+
+#endif

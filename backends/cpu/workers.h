@@ -1,0 +1,35 @@
+// The pool of threads that help streams with their kernels.
+#ifndef HR_CPU_WORKERS_H
+#define HR_CPU_WORKERS_H
+
+#include "base/common.h"
+
+#include <headrace/kernel.h>
+#include <headrace/launch.h>
+
+typedef struct hr_workers hr_workers;
+
+// The threads start when the first range is split.
+hr_status hr_workers_create(int count, hr_workers **out_workers);
+
+// No run may be under way.
+void hr_workers_destroy(hr_workers *workers);
+
+const char *hr_workers_split(hr_workers *workers, hr_kernel_function function,
+                             const hr_value *arguments, int64_t items, int64_t grain, int priority);
+
+// Runs `function` over [0, items), in tiles of at least `grain`, and returns a tile's failure or
+// NULL. The caller works too, and waits only for tiles that others have begun: a run never
+// depends on a worker being free. Workers choose the lowest `priority` before each tile.
+static inline const char *hr_workers_run(hr_workers *workers, hr_kernel_function function,
+                                         const hr_value *arguments, int64_t items, int64_t grain,
+                                         int priority) {
+    if (items / 2 >= grain) {
+        return hr_workers_split(workers, function, arguments, items, grain, priority);
+    }
+    hr_tile tile = {0, items, items, NULL};
+    function(arguments, &tile);
+    return tile.failure;
+}
+
+#endif
