@@ -1,0 +1,111 @@
+"""Each way of installing Headrace runs the first program, with the sources and the build gone."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.install
+
+ROOT = Path(__file__).parents[2]
+
+CONSUMER = """\
+cmake_minimum_required(VERSION 3.22)
+project(Consumer C)
+find_package(Headrace 0.1 REQUIRED)
+add_executable(first first.c)
+target_link_libraries(first PRIVATE Headrace::headrace)
+"""
+
+
+def run(*command, cwd, **variables):
+    leads_to_checkout = ("HEADRACE_", "PYTHONPATH", "LD_LIBRARY_PATH", "GIT_")
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(leads_to_checkout)}
+    result = subprocess.run(
+        command, cwd=cwd, env=environment | variables, capture_output=True, text=True, check=False
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def assert_first_program_runs(*command, cwd, **variables):
+    """The empty cache makes the installed library compile the program's kernel."""
+    variables |= {"HEADRACE_DEVICE": "cpu", "HEADRACE_CACHE_DIR": str(cwd / "cache")}
+    assert "on cpu" in run(*command, cwd=cwd, **variables)
+
+
+def copy_sources(folder):
+    """Copy what a commit of the working tree would hold."""
+    listing = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in listing.split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    return folder
+
+
+def install_with_pip_and_use(requirement, sources, folder):
+    run(sys.executable, "-m", "venv", "venv", cwd=folder)
+    run("venv/bin/pip", "install", requirement, cwd=folder)
+    shutil.rmtree(sources)
+    shutil.copy(ROOT / "examples" / "first.py", folder)
+    assert_first_program_runs("venv/bin/python", "first.py", cwd=folder)
+    assert "cpu" in run("venv/bin/headrace", "devices", cwd=folder)
+
+
+def test_pip_installs_a_wheel_built_from_the_source_distribution(tmp_path):
+    sources = copy_sources(tmp_path / "sources")
+    build_sdist = "from scikit_build_core.build import build_sdist; build_sdist('..')"
+    run(sys.executable, "-c", build_sdist, cwd=sources)
+    (sdist,) = tmp_path.glob("headrace-*.tar.gz")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-cache-dir", sdist, cwd=tmp_path)
+    (wheel,) = tmp_path.glob("headrace-*-cp311-abi3-*.whl")
+    install_with_pip_and_use(wheel, sources, tmp_path)
+
+
+def test_pip_installs_a_git_url(tmp_path):
+    sources = copy_sources(tmp_path / "sources")
+    run("git", "init", cwd=sources)
+    run("git", "add", ".", cwd=sources)
+    author = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    run("git", *author, "-c", "commit.gpgsign=false", "commit", "-m", "Snapshot", cwd=sources)
+    install_with_pip_and_use(f"git+{sources.as_uri()}", sources, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """A CMake installation, in another place than the one that it was configured for."""
+    folder = tmp_path_factory.mktemp("cmake")
+    sources = copy_sources(folder / "sources")
+    run("cmake", "-B", "build", "-G", "Ninja", "-DCMAKE_INSTALL_LIBDIR=lib", cwd=sources)
+    run("cmake", "--build", "build", cwd=sources)
+    run("cmake", "--install", "build", "--prefix", folder / "prefix", cwd=sources)
+    shutil.rmtree(sources)
+    return folder / "prefix"
+
+
+def test_cmake_finds_the_package(prefix, tmp_path):
+    shutil.copy(ROOT / "examples" / "first.c", tmp_path)
+    (tmp_path / "CMakeLists.txt").write_text(CONSUMER)
+    run("cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
+    run("cmake", "--build", "build", cwd=tmp_path)
+    assert_first_program_runs("build/first", cwd=tmp_path)
+
+
+def test_pkg_config_gives_the_flags(prefix, tmp_path):
+    shutil.copy(ROOT / "examples" / "first.c", tmp_path)
+    search = {"PKG_CONFIG_PATH": str(prefix / "lib" / "pkgconfig")}
+    flags = run("pkg-config", "--cflags", "--libs", "headrace", cwd=tmp_path, **search)
+    run("cc", "first.c", "-o", "first", *shlex.split(flags), cwd=tmp_path)
+    assert_first_program_runs("./first", cwd=tmp_path, LD_LIBRARY_PATH=str(prefix / "lib"))
+
+
+@pytest.mark.parametrize("compiler", ["cc -xc -std=c11", "c++ -xc++ -std=c++17"])
+def test_each_installed_header_compiles_alone(prefix, compiler):
+    strict = ["-fsyntax-only", "-Wall", "-Wextra", "-Werror", "-Iinclude"]
+    headers = [path.relative_to(ROOT) for path in (ROOT / "include").rglob("*.h")]
+    run(*compiler.split(), *strict, *headers, cwd=prefix)
