@@ -1,0 +1,47 @@
+# The front door. Each target sets up what it needs, through the scripts in tools/.
+# System packages are listed in tools/system-packages.txt, and Python's in pyproject.toml.
+
+PYTHON_IN_VENV := .venv/bin/python
+
+.PHONY: help demo gpt2 test test-install test-models bench-gpt2 sanitize lint format clean
+.NOTPARALLEL:
+.SILENT:
+
+help: ## List the targets. ARGS="..." goes to the program that a target runs
+	sed -nE 's/^([a-z0-9-]+):.*## (.*)/\1|\2/p' Makefile | awk -F'|' '{printf "%-14s%s\n", $$1, $$2}'
+
+demo: ## Train a small network on the best device present
+	tools/build.sh release headrace-train
+	build/release/bin/headrace-train $(ARGS)
+
+gpt2: ## Generate text with GPT-2, which is downloaded the first time
+	tools/install-python.sh gpt2
+	$(PYTHON_IN_VENV) examples/gpt2/generate.py $(ARGS)
+
+test: ## Run the C and Python tests
+	tools/test.sh $(ARGS)
+
+test-install: ## Install by wheel, git URL and CMake, and use each result
+	tools/install-system.sh test install
+	tools/install-python.sh test
+	$(PYTHON_IN_VENV) -m pytest -m install $(ARGS)
+
+test-models: ## Compare real models with transformers (installs PyTorch)
+	tools/install-python.sh test models
+	$(PYTHON_IN_VENV) -m pytest -m real_models $(ARGS)
+
+bench-gpt2: ## Time GPT-2 against PyTorch and the memory floor (installs PyTorch)
+	tools/install-python.sh gpt2 models
+	$(PYTHON_IN_VENV) bench/gpt2.py $(ARGS)
+
+sanitize: ## Run the C tests under ASan with UBSan, and under TSan
+	tools/sanitize.sh $(ARGS)
+
+lint: ## Check format, warnings, types, layers and exports
+	tools/lint.sh
+
+format: ## Reformat the C and Python sources
+	tools/lint.sh --format
+
+clean: ## Remove all that these targets made in this folder
+	rm -rf build .venv .mypy_cache .pytest_cache .ruff_cache .hypothesis

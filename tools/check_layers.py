@@ -1,0 +1,67 @@
+"""Check that includes only point down the layers. Usage: check_layers.py ROOT"""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# The folders of src/. Each may use itself and those before it.
+LAYERS = ["base", "host", "plan", "device", "memory", "launch", "comm", "graph", "trace", "check"]
+LAYERS_FOR_BACK_ENDS = ["base", "host"]
+
+# These see the public headers and their own files only.
+CLIENTS = ["bench", "examples", "python"]
+
+INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
+
+
+def part_of(path: Path) -> str:
+    """Name the part that holds a file, such as "src/base", "backends/cpu" or "python"."""
+    is_divided = path.parts[0] in ("src", "backends") and len(path.parts) > 2
+    return "/".join(path.parts[: 2 if is_divided else 1])
+
+
+def visible_from(part: str) -> set[str] | None:
+    """Return the parts that `part` may include, or None if it has no place among the layers."""
+    top, _, name = part.partition("/")
+    layers = []
+    if top == "backends":
+        layers = LAYERS_FOR_BACK_ENDS
+    elif top == "src":
+        if name not in LAYERS:
+            return None
+        layers = LAYERS[: LAYERS.index(name)]
+    return {part, "include", *(f"src/{layer}" for layer in layers)}
+
+
+def resolve(root: Path, source: Path, name: str) -> Path | None:
+    """Find an included file under any search path that a build could give. None if not ours."""
+    for folder in (source.parent, root / "include", root / "src", root / "backends", root):
+        path = (folder / name).resolve()
+        if path.is_file() and path.is_relative_to(root):
+            return path.relative_to(root)
+    return None
+
+
+def violations(root: Path) -> Iterator[str]:
+    for top in ("include", "src", "backends", *CLIENTS):
+        for source in sorted((root / top).rglob("*")):
+            if source.suffix not in (".c", ".h", ".cpp"):
+                continue
+            path = source.relative_to(root)
+            visible = visible_from(part_of(path))
+            if visible is None:
+                yield f"{path}: {part_of(path)} is not one of the layers"
+                continue
+            for number, line in enumerate(source.read_text("utf-8").splitlines(), 1):
+                match = INCLUDE.match(line)
+                target = resolve(root, source, match[1]) if match else None
+                if target and part_of(target) not in visible:
+                    yield f"{path}:{number}: {part_of(path)} may not include {target}"
+
+
+if __name__ == "__main__":
+    checkout = Path(sys.argv[1]).resolve()
+    if not (checkout / "src").is_dir():
+        sys.exit(f"{checkout} has no src folder")
+    sys.exit("\n".join(violations(checkout)) or None)

@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Usage: install-python.sh [EXTRA...]
+# Brings .venv up to date with this checkout and with those extras of pyproject.toml.
+source "$(dirname "$0")/common.sh"
+
+tools/install-system.sh python
+python=$(find_python)
+if [[ $python != .venv/bin/python ]]; then
+  [[ ! -e .venv ]] || die "The Python in .venv is missing or unsuitable. Please remove that folder."
+  quietly "$python" -m venv .venv
+fi
+
+pip_install() { quietly .venv/bin/python -m pip install --disable-pip-version-check "$@"; }
+
+# Each step keeps a record of what it last installed, and is skipped while that is still wanted.
+is_current() { [[ -f .venv/$1.installed && $(<".venv/$1.installed") == "$2" ]]; }
+record() { echo "$2" >".venv/$1.installed"; }
+
+for extra in build "$@"; do
+  wanted=$(.venv/bin/python tools/requirements.py "$extra")
+  is_current "$extra" "$wanted" && continue
+  mapfile -t requirements <<<"$wanted"
+  say "Installing ${requirements[*]}"
+  pip_install "${requirements[@]}"
+  record "$extra" "$wanted"
+done
+
+sources=$(find "$PWD"/{CMakeLists.txt,pyproject.toml,backends,cmake,include,python,src} \
+  -name __pycache__ -prune -o -type f -printf '%p %s %T@\n' | sort | cksum)
+if ! is_current headrace "$sources"; then
+  say "Building the Python package"
+  forget_if_moved build/python
+  pip_install --no-build-isolation --no-deps --force-reinstall \
+    --config-settings=build-dir=build/python .
+  record headrace "$sources"
+fi

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Usage: test.sh [PYTEST-OPTION...]
+# Runs the C tests and then, whatever came of those, the Python tests.
+source "$(dirname "$0")/common.sh"
+
+tools/install-system.sh test python
+tools/install-python.sh test
+tools/build.sh release all -DHEADRACE_BUILD_TESTS=ON
+
+status=0
+run_c_tests build/release || status=$?
+HEADRACE_BUILD_DIR=$PWD/build/release .venv/bin/python -m pytest "$@" || status=$?
+exit "$status"
