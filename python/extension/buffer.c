@@ -1,0 +1,272 @@
+// Buffer: its lifetime, its views and what it tells about itself.
+#include "buffer.h"
+
+#include "calls.h"
+#include "convert.h"
+
+PyObject *buffer_new_empty(PyTypeObject *type) {
+    PyObject *self = object_new(type);
+    if (!self) return NULL;
+    allocation *memory = PyMem_Malloc(sizeof *memory);
+    if (memory) *memory = (allocation){.objects = 1};
+    return object_adopt(self, memory, memory || PyErr_NoMemory());
+}
+
+PyObject *buffer_adopt(PyObject *self, hr_span span, bool succeeded) {
+    buffer_instance *buffer = (buffer_instance *)self;
+    allocation *memory = handle_of(self);
+    memory->handle = span.buffer;
+    buffer->offset = span.offset;
+    buffer->size = span.size;
+    return object_adopt(self, memory, succeeded);
+}
+
+static void release(allocation *memory) {
+    hr_buffer handle = memory->handle;
+    memory->handle = (hr_buffer){0};
+    if (handle.id != 0) RELEASE(hr_buffer_release(handle));
+}
+
+static bool check_live(PyObject *self) {
+    if (!((allocation *)handle_of(self))->freed) return true;
+    PyErr_Format(PyExc_ValueError, "the buffer of %zu bytes was already freed",
+                 ((buffer_instance *)self)->size);
+    return false;
+}
+
+bool buffer_pin(PyObject *self, hr_span *out_span) {
+    const buffer_instance *buffer = (buffer_instance *)self;
+    allocation *memory = handle_of(self);
+    if (!check_live(self)) return false;
+    memory->calls++;
+    *out_span = hr_slice(memory->handle, buffer->offset, buffer->size);
+    return true;
+}
+
+void buffer_unpin(PyObject *self) {
+    allocation *memory = handle_of(self);
+    if (--memory->calls == 0 && memory->freed) release(memory);
+}
+
+static PyObject *buffer_free(PyObject *self, PyObject *Py_UNUSED(none)) {
+    allocation *memory = handle_of(self);
+    if (((buffer_instance *)self)->is_view) {
+        PyErr_SetString(PyExc_ValueError, "a view cannot be freed; free the buffer that it shows");
+        return NULL;
+    }
+    if (!check_live(self)) return NULL;
+    memory->freed = true;
+    if (memory->calls == 0) release(memory);
+    return none_if(true);
+}
+
+static void buffer_dealloc(PyObject *self) {
+    allocation *memory = handle_of(self);
+    object_retire(self);
+    Py_XDECREF(((buffer_instance *)self)->dtype);
+    if (memory && --memory->objects == 0) {
+        release(memory);
+        PyMem_Free(memory);
+    }
+    object_free(self);
+}
+
+// ---- Views ----
+
+static PyObject *view_new(PyTypeObject *type, PyObject *parent, size_t offset, size_t size) {
+    const buffer_instance *whole = (buffer_instance *)parent;
+    if (!check_live(parent)) return NULL;
+    if (offset > whole->size || size > whole->size - offset) {
+        return PyErr_Format(PyExc_ValueError, "%zu bytes at offset %zu exceed a buffer of %zu",
+                            size, offset, whole->size);
+    }
+    buffer_instance *view = (buffer_instance *)object_new(type);
+    if (!view) return NULL;
+    allocation *memory = view->base.handle = handle_of(parent);
+    memory->objects++;
+    view->offset = whole->offset + offset;
+    view->size = size;
+    view->is_view = true;
+    return (PyObject *)view;
+}
+
+static PyObject *buffer_view_of(PyObject *type, PyObject *args) {
+    PyObject *parent;
+    uint64_t offset, size;
+    if (!PyArg_ParseTuple(args, "O!O&O&", buffer_type, &parent, to_count, &offset, to_count,
+                          &size)) {
+        return NULL;
+    }
+    return view_new((PyTypeObject *)type, parent, offset, size);
+}
+
+static PyObject *buffer_subscript(PyObject *self, PyObject *key) {
+    Py_ssize_t start, stop, step;
+    if (!PySlice_Check(key)) return none_if(expected("a slice of bytes", key));
+    if (PySlice_Unpack(key, &start, &stop, &step) < 0) return NULL;
+    if (step != 1) {
+        PyErr_SetString(PyExc_ValueError, "a view is contiguous, so a slice cannot have a step");
+        return NULL;
+    }
+    Py_ssize_t size =
+        PySlice_AdjustIndices((Py_ssize_t)((buffer_instance *)self)->size, &start, &stop, step);
+    return view_new(buffer_type, self, (size_t)start, (size_t)size);
+}
+
+// ---- Facts ----
+
+// The closure of a property makes its value from the buffer's info.
+typedef PyObject *(*info_reader)(const hr_buffer_info *info, hr_span span);
+
+static PyObject *buffer_get_fact(PyObject *self, void *closure) {
+    hr_buffer_info info = {.struct_size = sizeof info};
+    hr_span span;
+    if (!buffer_pin(self, &span)) return NULL;
+    bool found = CALL(hr_buffer_get_info(span.buffer, &info));
+    PyObject *fact = found ? ((info_reader)closure)(&info, span) : NULL;
+    buffer_unpin(self);
+    return fact;
+}
+
+static PyObject *read_address(const hr_buffer_info *info, hr_span span) {
+    return PyLong_FromUnsignedLongLong(info->address + span.offset);
+}
+
+static PyObject *read_host_address(const hr_buffer_info *info, hr_span span) {
+    char *start = info->host_pointer;
+    return start ? PyLong_FromVoidPtr(start + span.offset) : Py_NewRef(Py_None);
+}
+
+static PyObject *read_allocated_size(const hr_buffer_info *info, hr_span Py_UNUSED(span)) {
+    return PyLong_FromSize_t(info->allocated_size);
+}
+
+static PyObject *read_device(const hr_buffer_info *info, hr_span Py_UNUSED(span)) {
+    return device_object(info->device);
+}
+
+static PyObject *read_pool(const hr_buffer_info *info, hr_span Py_UNUSED(span)) {
+    return pool_object(info->pool);
+}
+
+static PyObject *read_tag(const hr_buffer_info *info, hr_span Py_UNUSED(span)) {
+    return text_or_none(info->tag);
+}
+
+static PyObject *read_summary(const hr_buffer_info *info, hr_span span) {
+    bool tagged = *info->tag != '\0';
+    return PyUnicode_FromFormat("<Buffer %s%s%sof %zu bytes on %s>", tagged ? "'" : "", info->tag,
+                                tagged ? "' " : "", span.size, hr_device_name(info->device));
+}
+
+static PyObject *buffer_repr(PyObject *self) {
+    if (!((allocation *)handle_of(self))->freed) return buffer_get_fact(self, read_summary);
+    return PyUnicode_FromFormat("<Buffer of %zu bytes, freed>", ((buffer_instance *)self)->size);
+}
+
+static PyObject *buffer_get_nbytes(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyLong_FromSize_t(((buffer_instance *)self)->size);
+}
+
+static PyObject *buffer_get_is_freed(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyBool_FromLong(((allocation *)handle_of(self))->freed);
+}
+
+// ---- Order ----
+
+static PyObject *buffer_record_stream(PyObject *self, PyObject *args, PyObject *keywords) {
+    PyObject *stream;
+    hr_span span;
+    if (!PARSE("O!:record_stream", NAMES("stream"), stream_type, &stream)) return NULL;
+    if (!buffer_pin(self, &span)) return NULL;
+    bool done = CALL(hr_buffer_record_stream(span.buffer, handle_of(stream)));
+    buffer_unpin(self);
+    return none_if(done);
+}
+
+static PyObject *buffer_synchronize(PyObject *self, PyObject *args, PyObject *keywords) {
+    uint64_t timeout;
+    hr_span span;
+    if (!parse_timeout(args, keywords, &timeout) || !buffer_pin(self, &span)) return NULL;
+    bool done = CALL(hr_buffer_synchronize(span.buffer, timeout));
+    buffer_unpin(self);
+    return none_if(done);
+}
+
+static PyMemberDef buffer_members[] = {
+    {"__weaklistoffset__", T_PYSSIZET, offsetof(handle_object, weak_references), READONLY, NULL},
+    {"_dtype", T_OBJECT, offsetof(buffer_instance, dtype), 0, NULL},
+    {0},
+};
+
+static PyGetSetDef buffer_properties[] = {
+    {"nbytes", buffer_get_nbytes, NULL, "Its size.", NULL},
+    {"is_freed", buffer_get_is_freed, NULL, "Whether free() has ended its use.", NULL},
+    {"address", buffer_get_fact, NULL, "Where it starts in the device's memory.", read_address},
+    {"host_address", buffer_get_fact, NULL, "Where the host can touch it, or None.",
+     read_host_address},
+    {"allocated_nbytes", buffer_get_fact, NULL, "The size of its whole block, as rounded.",
+     read_allocated_size},
+    {"device", buffer_get_fact, NULL, "The device that it belongs to.", read_device},
+    {"pool", buffer_get_fact, NULL, "The pool that it came from, or None if wrapped.", read_pool},
+    {"tag", buffer_get_fact, NULL, "What snapshots and errors call it, or None.", read_tag},
+    {0},
+};
+
+#define PLACEMENT \
+    "device=None, stream=None, *, pool=None, alignment=0, persistent=False, host_ordered=False, " \
+    "tag=None)\n--\n\n"
+
+static PyMethodDef buffer_methods[] = {
+    {"contiguous", METHOD(buffer_contiguous), WITH_KEYWORDS | METH_STATIC,
+     "contiguous(sizes, " PLACEMENT
+     "A list of buffers that lie back to back, each padded to 512 bytes and freed on its own."},
+    {"wrap", METHOD(buffer_wrap), WITH_KEYWORDS | METH_STATIC,
+     "wrap(address, nbytes, device=None, *, owner=None)\n--\n\n"
+     "Adopts memory that someone else allocated. `owner` is kept until its last use has ended."},
+    {"find", METHOD(buffer_find), WITH_KEYWORDS | METH_STATIC,
+     "find(address, device=None)\n--\n\n"
+     "A new reference to the pooled buffer that contains `address`, from there to its end."},
+    {"_view_of", buffer_view_of, METH_VARARGS | METH_CLASS,
+     "_view_of($type, buffer, offset, nbytes, /)\n--\n\n"},
+    {"free", buffer_free, METH_NOARGS,
+     "free($self, /)\n--\n\nEnds its use, and its views'. Work already queued keeps the memory."},
+    {"fill", METHOD(buffer_fill), WITH_KEYWORDS,
+     "fill($self, /, byte, stream=None)\n--\n\nQueues the setting of every byte."},
+    {"copy_from", METHOD(buffer_copy_from), WITH_KEYWORDS,
+     "copy_from($self, /, source, stream=None)\n--\n\n"
+     "Queues a copy of all of `source` to its start.\n\n"
+     "A Buffer is read in stream order. A host object may change as soon as this returns."},
+    {"read", METHOD(buffer_read), WITH_KEYWORDS,
+     "read($self, /, stream=None, *, timeout=None)\n--\n\n"
+     "Waits for `stream`, and returns the contents as bytes."},
+    {"read_into", METHOD(buffer_read_into), WITH_KEYWORDS,
+     "read_into($self, /, target, stream=None, *, timeout=None)\n--\n\n"
+     "Waits for `stream`, and copies the contents to the start of a writable host object."},
+    {"record_stream", METHOD(buffer_record_stream), WITH_KEYWORDS,
+     "record_stream($self, /, stream)\n--\n\n"
+     "Declares that another library's work on `stream` uses it. Ours never needs this."},
+    {"synchronize", METHOD(buffer_synchronize), WITH_KEYWORDS,
+     "synchronize($self, /, timeout=None)\n--\n\n"
+     "Waits for the work queued so far that touches its memory, on any stream."},
+    {0},
+};
+
+static PyType_Slot buffer_slots[] = {
+    {Py_tp_doc,
+     "Buffer(nbytes, " PLACEMENT "Device memory from a pool, for use first on `stream`.\n\n"
+     "It may be dropped as soon as its last use is queued. `buffer[start:stop]` is a view.\n"
+     "`persistent` keeps long-lived memory apart. With `host_ordered`, no queued work still\n"
+     "touches the memory, so the host or another library may use it at once."},
+    {Py_tp_new, buffer_allocate},
+    {Py_tp_dealloc, buffer_dealloc},
+    {Py_tp_repr, buffer_repr},
+    {Py_mp_subscript, buffer_subscript},
+    {Py_tp_members, buffer_members},
+    {Py_tp_getset, buffer_properties},
+    {Py_tp_methods, buffer_methods},
+    {0},
+};
+
+PyType_Spec buffer_spec = {"headrace.Buffer", sizeof(buffer_instance), 0,
+                           TYPE_FLAGS | Py_TPFLAGS_BASETYPE, buffer_slots};

@@ -1,0 +1,42 @@
+// What the rest of the extension needs of Buffer.
+#ifndef HEADRACE_PYTHON_BUFFER_H
+#define HEADRACE_PYTHON_BUFFER_H
+
+#include "objects.h"
+
+// One reference to a buffer, shared by a Buffer and its views. Calls run without the GIL, so
+// free() only marks an allocation that is in one, and the last call to end releases it.
+typedef struct allocation {
+    hr_buffer handle; // none once released
+    Py_ssize_t objects;
+    Py_ssize_t calls;
+    bool freed;
+} allocation;
+
+typedef struct buffer_instance {
+    handle_object base; // its handle is the allocation
+    size_t offset, size;
+    bool is_view;
+    PyObject *dtype; // an Array's, as an interned str; else NULL
+} buffer_instance;
+
+// A Buffer that has no memory until buffer_adopt gives it a reference. That returns `self` if
+// `succeeded`, and else drops it. The span's size is never HR_TO_END.
+PyObject *buffer_new_empty(PyTypeObject *type);
+PyObject *buffer_adopt(PyObject *self, hr_span span, bool succeeded);
+
+// Gives a Buffer's span, which stays valid until buffer_unpin. Raises if the Buffer was freed.
+bool buffer_pin(PyObject *self, hr_span *out_span);
+void buffer_unpin(PyObject *self);
+
+// The methods that allocate.c and copy.c define.
+PyObject *buffer_allocate(PyTypeObject *type, PyObject *args, PyObject *keywords);
+PyObject *buffer_contiguous(PyObject *none, PyObject *args, PyObject *keywords);
+PyObject *buffer_wrap(PyObject *none, PyObject *args, PyObject *keywords);
+PyObject *buffer_find(PyObject *none, PyObject *args, PyObject *keywords);
+PyObject *buffer_fill(PyObject *self, PyObject *args, PyObject *keywords);
+PyObject *buffer_copy_from(PyObject *self, PyObject *args, PyObject *keywords);
+PyObject *buffer_read(PyObject *self, PyObject *args, PyObject *keywords);
+PyObject *buffer_read_into(PyObject *self, PyObject *args, PyObject *keywords);
+
+#endif

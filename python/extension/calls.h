@@ -1,0 +1,42 @@
+// Crossing between Python and the C library, in both directions.
+//
+// Nearly any call of the library may wait for a host function, which needs the GIL, so every call
+// that returns a status or releases something is made without it.
+#ifndef HEADRACE_PYTHON_CALLS_H
+#define HEADRACE_PYTHON_CALLS_H
+
+#include "objects.h"
+
+// Evaluates `call` without the GIL, so it must not use Python, while answering Ctrl-C. True if it
+// gave HR_OK, and otherwise raises.
+#define CALL(call) (call_begin(), call_end(call))
+void call_begin(void);
+bool call_end(hr_status status);
+
+// The same for a release, which cannot fail and leaves any exception alone. Once the interpreter
+// is finalizing it is left out: the process is about to give everything back.
+#define RELEASE(call) \
+    do { \
+        if (!Py_IsInitialized()) break; \
+        PyThreadState *released_ = PyEval_SaveThread(); \
+        (void)(call); \
+        PyEval_RestoreThread(released_); \
+    } while (0)
+
+typedef struct callback {
+    PyGILState_STATE gil;
+    PyThreadState *caller;
+} callback;
+
+// Takes the GIL on any thread that the library calls back on. False, with no exception, once the
+// interpreter has begun to exit; Python must then not be touched.
+bool callback_begin(callback *state);
+void callback_end(callback *state);
+
+// An hr_release_function for a reference to a Python object.
+void release_reference(void *object);
+
+// Installs the interrupt check and the exit handler.
+bool calls_init(void);
+
+#endif

@@ -1,0 +1,211 @@
+// The native bases of Graph and of its tensors and variables. _graph.py builds on them.
+#include "buffer.h"
+#include "calls.h"
+#include "convert.h"
+#include "kernel.h"
+
+// _Operand(id, None) is a variable, and _Operand(id, (offset, size or None)) a part of a tensor.
+static PyObject *operand_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    uint32_t id;
+    PyObject *span, *size_or_none;
+    if (!PARSE("IO", NAMES("", ""), &id, &span)) return NULL;
+    hr_arg arg = hr_arg_variable((hr_variable){id});
+    if (span != Py_None) {
+        uint64_t offset, size = HR_TO_END;
+        if (!PyArg_Parse(span, "(O&O)", to_count, &offset, &size_or_none)) return NULL;
+        if (size_or_none != Py_None && !to_count(size_or_none, &size)) return NULL;
+        arg = hr_arg_tensor_slice((hr_tensor){id}, offset, size);
+    }
+    operand_instance *self = (operand_instance *)object_new(type);
+    if (self) self->arg = arg;
+    return (PyObject *)self;
+}
+
+static PyType_Slot operand_slots[] = {
+    {Py_tp_doc, "_Operand(id, span, /)\n--\n\n"},
+    {Py_tp_new, operand_new},
+    {0},
+};
+
+PyType_Spec operand_spec = {"headrace._native._Operand", sizeof(operand_instance), 0,
+                            TYPE_FLAGS | Py_TPFLAGS_BASETYPE, operand_slots};
+
+// From (factor, (dimension id, ...)).
+static int to_extent(PyObject *object, void *out_extent) {
+    hr_extent *extent = out_extent;
+    *extent = hr_fixed(0);
+    PyObject *ids;
+    if (!PyArg_Parse(object, "(LO!)", &extent->factor, &PyTuple_Type, &ids)) return 0;
+    if (PyTuple_Size(ids) > HR_EXTENT_DIMENSIONS) {
+        PyErr_Format(PyExc_ValueError, "a size is a product of at most %d dimensions, not %zd",
+                     HR_EXTENT_DIMENSIONS, PyTuple_Size(ids));
+        return 0;
+    }
+    for (Py_ssize_t i = 0; i < PyTuple_Size(ids); i++) {
+        if (!PyArg_Parse(PyTuple_GetItem(ids, i), "I", &extent->dimensions[i].id)) return 0;
+    }
+    return 1;
+}
+
+static PyObject *graph_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    hr_device *device = NULL;
+    hr_graph *graph = NULL;
+    const char *name = NULL;
+    if (!PARSE("|O&z:Graph", NAMES("device", "name"), to_device, &device, &name)) return NULL;
+    PyObject *self = object_new(type);
+    if (!self) return NULL;
+    bool created = CALL(hr_graph_create(device, name, &graph));
+    return object_adopt(self, graph, created);
+}
+
+static void graph_dealloc(PyObject *self) {
+    object_retire(self);
+    RELEASE(hr_graph_release(handle_of(self)));
+    object_free(self);
+}
+
+static PyObject *graph_get_device(PyObject *self, void *Py_UNUSED(closure)) {
+    return device_object(hr_graph_device(handle_of(self)));
+}
+
+// ---- Building ----
+
+static PyObject *graph_add_dimension(PyObject *self, PyObject *args) {
+    const char *name;
+    long long most;
+    hr_variable variable;
+    if (!PyArg_ParseTuple(args, "sL:dimension", &name, &most)) return NULL;
+    if (!CALL(hr_graph_add_dimension(handle_of(self), name, most, &variable))) return NULL;
+    return PyLong_FromUnsignedLong(variable.id);
+}
+
+static PyObject *graph_add_scalar(PyObject *self, PyObject *name) {
+    const char *text;
+    hr_variable variable;
+    if (!to_text(name, (void *)&text)) return NULL;
+    if (!CALL(hr_graph_add_scalar(handle_of(self), text, &variable))) return NULL;
+    return PyLong_FromUnsignedLong(variable.id);
+}
+
+static PyObject *graph_add_tensor(PyObject *self, PyObject *args) {
+    int kind;
+    const char *name;
+    hr_extent bytes;
+    hr_tensor tensor;
+    if (!PyArg_ParseTuple(args, "iO&O&", &kind, to_text, &name, to_extent, &bytes)) return NULL;
+    if (!CALL(hr_graph_add_tensor(handle_of(self), kind, name, bytes, &tensor))) return NULL;
+    return PyLong_FromUnsignedLong(tensor.id);
+}
+
+static PyObject *graph_add_launch(PyObject *self, PyObject *const *objects, Py_ssize_t count) {
+    hr_extent items;
+    hr_arg args[HR_MAX_PARAMETERS];
+    PyObject *kernel = count >= 2 ? objects[0] : Py_None;
+    if (!PyObject_TypeCheck(kernel, kernel_type)) return none_if(expected("a Kernel", kernel));
+    if (!to_extent(objects[1], &items)) return NULL;
+    if (!arguments_pin((kernel_instance *)kernel, objects + 2, count - 2, args)) return NULL;
+    bool added = CALL(
+        hr_graph_add_launch(handle_of(self), handle_of(kernel), items, args, (size_t)count - 2));
+    arguments_unpin(objects + 2, count - 2, args);
+    return none_if(added);
+}
+
+static PyObject *graph_add_copy(PyObject *self, PyObject *args) {
+    PyObject *ends[2];
+    hr_arg converted[2];
+    if (!PyArg_ParseTuple(args, "OO", &ends[0], &ends[1])) return NULL;
+    if (!arguments_pin(NULL, ends, 2, converted)) return NULL;
+    bool added = CALL(hr_graph_add_copy(handle_of(self), converted[0], converted[1]));
+    arguments_unpin(ends, 2, converted);
+    return none_if(added);
+}
+
+static PyObject *graph_add_fill(PyObject *self, PyObject *args) {
+    PyObject *target;
+    uint8_t byte;
+    hr_arg converted;
+    if (!PyArg_ParseTuple(args, "OO&", &target, to_byte, &byte)) return NULL;
+    if (!arguments_pin(NULL, &target, 1, &converted)) return NULL;
+    bool added = CALL(hr_graph_add_fill(handle_of(self), converted, byte));
+    arguments_unpin(&target, 1, &converted);
+    return none_if(added);
+}
+
+// ---- Running ----
+
+static PyObject *graph_bind(PyObject *self, PyObject *args) {
+    hr_tensor tensor;
+    PyObject *buffer;
+    hr_span span = {{0}, 0, 0};
+    if (!PyArg_ParseTuple(args, "IO", &tensor.id, &buffer)) return NULL;
+    if (buffer == Py_None) return none_if(CALL(hr_graph_bind(handle_of(self), tensor, span)));
+    if (!PyObject_TypeCheck(buffer, buffer_type)) return none_if(expected("a Buffer", buffer));
+    if (!buffer_pin(buffer, &span)) return NULL;
+    bool bound = CALL(hr_graph_bind(handle_of(self), tensor, span));
+    buffer_unpin(buffer);
+    return none_if(bound);
+}
+
+static PyObject *graph_set(PyObject *self, PyObject *args) {
+    hr_variable variable;
+    PyObject *value;
+    hr_arg converted;
+    if (!PyArg_ParseTuple(args, "IO", &variable.id, &value)) return NULL;
+    if (!PyNumber_Check(value)) return none_if(expected("a number", value));
+    if (!arguments_pin(NULL, &value, 1, &converted)) return NULL;
+    bool done = CALL(hr_graph_set(handle_of(self), variable, converted));
+    arguments_unpin(&value, 1, &converted);
+    return none_if(done);
+}
+
+static PyObject *graph_launch(PyObject *self, PyObject *args, PyObject *keywords) {
+    hr_stream *stream = NULL;
+    return none_if(PARSE("|O&:launch", NAMES("stream"), to_stream, &stream) &&
+                   CALL(hr_graph_launch(handle_of(self), stream)));
+}
+
+static PyObject *graph_take(PyObject *self, PyObject *args) {
+    hr_tensor tensor;
+    if (!PyArg_ParseTuple(args, "I", &tensor.id)) return NULL;
+    hr_buffer buffer = {0};
+    hr_buffer_info info = {.struct_size = sizeof info};
+    PyObject *output = buffer_new_empty(buffer_type);
+    if (!output) return NULL;
+    bool taken = CALL(hr_graph_take_output(handle_of(self), tensor, &buffer)) &&
+                 CALL(hr_buffer_get_info(buffer, &info));
+    return buffer_adopt(output, hr_slice(buffer, 0, info.size), taken);
+}
+
+static PyGetSetDef graph_properties[] = {
+    {"device", graph_get_device, NULL, "The device that it runs on.", NULL},
+    {0},
+};
+
+static PyMethodDef graph_methods[] = {
+    {"launch", METHOD(graph_launch), WITH_KEYWORDS,
+     "launch($self, /, stream=None)\n--\n\n"
+     "Queues one run. An unset variable or an unbound tensor is refused before anything runs."},
+    {"_add_dimension", graph_add_dimension, METH_VARARGS, NULL},
+    {"_add_scalar", graph_add_scalar, METH_O, NULL},
+    {"_add_tensor", graph_add_tensor, METH_VARARGS, NULL},
+    {"_add_launch", METHOD(graph_add_launch), METH_FASTCALL, NULL},
+    {"_add_copy", graph_add_copy, METH_VARARGS, NULL},
+    {"_add_fill", graph_add_fill, METH_VARARGS, NULL},
+    {"_bind", graph_bind, METH_VARARGS, NULL},
+    {"_set", graph_set, METH_VARARGS, NULL},
+    {"_take", graph_take, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyType_Slot graph_slots[] = {
+    {Py_tp_doc, "_Graph(device=None, name=None)\n--\n\n"},
+    {Py_tp_new, graph_new},
+    {Py_tp_dealloc, graph_dealloc},
+    {Py_tp_members, handle_members},
+    {Py_tp_getset, graph_properties},
+    {Py_tp_methods, graph_methods},
+    {0},
+};
+
+PyType_Spec graph_spec = {"headrace._native._Graph", sizeof(handle_object), 0,
+                          TYPE_FLAGS | Py_TPFLAGS_BASETYPE, graph_slots};

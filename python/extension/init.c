@@ -1,0 +1,38 @@
+// The module headrace._native. Like the library, it has one state for the whole process.
+#include "calls.h"
+
+PyTypeObject *device_type, *stream_type, *event_type, *pool_type, *watcher_type, *buffer_type,
+    *module_type, *kernel_type, *graph_type, *operand_type;
+
+static bool add_types(PyObject *module) {
+    static const struct {
+        PyType_Spec *spec;
+        PyTypeObject **type;
+    } types[] = {
+        {&device_spec, &device_type},   {&stream_spec, &stream_type},
+        {&event_spec, &event_type},     {&pool_spec, &pool_type},
+        {&watcher_spec, &watcher_type}, {&buffer_spec, &buffer_type},
+        {&module_spec, &module_type},   {&kernel_spec, &kernel_type},
+        {&graph_spec, &graph_type},     {&operand_spec, &operand_type},
+    };
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        *types[i].type = (PyTypeObject *)PyType_FromSpec(types[i].spec);
+        if (!*types[i].type || PyModule_AddType(module, *types[i].type) < 0) return false;
+    }
+    return true;
+}
+
+PyMODINIT_FUNC PyInit__native(void); // NOLINT(bugprone-reserved-identifier): Python's choice
+
+PyMODINIT_FUNC PyInit__native(void) {
+    static PyModuleDef definition = {
+        PyModuleDef_HEAD_INIT, .m_name = "headrace._native",  .m_doc = "The C library's objects.",
+        .m_size = -1,          .m_methods = device_functions,
+    };
+    PyObject *module = PyModule_Create(&definition);
+    bool ready = module && PyModule_AddFunctions(module, settings_functions) == 0 &&
+                 PyModule_AddStringConstant(module, "__version__", hr_version()) == 0 &&
+                 add_types(module) && objects_init() && known_devices() && calls_init();
+    if (!ready) Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,78 @@
+// Kernel's launches. They read their arguments in place and allocate nothing.
+#include "calls.h"
+#include "convert.h"
+#include "kernel.h"
+
+static bool to_uint32(PyObject *object, uint32_t *out_value) {
+    uint64_t value;
+    if (!to_count(object, &value)) return false;
+    *out_value = (uint32_t)value;
+    if (value > UINT32_MAX) PyErr_Format(PyExc_ValueError, "%R does not fit in 32 bits", object);
+    return value <= UINT32_MAX;
+}
+
+// `grid` is NULL for a launch that has none.
+static bool parse_keywords(PyObject *names, PyObject *const *values, hr_stream **out_stream,
+                           hr_grid *grid) {
+    for (Py_ssize_t i = 0; i < PyTuple_Size(names); i++) {
+        PyObject *name = PyTuple_GetItem(names, i);
+        if (PyUnicode_CompareWithASCIIString(name, "stream") == 0) {
+            if (!to_stream(values[i], (void *)out_stream)) return false;
+        } else if (grid && PyUnicode_CompareWithASCIIString(name, "shared_bytes") == 0) {
+            if (!to_uint32(values[i], &grid->shared_bytes)) return false;
+        } else {
+            PyErr_Format(PyExc_TypeError,
+                         "unexpected keyword %R; a kernel's arguments go by position", name);
+            return false;
+        }
+    }
+    return true;
+}
+
+PyObject *kernel_launch(PyObject *self, PyObject *const *objects, Py_ssize_t count,
+                        PyObject *names) {
+    if (count < 1 || !PyIndex_Check(objects[0])) {
+        PyErr_SetString(PyExc_TypeError, "launch() takes the number of items first, as an int");
+        return NULL;
+    }
+    int64_t items = PyLong_AsLongLong(objects[0]);
+    if (items == -1 && PyErr_Occurred()) return NULL;
+    hr_stream *stream = NULL;
+    if (names && !parse_keywords(names, objects + count, &stream, NULL)) return NULL;
+    hr_arg args[HR_MAX_PARAMETERS];
+    if (!arguments_pin((kernel_instance *)self, objects + 1, count - 1, args)) return NULL;
+    bool queued = CALL(hr_launch(stream, handle_of(self), items, args, (size_t)count - 1));
+    arguments_unpin(objects + 1, count - 1, args);
+    return none_if(queued);
+}
+
+static bool to_axes(PyObject *object, uint32_t axes[3]) {
+    axes[0] = axes[1] = axes[2] = 1;
+    if (!PyTuple_Check(object)) return to_uint32(object, &axes[0]);
+    Py_ssize_t count = PyTuple_Size(object);
+    if (count < 1 || count > 3) {
+        PyErr_Format(PyExc_ValueError, "a grid has 1 to 3 axes, not %R", object);
+        return false;
+    }
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (!to_uint32(PyTuple_GetItem(object, i), &axes[i])) return false;
+    }
+    return true;
+}
+
+PyObject *kernel_launch_grid(PyObject *self, PyObject *const *objects, Py_ssize_t count,
+                             PyObject *names) {
+    if (count < 2) {
+        PyErr_SetString(PyExc_TypeError, "launch_grid() takes the groups and the lanes first");
+        return NULL;
+    }
+    hr_grid grid = {.shared_bytes = 0};
+    hr_stream *stream = NULL;
+    if (!to_axes(objects[0], grid.groups) || !to_axes(objects[1], grid.lanes)) return NULL;
+    if (names && !parse_keywords(names, objects + count, &stream, &grid)) return NULL;
+    hr_arg args[HR_MAX_PARAMETERS];
+    if (!arguments_pin((kernel_instance *)self, objects + 2, count - 2, args)) return NULL;
+    bool queued = CALL(hr_launch_grid(stream, handle_of(self), &grid, args, (size_t)count - 2));
+    arguments_unpin(objects + 2, count - 2, args);
+    return none_if(queued);
+}

@@ -1,0 +1,258 @@
+// Stream, and the host functions that run on one.
+#include "calls.h"
+#include "convert.h"
+#include "scope.h"
+
+typedef struct stream_instance {
+    handle_object base;
+    PyObject *failure; // keeps the latest host function's exception alive; see _failures.py
+} stream_instance;
+
+PyObject *stream_object(hr_stream *stream) {
+    PyObject *self = object_find(stream);
+    if (self || PyErr_Occurred() || !(self = object_new(stream_type))) return self;
+    hr_stream_retain(stream);
+    // A default stream lasts as long as the process, and so must the failure that it keeps.
+    if (hr_stream_id(stream) == 0) Py_INCREF(self);
+    return object_register(object_adopt(self, stream, true));
+}
+
+static PyObject *stream_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    hr_device *device = NULL;
+    hr_stream *stream = NULL;
+    int priority = 0;
+    if (!PARSE("|O&i:Stream", NAMES("device", "priority"), to_device, &device, &priority)) {
+        return NULL;
+    }
+    PyObject *self = object_new(type);
+    if (!self) return NULL;
+    bool created = CALL(hr_stream_create(device, priority, &stream));
+    return object_register(object_adopt(self, stream, created));
+}
+
+static PyObject *stream_wrap(PyObject *type, PyObject *args, PyObject *keywords) {
+    hr_device *device = NULL;
+    hr_stream *stream = NULL;
+    uint64_t native;
+    if (!PARSE("O&|O&:wrap", NAMES("native_handle", "device"), to_count, &native, to_device,
+               &device)) {
+        return NULL;
+    }
+    PyObject *self = object_new((PyTypeObject *)type);
+    if (!self) return NULL;
+    bool created = CALL(hr_stream_wrap(device, (void *)native, &stream));
+    return object_register(object_adopt(self, stream, created));
+}
+
+static int stream_traverse(PyObject *self, visitproc visit, void *arg) {
+    Py_VISIT(Py_TYPE(self));
+    Py_VISIT(((stream_instance *)self)->failure);
+    return 0;
+}
+
+static int stream_clear(PyObject *self) {
+    Py_CLEAR(((stream_instance *)self)->failure);
+    return 0;
+}
+
+static void stream_dealloc(PyObject *self) {
+    PyObject_GC_UnTrack(self);
+    object_retire(self);
+    stream_clear(self);
+    RELEASE(hr_stream_release(handle_of(self)));
+    object_free(self);
+}
+
+static PyObject *stream_repr(PyObject *self) {
+    hr_stream *stream = handle_of(self);
+    return PyUnicode_FromFormat(
+        "<Stream %llu on %s, priority %d>", (unsigned long long)hr_stream_id(stream),
+        hr_device_name(hr_stream_device(stream)), hr_stream_priority(stream));
+}
+
+static PyObject *stream_get_device(PyObject *self, void *Py_UNUSED(closure)) {
+    return device_object(hr_stream_device(handle_of(self)));
+}
+
+static PyObject *stream_get_priority(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyLong_FromLong(hr_stream_priority(handle_of(self)));
+}
+
+static PyObject *stream_get_id(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyLong_FromUnsignedLongLong(hr_stream_id(handle_of(self)));
+}
+
+static PyObject *stream_get_native_handle(PyObject *self, void *Py_UNUSED(closure)) {
+    void *native;
+    return CALL(hr_stream_get_native(handle_of(self), &native)) ? PyLong_FromVoidPtr(native) : NULL;
+}
+
+static PyObject *stream_query(PyObject *self, PyObject *Py_UNUSED(none)) {
+    bool done;
+    return CALL(hr_stream_query(handle_of(self), &done)) ? PyBool_FromLong(done) : NULL;
+}
+
+static PyObject *stream_synchronize(PyObject *self, PyObject *args, PyObject *keywords) {
+    uint64_t timeout;
+    return none_if(parse_timeout(args, keywords, &timeout) &&
+                   CALL(hr_stream_synchronize(handle_of(self), timeout)));
+}
+
+static PyObject *stream_wait_event(PyObject *self, PyObject *args, PyObject *keywords) {
+    PyObject *event;
+    return none_if(PARSE("O!:wait_event", NAMES("event"), event_type, &event) &&
+                   CALL(hr_stream_wait_event(handle_of(self), handle_of(event))));
+}
+
+static PyObject *stream_wait_stream(PyObject *self, PyObject *args, PyObject *keywords) {
+    PyObject *other;
+    return none_if(PARSE("O!:wait_stream", NAMES("stream"), stream_type, &other) &&
+                   CALL(hr_stream_wait_stream(handle_of(self), handle_of(other))));
+}
+
+static PyObject *stream_record_event(PyObject *self, PyObject *args, PyObject *keywords) {
+    PyObject *event = Py_None;
+    if (!PARSE("|O:record_event", NAMES("event"), &event)) return NULL;
+    if (event != Py_None && !PyObject_TypeCheck(event, event_type)) {
+        expected("an Event", event);
+        return NULL;
+    }
+    event = event == Py_None ? PyObject_CallNoArgs((PyObject *)event_type) : Py_NewRef(event);
+    if (event && !CALL(hr_event_record(handle_of(event), handle_of(self)))) Py_CLEAR(event);
+    return event;
+}
+
+static PyObject *stream_clear_error(PyObject *self, PyObject *Py_UNUSED(none)) {
+    if (!CALL(hr_stream_clear_error(handle_of(self)))) return NULL;
+    return call_package("headrace._failures", "forget", "(NK)", stream_get_device(self, NULL),
+                        hr_stream_id(handle_of(self)));
+}
+
+static PyObject *stream_make_current(PyObject *self, PyObject *Py_UNUSED(none)) {
+    return none_if(CALL(hr_set_current_stream(handle_of(self))));
+}
+
+// ---- Host functions ----
+
+// A queued call: the tuple (function, stream, device), which is NULL once the function has run.
+typedef struct host_call {
+    PyObject *references;
+} host_call;
+
+// Takes the exception that is set, and returns the text (as bytes) that will lead back to it.
+static PyObject *remember_exception(PyObject *stream, PyObject *device) {
+    PyObject *type, *error, *traceback, *original, *text = NULL;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    if (traceback) PyException_SetTraceback(error, traceback);
+    Py_XDECREF(traceback);
+    Py_DECREF(type);
+    PyObject *kept = call_package("headrace._failures", "remember", "(NOK)", error, device,
+                                  hr_stream_id(handle_of(stream)));
+    if (kept && PyArg_ParseTuple(kept, "OS", &original, &text)) {
+        PyObject *replaced = ((stream_instance *)stream)->failure;
+        ((stream_instance *)stream)->failure = Py_NewRef(original);
+        Py_XDECREF(replaced);
+        Py_INCREF(text);
+    } else {
+        PyErr_WriteUnraisable(stream);
+    }
+    Py_XDECREF(kept);
+    return text;
+}
+
+static hr_status run_host_call(void *user) {
+    host_call *call = user;
+    callback state;
+    if (!callback_begin(&state)) {
+        return hr_fail(HR_ERROR_EXECUTION, "skipped, since the Python interpreter is exiting");
+    }
+    PyObject *result = PyObject_CallNoArgs(PyTuple_GetItem(call->references, 0));
+    PyObject *text = result ? NULL
+                            : remember_exception(PyTuple_GetItem(call->references, 1),
+                                                 PyTuple_GetItem(call->references, 2));
+    bool failed = result == NULL;
+    Py_XDECREF(result);
+    // Dropped before the message is set, since a finalizer may call the library.
+    Py_CLEAR(call->references);
+    hr_status status = HR_OK;
+    if (failed) {
+        status = hr_fail(HR_ERROR_EXECUTION, "%s", text ? PyBytes_AsString(text) : "it raised");
+    }
+    Py_XDECREF(text);
+    callback_end(&state);
+    return status;
+}
+
+static void release_host_call(void *user) {
+    host_call *call = user;
+    if (call->references) release_reference(call->references);
+    free(call);
+}
+
+static PyObject *stream_launch_host(PyObject *self, PyObject *function) {
+    if (!PyCallable_Check(function)) return none_if(expected("a function", function));
+    host_call *call = malloc(sizeof *call);
+    if (!call) return PyErr_NoMemory();
+    call->references = Py_BuildValue("OON", function, self, stream_get_device(self, NULL));
+    if (!call->references) {
+        free(call);
+        return NULL;
+    }
+    return none_if(
+        CALL(hr_stream_launch_host(handle_of(self), run_host_call, call, release_host_call)));
+}
+
+static PyGetSetDef stream_properties[] = {
+    {"device", stream_get_device, NULL, "The device that runs its work.", NULL},
+    {"priority", stream_get_priority, NULL, "As granted. Lower is more urgent.", NULL},
+    {"id", stream_get_id, NULL, "Unique on its device. The default stream's is 0.", NULL},
+    {"native_handle", stream_get_native_handle, NULL, "The driver's own handle.", NULL},
+    {0},
+};
+
+static PyMethodDef stream_methods[] = {
+    {"wrap", METHOD(stream_wrap), WITH_KEYWORDS | METH_CLASS,
+     "wrap($type, /, native_handle, device=None)\n--\n\n"
+     "Adopts another library's stream, which must outlive this one's work."},
+    {"query", stream_query, METH_NOARGS,
+     "query($self, /)\n--\n\nWhether its work has ended. If that work failed, raises."},
+    {"synchronize", METHOD(stream_synchronize), WITH_KEYWORDS,
+     "synchronize($self, /, timeout=None)\n--\n\n"
+     "Waits for the work queued so far, for at most `timeout` seconds, and raises its failure."},
+    {"wait_event", METHOD(stream_wait_event), WITH_KEYWORDS,
+     "wait_event($self, /, event)\n--\n\nMakes later work follow the event's latest record."},
+    {"wait_stream", METHOD(stream_wait_stream), WITH_KEYWORDS,
+     "wait_stream($self, /, stream)\n--\n\nMakes later work follow what `stream` has queued."},
+    {"record_event", METHOD(stream_record_event), WITH_KEYWORDS,
+     "record_event($self, /, event=None)\n--\n\nRecords `event`, or a new one, and returns it."},
+    {"launch_host", stream_launch_host, METH_O,
+     "launch_host($self, function, /)\n--\n\n"
+     "Runs `function()` in stream order, off the calling thread.\n\n"
+     "What it raises fails the stream, and comes out of whatever waits for the stream."},
+    {"clear_error", stream_clear_error, METH_NOARGS,
+     "clear_error($self, /)\n--\n\n"
+     "Confines any failure to the work queued so far, so that later work runs again."},
+    {"make_current", stream_make_current, METH_NOARGS,
+     "make_current($self, /)\n--\n\nMakes it this thread's current stream on its device."},
+    SCOPE_METHODS(scope_enter_stream),
+    {0},
+};
+
+static PyType_Slot stream_slots[] = {
+    {Py_tp_doc, "Stream(device=None, priority=0)\n--\n\n"
+                "A queue whose work runs in order, behind the host's back.\n\n"
+                "`with stream:` makes it, and its device, current on this thread."},
+    {Py_tp_new, stream_new},
+    {Py_tp_dealloc, stream_dealloc},
+    {Py_tp_traverse, stream_traverse},
+    {Py_tp_clear, stream_clear},
+    {Py_tp_repr, stream_repr},
+    {Py_tp_members, handle_members},
+    {Py_tp_getset, stream_properties},
+    {Py_tp_methods, stream_methods},
+    {0},
+};
+
+PyType_Spec stream_spec = {"headrace.Stream", sizeof(stream_instance), 0,
+                           TYPE_FLAGS | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC, stream_slots};

@@ -1,0 +1,56 @@
+"""The `headrace` command.
+
+Each subcommand is a module of this package, listed in _COMMANDS. Its docstring is its help, and it
+has `add_arguments(parser)` and `run(arguments)`, which returns 0, or 1 for a negative answer. Bad
+input is raised, and becomes one line and exit status 2.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from .. import __version__
+from . import devices
+
+_COMMANDS = (devices,)
+_BAD_INPUT = 2
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(_BAD_INPUT, f"{self.prog}: {message}; see `{self.prog} --help`\n")
+
+
+def _make_parser() -> _Parser:
+    parser = _Parser(prog="headrace", description="A device runtime for machine learning.")
+    parser.add_argument("--version", action="version", version=f"headrace {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for module in _COMMANDS:
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.add_argument("--json", action="store_true", help="print JSON instead of a table")
+        command.set_defaults(run=module.run)
+        module.add_arguments(command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _make_parser().parse_args(argv)
+    try:
+        status: int = arguments.run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has gone, as in `headrace devices | head -1`. Exit flushes once more.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except (ValueError, OSError, RuntimeError, MemoryError) as error:
+        print(f"headrace: {error}", file=sys.stderr)
+        return _BAD_INPUT
+    return status

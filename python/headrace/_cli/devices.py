@@ -1,0 +1,57 @@
+"""List the devices and their capabilities, and say why a back end is absent."""
+
+from __future__ import annotations
+
+import argparse
+import json
+
+import headrace as hr
+
+from .output import format_size, print_table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has none of its own."""
+
+
+def run(arguments: argparse.Namespace) -> int:
+    default = hr.get_current_device()  # reports a bad HEADRACE_* variable
+    if arguments.json:
+        _print_json(default)
+    else:
+        _print_text(default)
+    return 0
+
+
+def _print_json(default: hr.Device) -> None:
+    report = {
+        "version": hr.__version__,
+        "default": default.name,
+        "devices": [
+            {"device": each.name, "type": each.type, "index": each.index, **vars(each.properties)}
+            for each in hr.devices()
+        ],
+        "absent": [{"type": name, "reason": why} for name, why in hr.absent_backends().items()],
+        "refused_plugins": hr.plugin_refusals(),
+    }
+    print(json.dumps(report, indent=2))
+
+
+def _print_text(default: hr.Device) -> None:
+    rows = [("DEVICE", "NAME", "MEMORY", "UNITS", "CAPABILITIES")]
+    for device in hr.devices():
+        facts = device.properties
+        rows.append(
+            (
+                f"{device} (default)" if device is default else device.name,
+                facts.name,
+                format_size(facts.total_memory),
+                str(facts.compute_units),
+                " ".join(facts.capabilities),
+            )
+        )
+    print_table(rows)
+    notes = [f"No {name} devices: {why}" for name, why in hr.absent_backends().items()]
+    notes += [f"Refused plug-in: {why}" for why in hr.plugin_refusals()]
+    if notes:
+        print("", *notes, sep="\n")

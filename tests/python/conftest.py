@@ -1,0 +1,113 @@
+"""Fixtures that the tests of the Python package share."""
+
+import gc
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+
+import pytest
+
+import headrace as hr
+
+PATIENCE = 30  # seconds; only a failing test waits this long
+
+KERNELS = """
+#include <headrace/kernel.h>
+
+HR_KERNEL(scale, HR_OUT(float, y), HR_IN(float, x), HR_F32(a)) { HR_FOR(i) y[i] = a * x[i]; }
+
+HR_KERNEL(echo, HR_OUT(int64_t, whole), HR_OUT(double, real), HR_I32(a), HR_I64(b), HR_U32(c),
+          HR_U64(d), HR_F32(e), HR_F64(f)) {
+    whole[0] = a, whole[1] = b, whole[2] = c, whole[3] = (int64_t)d;
+    real[0] = e, real[1] = f;
+}
+
+HR_KERNEL(give_up, HR_I32(unused)) { HR_FAIL("told to give up"); }
+"""
+
+
+class Gate:
+    """Blocks a stream in a host function until the test opens it."""
+
+    def __init__(self, stream):
+        self._reached, self._opened = threading.Event(), threading.Event()
+        stream.launch_host(self._block)
+
+    def _block(self):
+        self._reached.set()
+        if not self._opened.wait(PATIENCE):
+            raise AssertionError("the gate was never opened")
+
+    def wait_until_reached(self):
+        assert self._reached.wait(PATIENCE)
+
+    def open(self):
+        self._opened.set()
+
+
+@pytest.fixture
+def cpu():
+    """The CPU, as the default device. It is released afterwards, which fails if a buffer leaked."""
+    device = hr.Device("cpu")
+    hr.set_device(device)
+    yield device
+    hr.set_device(None)
+    device.default_stream.make_current()
+    try:
+        device.release()
+    except RuntimeError:
+        gc.collect()  # a caught exception's frames form a cycle
+        device.release()
+
+
+@pytest.fixture
+def hold(cpu):
+    """`hold(stream)` queues a Gate."""
+    gates = []
+
+    def queue_gate(stream):
+        gates.append(Gate(stream))
+        return gates[-1]
+
+    yield queue_gate
+    for gate in gates:
+        gate.open()
+
+
+@pytest.fixture(scope="session")
+def kernels():
+    return hr.Module(KERNELS, "cpu", name="tests")
+
+
+@pytest.fixture
+def run_python(tmp_path):
+    """Runs a script, or else the interpreter with a list of arguments, outside the checkout."""
+
+    def run(script, **variables):
+        arguments = ["-c", textwrap.dedent(script)] if isinstance(script, str) else script
+        return subprocess.run(
+            [sys.executable, *arguments],
+            cwd=tmp_path,
+            env={**os.environ, "HEADRACE_DEVICE": "cpu", **variables},
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+        )
+
+    return run
+
+
+@pytest.fixture
+def build_library(tmp_path):
+    """Compiles C source, which may include Headrace's headers, and gives the library's path."""
+
+    def build(source):
+        library = tmp_path / "library.so"
+        compiler = os.environ.get("CC", "cc").split()
+        options = ["-shared", "-fPIC", f"-I{hr.get_include()}", "-o", library]
+        subprocess.run([*compiler, *options, "-xc", "-"], input=source, text=True, check=True)
+        return library
+
+    return build

@@ -1,0 +1,124 @@
+"""Arrays, against NumPy."""
+
+import array
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as npst
+
+import headrace as hr
+
+pytestmark = pytest.mark.usefixtures("cpu")
+
+shapes = npst.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)
+real_dtypes = st.sampled_from("?bBhHiIlLqQefd").map(np.dtype)
+
+
+@settings(deadline=None, max_examples=60)
+@given(npst.arrays(real_dtypes | st.sampled_from("FD").map(np.dtype), shapes))
+def test_numpy_arrays_come_back_the_same(source):
+    for each in source, source.T:
+        copy = hr.Array.from_host(each)
+        for attribute in "shape", "ndim", "size", "itemsize", "nbytes", "dtype":
+            assert getattr(each, attribute) == getattr(copy, attribute)
+        np.testing.assert_array_equal(np.asarray(copy), each, strict=True)
+
+
+@settings(deadline=None, max_examples=60)
+@given(npst.arrays(real_dtypes, shapes))
+def test_lists_match_numpys(source):
+    np.testing.assert_equal(hr.Array.from_host(source).tolist(), source.tolist())
+    if source.ndim:
+        assert hr.Array.from_host(source.tolist(), dtype=source.dtype).nbytes == source.nbytes
+
+
+def test_other_host_objects():
+    assert hr.Array.from_host(array.array("h", [1, -2])).tolist() == [1, -2]
+    assert hr.Array.from_host(b"ab").dtype == "uint8"
+    assert hr.Array.from_host([(1, 2), range(2)], dtype=np.int8).tolist() == [[1, 2], [0, 1]]
+
+
+def endless():
+    nest = []
+    nest.append(nest)
+    return nest
+
+
+@pytest.mark.parametrize(
+    ("source", "dtype", "error", "text"),
+    [
+        ([1], None, TypeError, "needs a dtype"),
+        ([[1], [2, 3]], "int8", ValueError, "differ in length"),
+        ([1, [2]], "int8", ValueError, "differ in length"),
+        (endless(), "int8", ValueError, "nested"),
+        ([128], "int8", ValueError, "do not fit int8"),
+        ([1.5], "int8", ValueError, "do not fit int8"),
+        ([1], "bfloat16", TypeError, "bfloat16"),
+        ([1], float, ValueError, "unknown dtype"),
+        (np.zeros(1), "float32", TypeError, "holds float64"),
+        (np.zeros(1, np.dtype("i4").newbyteorder()), None, TypeError, "byte order"),
+        (np.zeros(1, object), None, TypeError, "not plain numbers"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_nothing_is_silently_converted(source, dtype, error, text):
+    with pytest.raises(error, match=text):
+        hr.Array.from_host(source, dtype=dtype)
+
+
+def test_an_array_describes_itself():
+    pool = hr.Pool()
+    images = hr.Array((2, 3), "bfloat16", layout="NC", pool=pool, tag="images")
+    assert (images.nbytes, images.layout, images.pool, images.tag) == (12, "NC", pool, "images")
+    assert repr(images) == "<Array bfloat16[2, 3] NC on cpu>"
+    images.free()
+    assert repr(images) == "<Array bfloat16[2, 3] NC, freed>"
+    with pytest.raises(ValueError, match="negative"):
+        hr.Array((-2, -2))
+
+
+@pytest.mark.parametrize("key", [0, -1, slice(1, None), slice(-2, 9), slice(2, 1), slice(9, 9)])
+def test_rows_are_views(key):
+    expected = np.arange(12, dtype=np.int32).reshape(3, 2, 2)
+    whole = hr.Array.from_host(expected)
+    np.testing.assert_array_equal(whole[key].numpy(), expected[key], strict=True)
+    whole[key].fill(0)
+    expected[key] = 0
+    assert [row.tolist() for row in whole] == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    ("key", "error"), [(3, IndexError), (slice(0, 3, 2), ValueError), ((0, 0), TypeError)]
+)
+def test_bad_rows(key, error):
+    with pytest.raises(error):
+        hr.Array((3, 2))[key]
+
+
+def test_reshaping_and_reinterpreting():
+    flat = hr.Array.from_host([1, 2, 3, 4], dtype="uint16")
+    assert flat.reshape((2, 2)).tolist() == [[1, 2], [3, 4]]
+    assert hr.Array.from_buffer(flat.buffer[2:], 2, "uint16").tolist() == [2, 3]
+    with pytest.raises(ValueError, match="cannot reshape"):
+        flat.reshape(3)
+    with pytest.raises(ValueError, match="exceed"):
+        hr.Array.from_buffer(flat, 3, "float32")
+
+
+def test_a_copy_keeps_the_dtype():
+    target = hr.Array(2, "float32")
+    for source in np.zeros(1), hr.Array(1, "float64"):
+        with pytest.raises(TypeError, match=r"float64.*float32"):
+            target.copy_from(source)
+    target.copy_from(bytes(8))
+    target.copy_from(np.ones(1, np.float32))
+    assert target.tolist() == [1, 0]
+
+
+def test_numpy_always_gets_a_copy():
+    source = hr.Array.from_host([1], dtype="int8")
+    assert np.asarray(source, np.float64).dtype == np.float64
+    with pytest.raises(ValueError, match="copy"):
+        source.__array__(copy=False)

@@ -1,0 +1,81 @@
+"""The `headrace` command."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+import headrace as hr
+from headrace._cli.output import format_size
+
+
+@pytest.fixture
+def headrace(run_python):
+    return lambda *arguments, **variables: run_python(["-m", "headrace", *arguments], **variables)
+
+
+def test_the_table(headrace):
+    result = headrace("devices")
+    heading, *rows = result.stdout.splitlines()
+    (row,) = (row for row in rows if row.startswith("cpu (default)"))
+    assert row[heading.index("NAME") :].startswith(hr.Device("cpu").properties.name)
+    assert "host_kernels" in row[heading.index("CAPABILITIES") :]
+    assert all(reason in result.stdout for reason in hr.absent_backends().values())
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_json(headrace):
+    report = json.loads(headrace("devices", "--json").stdout)
+    assert [each["device"] for each in report["devices"]] == [each.name for each in hr.devices()]
+    assert {each["type"]: each["reason"] for each in report["absent"]} == hr.absent_backends()
+    assert (report["default"], report["version"]) == ("cpu", hr.__version__)
+    (cpu,) = (each for each in report["devices"] if each["type"] == "cpu")
+    assert cpu["capabilities"] == list(hr.Device("cpu").properties.capabilities)
+
+
+def test_a_refused_plugin_is_listed_and_spoils_nothing(headrace, tmp_path):
+    (plugin := tmp_path / "broken.so").write_text("not a library")
+    result = headrace("devices", HEADRACE_PLUGIN_PATH=str(plugin))
+    assert (result.returncode, "cpu" in result.stdout) == (0, True)
+    assert "broken.so" in result.stdout.partition("Refused plug-in: ")[2]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "text"),
+    [
+        ((), {}, "COMMAND"),
+        (("nonsense",), {}, "nonsense"),
+        (("devices", "--xml"), {}, "--xml"),
+        (("devices",), {"HEADRACE_DEVICE": "abacus"}, "abacus"),
+        (("devices", "--json"), {"HEADRACE_LAUNCH_BLOCKING": "maybe"}, "HEADRACE_LAUNCH_BLOCKING"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(headrace, arguments, variables, text):
+    result = headrace(*arguments, **variables)
+    assert (result.returncode, result.stdout) == (2, "")
+    (line,) = result.stderr.splitlines()
+    assert text in line
+
+
+def test_the_installed_command():
+    command = os.path.join(sysconfig.get_path("scripts"), "headrace")
+    assert (
+        subprocess.check_output([command, "--version"]) == f"headrace {hr.__version__}\n".encode()
+    )
+
+
+def test_a_closed_pipe_gives_no_traceback():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "headrace", "devices"]
+    result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_sizes():
+    sizes = [format_size(nbytes) for nbytes in (0, 1023, 1024, 3 << 29, 2**64 - 1)]
+    assert sizes == ["0 B", "1023 B", "1.0 KiB", "1.5 GiB", "16.0 EiB"]

@@ -1,0 +1,182 @@
+"""How the failure of queued work reaches whatever waits for it."""
+
+import gc
+import threading
+import traceback
+import weakref
+
+import pytest
+
+import headrace as hr
+
+pytestmark = pytest.mark.usefixtures("cpu")
+
+
+def fail(stream, error):
+    def explode():
+        raise error
+
+    stream.launch_host(explode)
+    return error
+
+
+def caught(wait):
+    try:
+        wait()
+    except BaseException as error:
+        return error
+    raise AssertionError("it did not raise")
+
+
+def through_another_stream(stream):
+    other = hr.Stream()
+    other.wait_stream(stream)
+    other.synchronize()
+
+
+def by_polling(stream):
+    while not stream.query():
+        pass
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        hr.Stream.synchronize,
+        by_polling,
+        through_another_stream,
+        lambda stream: stream.record_event().synchronize(),
+        lambda stream: stream.device.synchronize(),
+        lambda stream: hr.Buffer(1).read(stream),
+    ],
+    ids=["synchronize", "query", "stream", "event", "device", "read"],
+)
+def test_every_waiter_gets_the_same_exception_with_its_traceback(wait):
+    stream = hr.Stream()
+    error = fail(stream, LookupError("lost"))
+    depths = []
+    for _ in range(2):
+        assert caught(lambda: wait(stream)) is error
+        frames = traceback.extract_tb(error.__traceback__)
+        assert frames[-1].name == "explode"
+        depths.append(len(frames))
+    assert depths[0] == depths[1]
+
+
+class UnprintableError(Exception):
+    def __init__(self, first, second):
+        super().__init__()
+
+    def __str__(self):
+        raise RuntimeError
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        KeyboardInterrupt,
+        SystemExit,
+        lambda: UnprintableError(1, 2),
+        lambda: ValueError("%s%n \0 \udc80"),
+        lambda: ValueError("é" * 100_000),
+        lambda: ValueError("Python exception #1, a decoy"),
+    ],
+)
+def test_awkward_exceptions_arrive_too(make):
+    stream = hr.Stream()
+    error = fail(stream, make())
+    assert caught(stream.synchronize) is error
+
+
+def test_each_stream_keeps_its_own_first_cause():
+    streams = [hr.Stream() for _ in range(20)]
+    errors = [fail(stream, ValueError(number)) for number, stream in enumerate(streams)]
+    for stream in streams:
+        fail(stream, KeyError("later"))
+    assert [caught(stream.synchronize) for stream in streams] == errors
+
+
+def test_later_work_is_skipped_until_the_error_is_cleared():
+    stream, other, ran = hr.Stream(), hr.Stream(), []
+    error = fail(stream, ValueError())
+    stream.launch_host(lambda: ran.append("skipped"))
+    assert caught(stream.synchronize) is error
+    other.launch_host(lambda: ran.append("other"))
+    other.synchronize()
+    stream.clear_error()
+    stream.launch_host(lambda: ran.append("again"))
+    stream.synchronize()
+    assert ran == ["other", "again"]
+
+
+def test_the_default_stream_keeps_its_exception(cpu):
+    error = fail(cpu.current_stream, ValueError())
+    assert caught(cpu.synchronize) is error
+    gc.collect()
+    assert caught(cpu.default_stream.synchronize) is error
+
+
+def test_the_exception_outlives_a_stream_that_nobody_waited_for():
+    stream = hr.Stream()
+    error, event = fail(stream, ValueError()), stream.record_event()
+    del stream
+    assert caught(event.synchronize) is error
+
+
+def test_once_cleared_the_remaining_waiters_get_a_copy():
+    stream = hr.Stream()
+    error, event = fail(stream, KeyError("lost")), stream.record_event()
+    assert caught(stream.synchronize) is error
+    stream.clear_error()
+    again = caught(event.synchronize)
+    assert (type(again), again.args) == (KeyError, ("lost",))
+
+
+@pytest.mark.parametrize("ending", ["dropped", "cleared"])
+def test_a_handled_failure_keeps_no_buffers(cpu, ending):
+    kept = hr.Stream()
+
+    def step(stream):
+        scratch = hr.Buffer(1024)
+        stream.launch_host(lambda: scratch.nbytes / 0)
+        stream.synchronize()
+
+    with pytest.raises(ZeroDivisionError):
+        step(kept if ending == "cleared" else hr.Stream())
+    kept.clear_error()
+    gc.collect()
+    assert cpu.memory_stats().live_buffers == 0
+
+
+def test_releasing_the_device_forgets_failures_and_the_buffers_in_them(cpu):
+    cpu.default_stream.launch_host(lambda scratch=hr.Buffer(1): 1 / 0)  # noqa: B008
+    cpu.release()
+    cpu.synchronize()
+
+
+@pytest.mark.parametrize("skipped", [False, True])
+def test_a_host_function_is_let_go(cpu, skipped):
+    stream, gone = hr.Stream(), threading.Event()
+    if skipped:
+        fail(stream, ValueError())
+
+    def function():
+        pass
+
+    weakref.finalize(function, gone.set)
+    stream.launch_host(function)
+    del function
+    assert gone.wait(30)
+
+
+def test_a_failed_kernel_is_named(kernels):
+    kernels["give_up"].launch(1, 0)
+    with pytest.raises(hr.ExecutionError, match=r"give_up.*told to give up"):
+        hr.Device().synchronize()
+
+
+def test_a_host_function_cannot_wait_for_its_own_stream():
+    stream = hr.Stream()
+    stream.launch_host(stream.synchronize)
+    with pytest.raises(RuntimeError, match="host function"):
+        stream.synchronize(timeout=30)

@@ -1,0 +1,98 @@
+"""The package as a whole: its stubs, its files and its guide."""
+
+import ast
+import importlib.metadata
+import inspect
+import pickle
+import re
+from pathlib import Path
+
+import pytest
+
+import headrace as hr
+from headrace import _native
+
+ROOT = Path(__file__).parents[2]
+PACKAGE = Path(hr.__file__).parent
+STUB = ast.parse((PACKAGE / "_native.pyi").read_text())
+
+
+def declared(scope):
+    """The functions, classes and attributes that a stub's module or class declares."""
+    members = {}
+    for node in scope.body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            members.setdefault(node.name, node)
+        elif isinstance(node, ast.AnnAssign) and node.value is None:
+            members[node.target.id] = node
+    return members
+
+
+def declared_signature(node):
+    """As `inspect` shows it, less `self` or `cls`."""
+    arguments = ast.parse(ast.unparse(node)).body[0].args
+    for each in ast.walk(arguments):
+        if isinstance(each, ast.arg):
+            each.annotation = None
+    return without_receiver(ast.unparse(arguments))
+
+
+def without_receiver(parameters):
+    return re.sub(r"^(self|cls)(, /)?(, |$)", "", parameters)
+
+
+CLASSES = [node for node in STUB.body if isinstance(node, ast.ClassDef)]
+
+
+@pytest.mark.parametrize(
+    "scope", [STUB, *CLASSES], ids=lambda node: getattr(node, "name", "module")
+)
+def test_the_stub_matches_the_extension(scope):
+    owner = _native if scope is STUB else getattr(_native, scope.name)
+    members = declared(scope)
+    assert {name for name in vars(owner) if not name.startswith("__")} <= set(members)
+    assert set(members) <= set(vars(owner))
+    for name, node in members.items():
+        if not isinstance(node, ast.FunctionDef) or (name.startswith("_") and name != "__new__"):
+            continue
+        actual = owner if name == "__new__" else getattr(owner, name)
+        assert actual.__doc__ or owner.__name__.startswith("_"), f"{name} is not documented"
+        if "property" in map(ast.unparse, node.decorator_list):
+            assert inspect.isdatadescriptor(actual), name
+        else:
+            signature = without_receiver(str(inspect.signature(actual))[1:-1])
+            assert signature == declared_signature(node), name
+
+
+def test_every_public_name_is_exported():
+    public = {name for name in vars(hr) if not name.startswith("_")} - {"annotations"}
+    assert public == set(hr.__all__)
+    assert {name for name in vars(_native) if not name.startswith("_")} <= public
+
+
+def test_the_version_is_the_librarys():
+    assert hr.__version__ == importlib.metadata.version("headrace")
+
+
+def test_exceptions_cross_processes_under_their_public_names():
+    pickled = pickle.dumps(hr.OutOfMemoryError("full"))
+    assert b"_errors" not in pickled
+    assert type(pickle.loads(pickled)) is hr.OutOfMemoryError
+
+
+def test_it_carries_the_library_once_with_what_c_programs_need():
+    library = Path(hr.get_library())
+    copies = [path for path in library.parent.glob("libheadrace*") if path.stat().st_size > 1000]
+    assert copies == [library]
+    assert str(library.resolve()) in Path("/proc/self/maps").read_text()
+    assert Path(hr.get_include(), "headrace", "headrace.h").is_file()
+    assert list(Path(hr.get_cmake_dir()).glob("*onfig.cmake"))
+    assert (library.parent / "pkgconfig" / "headrace.pc").is_file()
+    assert (PACKAGE / "py.typed").is_file()
+
+
+def test_the_guide_runs(run_python):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    result = run_python("\n".join(blocks))
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "ready" in result.stdout
