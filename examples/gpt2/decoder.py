@@ -1,0 +1,97 @@
+"""Generating tokens: runs the step's graph over and over, with the host ahead of the device."""
+
+from __future__ import annotations
+
+import ctypes
+from collections import deque
+from collections.abc import Generator
+
+import numpy as np
+from checkpoint import Checkpoint
+from config import InputError
+from numpy.typing import NDArray
+from step import BATCH, Step
+
+import headrace as hr
+
+# Steps that are queued behind the one that the host waits for, so that the device never idles.
+_STEPS_AHEAD = 2
+_NO_TOKEN = -1  # as in kernels.c
+
+
+class Decoder:
+    """A GPT-2 model on a device, which continues one text at a time."""
+
+    def __init__(self, checkpoint: Checkpoint, device: hr.Device | str | None = None) -> None:
+        self.config = checkpoint.config
+        self.stream = hr.Stream(device)
+        self._step = Step(checkpoint, self.stream)
+        self._length = 0  # of the text, once the queued steps have run
+        self._pinned = hr.Array(
+            self.config.context, "int32", stream=self.stream, pool=self.stream.device.pinned_pool
+        )
+
+    def generate(
+        self, prompt: list[int], tokens: int, temperature: float = 0.0, seed: int = 0
+    ) -> Generator[int, None, None]:
+        """Yield up to that many new tokens. One that ends a text is yielded, and is the last."""
+        self.config.check_request(prompt, tokens)
+        end = len(prompt) + tokens
+        self.start(prompt, temperature, seed)
+        arrivals = deque([self._send_latest_token()])
+        for slot in range(len(prompt), end):
+            while self._length < end and len(arrivals) <= _STEPS_AHEAD:
+                self.advance()
+                arrivals.append(self._send_latest_token())
+            arrivals.popleft().synchronize()
+            token = self._received_token(slot)
+            yield token
+            if token in self.config.end_tokens:
+                return
+
+    def start(self, prompt: list[int], temperature: float = 0.0, seed: int = 0) -> None:
+        """Queue the steps that read `prompt` and choose the token after it."""
+        self.config.check_request(prompt, 1)
+        step = self._step
+        step.tokens[: len(prompt)].copy_from(np.array(prompt, np.int32).data, self.stream)
+        step.graph.set(step.sample, int(temperature > 0))
+        step.graph.set(step.temperature, temperature)
+        step.graph.set(step.seed, seed)
+        for position in range(0, len(prompt), BATCH):
+            count = min(BATCH, len(prompt) - position)
+            self._launch(position, count, predict=position + count == len(prompt))
+
+    def advance(self) -> None:
+        """Queue a step that reads the latest token, where the device left it, and adds another."""
+        if not 0 < self._length < self.config.context:
+            raise InputError("the text has not been started, or fills the model's context")
+        self._launch(self._length - 1, 1, predict=True)
+
+    def logits(self) -> NDArray[np.float32]:
+        """Wait for the latest step and return its logits, with any noise that sampling added."""
+        return self._step.logits.numpy(self.stream)
+
+    def _launch(self, position: int, count: int, *, predict: bool) -> None:
+        step, graph = self._step, self._step.graph
+        graph.set(step.position, position)
+        graph.set(step.count, count)
+        graph.set(step.predict, int(predict))
+        graph.set(step.slot, position + count)
+        graph.launch(self.stream)
+        self._length = position + count + predict
+
+    # Reading the device's tokens would wait for every queued step. So each token is copied to
+    # pinned memory in stream order, and the host waits for that copy alone.
+
+    def _send_latest_token(self) -> hr.Event:
+        slot = self._length - 1
+        self._pinned[slot].copy_from(self._step.tokens[slot], self.stream)
+        return self.stream.record_event(hr.Event(blocking=True))
+
+    def _received_token(self, slot: int) -> int:
+        address = self._pinned[slot].host_address
+        assert address is not None
+        token = ctypes.c_int32.from_address(address).value
+        if token == _NO_TOKEN:
+            raise InputError("the model's logits are not finite; its weights may be damaged")
+        return token

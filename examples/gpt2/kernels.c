@@ -1,0 +1,216 @@
+// The kernels of a GPT-2 step, for every device.
+//
+// A step takes `count` tokens, of which the first is at `position`. Activations have one row per
+// token. A matrix has one row per output feature and a group works on one row, so neighbouring
+// lanes read neighbouring weights, and a row is fetched once however many tokens there are.
+#include <headrace/kernel.h>
+
+// What a step chooses when its logits are not finite. The host reports it, since HR_FAIL would
+// lose a GPU and do nothing in OpenCL. Steps that are already queued read it as token 0.
+#define NO_TOKEN (-1)
+
+// ---- The cache ----
+//
+// Attention multiplies a vector by a matrix twice for each head: the query by the keys, which have
+// a column for each position, and the scores by the values, which have one for each feature. Lanes
+// take a column each, so a matrix is kept as pages of PAGE columns, each of them row after row.
+
+#define PAGE 64 // as in step.py
+
+HR_FUNCTION int64_t whole_pages(int columns) { return (columns + PAGE - 1) / PAGE * PAGE; }
+
+HR_FUNCTION int64_t cache_index(int head, int row, int column, int rows, int columns) {
+    const int within = column % PAGE;
+    return (head * whole_pages(columns) + column - within) * rows + (int64_t)row * PAGE + within;
+}
+
+// Multiplies the first `rows` of a page's column, at least one, by a vector. A constant stride and
+// no test before the first row are what lets a CPU's compiler take many columns in one register.
+HR_FUNCTION float column_product(HR_GLOBAL const float *vector, HR_GLOBAL const float *column,
+                                 int64_t rows) {
+    float sum = 0.0f;
+    int64_t row = 0;
+    do {
+        sum += vector[row] * column[row * PAGE];
+    } while (++row != rows);
+    return sum;
+}
+
+// ---- The transformer ----
+
+// An item is a token.
+HR_GROUP_KERNEL(embed, HR_OUT(float, x), HR_IN(int32_t, tokens), HR_IN(float, token_table),
+                HR_IN(float, position_table), HR_I32(position), HR_I32(width)) {
+    HR_FOR_GROUP (t) {
+        const int64_t token = tokens[position + t] == NO_TOKEN ? 0 : tokens[position + t];
+        HR_GLOBAL const float *meaning = token_table + token * width;
+        HR_GLOBAL const float *place = position_table + (position + t) * width;
+        HR_FOR_LANES (j, width) x[t * width + j] = meaning[j] + place[j];
+    }
+}
+
+// An item is a token. The items are the last of the `count` rows of `x`.
+HR_GROUP_KERNEL(layer_norm, HR_OUT(float, y), HR_IN(float, x), HR_IN(float, gain),
+                HR_IN(float, bias), HR_I32(count), HR_I32(width), HR_F32(epsilon)) {
+    HR_FOR_GROUP (t) {
+        HR_GLOBAL const float *row = x + (count - HR_ITEMS + t) * width;
+        float sum, squares;
+        HR_SUM(sum, j, width, row[j]);
+        const float mean = sum / (float)width;
+        HR_SUM(squares, j, width, (row[j] - mean) * (row[j] - mean));
+        const float scale = 1.0f / sqrtf(squares / (float)width + epsilon);
+        HR_FOR_LANES (j, width) y[t * width + j] = (row[j] - mean) * scale * gain[j] + bias[j];
+    }
+}
+
+// An item is a feature of the queries, the keys or the values, in that order.
+HR_GROUP_KERNEL(project_qkv, HR_OUT(float, queries), HR_INOUT(float, keys), HR_INOUT(float, values),
+                HR_IN(float, x), HR_IN(float, weight), HR_IN(float, bias), HR_I32(count),
+                HR_I32(position), HR_I32(width), HR_I32(head_size), HR_I32(context)) {
+    HR_FOR_GROUP (row) {
+        const int part = (int)row / width, column = (int)row % width;
+        const int head = column / head_size, feature = column % head_size;
+        for (int t = 0; t < count; t++) {
+            float sum;
+            HR_SUM(sum, j, width, weight[row * width + j] * x[(int64_t)t * width + j]);
+            if (HR_LEADER) {
+                sum += bias[row];
+                if (part == 0) {
+                    queries[t * width + column] = sum;
+                } else if (part == 1) {
+                    keys[cache_index(head, feature, position + t, head_size, context)] = sum;
+                } else {
+                    values[cache_index(head, position + t, feature, context, head_size)] = sum;
+                }
+            }
+        }
+    }
+}
+
+// An item is one head of one token, and has `context` floats of `scratch`, in whole pages.
+HR_GROUP_KERNEL(attend, HR_OUT(float, y), HR_OUT(float, scratch), HR_IN(float, queries),
+                HR_IN(float, keys), HR_IN(float, values), HR_I32(position), HR_I32(heads),
+                HR_I32(head_size), HR_I32(context), HR_F32(scale)) {
+    HR_FOR_GROUP (item) {
+        const int head = (int)item % heads, seen = position + (int)item / heads + 1;
+        HR_GLOBAL const float *query = queries + item * head_size;
+        HR_GLOBAL float *scores = scratch + item * whole_pages(context);
+
+        // The last page is scored whole, which is quicker, and the surplus is never looked at.
+        for (int start = 0; start < seen; start += PAGE) {
+            HR_GLOBAL const float *page = keys + cache_index(head, 0, start, head_size, context);
+            HR_FOR_LANES (p, PAGE)
+                scores[start + p] = scale * column_product(query, page + p, head_size);
+        }
+        HR_BARRIER();
+
+        float greatest, total;
+        HR_MAX(greatest, p, seen, scores[p]);
+        HR_FOR_LANES (p, seen) scores[p] = expf(scores[p] - greatest);
+        HR_BARRIER();
+        HR_SUM(total, p, seen, scores[p]);
+
+        for (int start = 0; start < head_size; start += PAGE) {
+            HR_GLOBAL const float *page = values + cache_index(head, 0, start, context, head_size);
+            const int features = head_size - start < PAGE ? head_size - start : PAGE;
+            HR_FOR_LANES (f, features)
+                y[item * head_size + start + f] = column_product(scores, page + f, seen) / total;
+        }
+    }
+}
+
+// y += x times the matrix, plus the bias. An item is a feature of `y`.
+HR_GROUP_KERNEL(project_add, HR_INOUT(float, y), HR_IN(float, x), HR_IN(float, weight),
+                HR_IN(float, bias), HR_I32(count), HR_I32(width)) {
+    HR_FOR_GROUP (row) {
+        for (int64_t t = 0; t < count; t++) {
+            float sum;
+            HR_SUM(sum, j, width, weight[row * width + j] * x[t * width + j]);
+            if (HR_LEADER) y[t * HR_ITEMS + row] += sum + bias[row];
+        }
+    }
+}
+
+// The values of Activation in config.py.
+enum { GELU_TANH, GELU_ERF, RELU };
+
+HR_FUNCTION float activate(float x, int activation) {
+    if (activation == RELU) return x < 0.0f ? 0.0f : x;
+    if (activation == GELU_ERF) return 0.5f * x * (1.0f + erff(x * 0.70710678f));
+    // (1 + tanh u) / 2 is the logistic function of 2u, and expf costs far less than tanhf.
+    return x / (1.0f + expf(-1.59576912f * (x + 0.044715f * x * x * x)));
+}
+
+// y = the activation of x times the matrix, plus the bias. An item is a feature of `y`.
+HR_GROUP_KERNEL(project_activate, HR_OUT(float, y), HR_IN(float, x), HR_IN(float, weight),
+                HR_IN(float, bias), HR_I32(count), HR_I32(width), HR_I32(activation)) {
+    HR_FOR_GROUP (row) {
+        for (int64_t t = 0; t < count; t++) {
+            float sum;
+            HR_SUM(sum, j, width, weight[row * width + j] * x[t * width + j]);
+            if (HR_LEADER) y[t * HR_ITEMS + row] = activate(sum + bias[row], activation);
+        }
+    }
+}
+
+// An item is a token of the vocabulary.
+HR_GROUP_KERNEL(project_logits, HR_OUT(float, logits), HR_IN(float, x), HR_IN(float, weight),
+                HR_I32(width)) {
+    HR_FOR_GROUP (row) {
+        float sum;
+        HR_SUM(sum, j, width, weight[row * width + j] * x[j]);
+        if (HR_LEADER) logits[row] = sum;
+    }
+}
+
+// ---- Choosing a token ----
+
+// A bijection in which every input bit affects every output bit (MurmurHash3's constants).
+HR_FUNCTION uint32_t scramble(uint32_t bits) {
+    bits = (bits ^ (bits >> 16)) * 0x85ebca6bu;
+    bits = (bits ^ (bits >> 13)) * 0xc2b2ae35u;
+    return bits ^ (bits >> 16);
+}
+
+// Adds Gumbel noise, after which the greatest score is a sample of softmax(logits / temperature).
+// The noise depends only on the seed, the token and the `slot` that it is chosen for.
+HR_KERNEL(add_noise, HR_INOUT(float, logits), HR_F32(temperature), HR_U32(seed), HR_I32(slot)) {
+    const uint32_t key = scramble(scramble(seed) + (uint32_t)slot);
+    HR_FOR (i) {
+        const uint32_t bits = scramble(key ^ scramble((uint32_t)i));
+        const float uniform = ((float)(bits >> 9) + 0.5f) / 8388608.0f; // never 0 or 1
+        logits[i] -= temperature * logf(-logf(uniform));
+    }
+}
+
+// The greatest score is found in two rounds, so that a GPU reads the scores with many groups.
+// Reductions are of floats, which hold a token exactly, and the greatest of minus the token is
+// the first of those that tie.
+
+// An item is `share` tokens. Its best score is infinite if any of its scores is not finite.
+HR_GROUP_KERNEL(shortlist, HR_OUT(float, best_scores), HR_OUT(float, best_tokens),
+                HR_IN(float, scores), HR_I32(vocabulary), HR_I32(share)) {
+    HR_FOR_GROUP (item) {
+        const int start = (int)item * share;
+        const int size = vocabulary - start < share ? vocabulary - start : share;
+        HR_GLOBAL const float *own = scores + start;
+        float best, first;
+        HR_MAX(best, j, size, fabsf(own[j]) < INFINITY ? own[j] : INFINITY);
+        HR_MAX(first, j, size, own[j] == best ? -(float)(int)j : -INFINITY);
+        if (HR_LEADER) {
+            best_scores[item] = best;
+            best_tokens[item] = (float)start - first;
+        }
+    }
+}
+
+// One item.
+HR_GROUP_KERNEL(choose, HR_INOUT(int32_t, tokens), HR_IN(float, best_scores),
+                HR_IN(float, best_tokens), HR_I32(candidates), HR_I32(slot)) {
+    HR_FOR_GROUP (item) {
+        float best, first;
+        HR_MAX(best, j, candidates, best_scores[j]);
+        HR_MAX(first, j, candidates, best_scores[j] == best ? -best_tokens[j] : -INFINITY);
+        if (HR_LEADER) tokens[slot] = best < INFINITY ? (int32_t)-first : NO_TOKEN;
+    }
+}

@@ -1,0 +1,170 @@
+"""One step of GPT-2, from tokens to the choice of the next, as a Headrace graph."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+from checkpoint import Checkpoint
+from numpy.typing import NDArray
+
+import headrace as hr
+
+# The most prompt tokens in one step. The weights are read once for all of them, and their
+# activations should stay in a CPU's cache meanwhile.
+BATCH = 32
+
+_FLOAT = 4  # bytes
+_PAGE = 64  # as in kernels.c
+_SHORTLIST_SHARE = 2048  # tokens for each group in the first round of the choice
+
+
+class Step:
+    """The graph, with the weights and the cache of keys and values on the stream's device.
+
+    A run reads `count` of `tokens` from `position` on. If `predict` is 1, it also writes `logits`
+    and puts its choice in `tokens[slot]`. That is the greatest logit, after adding noise to them
+    if `sample` is 1. A dimension of 0 leaves kernels with no items, so they do not run.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, stream: hr.Stream) -> None:
+        self._checkpoint = checkpoint
+        self._config = config = checkpoint.config
+        self._stream = stream
+        source = Path(__file__).with_name("kernels.c").read_text(encoding="utf-8")
+        self._kernels = hr.Module(source, stream.device, name="gpt2/kernels.c")
+
+        self.graph = graph = hr.Graph(stream.device, "gpt2 step")
+        self.count = graph.dimension("count", BATCH)
+        self.predict = graph.dimension("predict", 1)
+        self.sample = graph.dimension("sample", 1)
+        self.position = graph.scalar("position")
+        self.slot = graph.scalar("slot")
+        self.temperature = graph.scalar("temperature")
+        self.seed = graph.scalar("seed")
+
+        self.tokens = hr.Array(config.context, "int32", stream=stream, persistent=True)
+        self.logits = hr.Array(config.vocabulary, "float32", stream=stream, persistent=True)
+        self._tokens = self._bind("tokens", self.tokens)
+        self._logits = graph.output("logits", self.logits.nbytes)
+        graph.bind(self._logits, self.logits)
+        self._scores = graph.workspace(
+            "scores", _FLOAT * config.heads * _whole_pages(config.context) * self.count
+        )
+
+        token_table = self._weight("wte.weight", config.vocabulary, config.width)
+        x = self._embed(token_table)
+        for layer in range(config.layers):
+            self._add_attention(x, layer)
+            self._add_feed_forward(x, layer)
+        if config.tied_embeddings:
+            self._predict(x, token_table)
+        else:
+            self._predict(x, self._weight("lm_head.weight", config.vocabulary, config.width))
+        self._choose()
+
+    # The model
+
+    def _embed(self, token_table: hr.Tensor) -> hr.Tensor:
+        config = self._config
+        x = self._rows("residual", config.width)
+        places = self._weight("wpe.weight", config.context, config.width)
+        inputs = self._tokens, token_table, places
+        self.graph.add(self._kernels["embed"], self.count, x, *inputs, self.position, config.width)
+        return x
+
+    def _normalize(self, x: hr.Tensor, name: str, rows: hr.Dimension) -> hr.Tensor:
+        width = self._config.width
+        y = self.graph.temp(name, _FLOAT * width * rows)
+        gain, bias = self._weight(f"{name}.weight", width), self._weight(f"{name}.bias", width)
+        numbers = self.count, width, self._config.epsilon
+        self.graph.add(self._kernels["layer_norm"], rows, y, x, gain, bias, *numbers)
+        return y
+
+    def _add_attention(self, x: hr.Tensor, layer: int) -> None:
+        config, name = self._config, f"h.{layer}.attn"
+        width, heads, size, context = config.width, config.heads, config.head_size, config.context
+        keys = self._zeros(f"{name}.keys", width * _whole_pages(context))
+        values = self._zeros(f"{name}.values", heads * context * _whole_pages(size))
+        queries, attended = self._rows(f"{name}.queries", width), self._rows(name, width)
+
+        normal = self._normalize(x, f"h.{layer}.ln_1", self.count)
+        self.graph.add(
+            self._kernels["project_qkv"],
+            3 * width,
+            *(queries, keys, values, normal),
+            *self._linear(f"{name}.c_attn", width, 3 * width),
+            *(self.count, self.position, width, size, context),
+        )
+        self.graph.add(
+            self._kernels["attend"],
+            heads * self.count,
+            *(attended, self._scores, queries, keys, values),
+            *(self.position, heads, size, context, config.attention_scale(layer)),
+        )
+        self._add_projection(x, attended, f"{name}.c_proj", width)
+
+    def _add_feed_forward(self, x: hr.Tensor, layer: int) -> None:
+        config, name = self._config, f"h.{layer}.mlp"
+        hidden = self._rows(name, config.inner_width)
+        self.graph.add(
+            self._kernels["project_activate"],
+            config.inner_width,
+            *(hidden, self._normalize(x, f"h.{layer}.ln_2", self.count)),
+            *self._linear(f"{name}.c_fc", config.width, config.inner_width),
+            *(self.count, config.width, config.activation),
+        )
+        self._add_projection(x, hidden, f"{name}.c_proj", config.inner_width)
+
+    def _add_projection(self, x: hr.Tensor, source: hr.Tensor, name: str, inputs: int) -> None:
+        width = self._config.width
+        linear = self._linear(name, inputs, width)
+        self.graph.add(self._kernels["project_add"], width, x, source, *linear, self.count, inputs)
+
+    def _predict(self, x: hr.Tensor, head: hr.Tensor) -> None:
+        last = self._normalize(x, "ln_f", self.predict)
+        items, width = self._config.vocabulary * self.predict, self._config.width
+        self.graph.add(self._kernels["project_logits"], items, self._logits, last, head, width)
+
+    def _choose(self) -> None:
+        graph, kernels, vocabulary = self.graph, self._kernels, self._config.vocabulary
+        items = vocabulary * self.predict * self.sample
+        graph.add(kernels["add_noise"], items, self._logits, self.temperature, self.seed, self.slot)
+
+        groups = -(-vocabulary // _SHORTLIST_SHARE)
+        best = [graph.temp(name, _FLOAT * groups) for name in ("best scores", "best tokens")]
+        items = groups * self.predict
+        graph.add(kernels["shortlist"], items, *best, self._logits, vocabulary, _SHORTLIST_SHARE)
+        graph.add(kernels["choose"], self.predict, self._tokens, *best, groups, self.slot)
+
+    # Tensors
+
+    def _rows(self, name: str, width: int) -> hr.Tensor:
+        return self.graph.temp(name, _FLOAT * width * self.count)
+
+    def _linear(self, name: str, inputs: int, outputs: int) -> tuple[hr.Tensor, hr.Tensor]:
+        """Checkpoints give a matrix one row for each input, and the kernels want the transpose."""
+        matrix = self._checkpoint.tensor(f"{name}.weight", inputs, outputs)
+        return self._upload(f"{name}.weight", matrix.T), self._weight(f"{name}.bias", outputs)
+
+    def _weight(self, name: str, *shape: int) -> hr.Tensor:
+        return self._upload(name, self._checkpoint.tensor(name, *shape))
+
+    def _upload(self, name: str, values: NDArray[np.float32]) -> hr.Tensor:
+        memory = np.ascontiguousarray(values).data
+        array = hr.Array.from_host(memory, stream=self._stream, persistent=True, tag=name)
+        return self._bind(name, array)
+
+    def _zeros(self, name: str, size: int) -> hr.Tensor:
+        array = hr.Array(size, "float32", stream=self._stream, persistent=True, tag=name)
+        array.fill(0, self._stream)
+        return self._bind(name, array)
+
+    def _bind(self, name: str, array: hr.Array) -> hr.Tensor:
+        tensor = self.graph.weight(name, array.nbytes)
+        self.graph.bind(tensor, array)
+        return tensor
+
+
+def _whole_pages(columns: int) -> int:
+    return -(-columns // _PAGE) * _PAGE

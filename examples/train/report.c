@@ -1,0 +1,80 @@
+// Prints a training run.
+#include "report.h"
+
+#include "data.h"
+
+#include <headrace/device.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+enum { BAR_WIDTH = 30 };
+
+static const sample *latest(const run *r) { return &r->samples[r->sample_count - 1]; }
+
+static double mebibytes(uint64_t bytes) { return (double)bytes / (1024 * 1024); }
+
+// The mean time of the steps after sample number `since`, or of all if that is the latest.
+static double milliseconds_per_step(const run *r, int since) {
+    const sample *last = latest(r), start = {0};
+    const sample *first = since >= 0 && since < r->sample_count - 1 ? &r->samples[since] : &start;
+    return 1e3 * (last->seconds - first->seconds) / (double)(last->steps - first->steps);
+}
+
+void print_heading(const run *r) {
+    printf("Learning which of %d spiral arms a point is on\n\n", CLASSES);
+    printf("  device   %s (%s)\n", hr_device_name(r->device),
+           hr_device_get_properties(r->device)->name);
+    printf("  network  %d", layer_widths[0]);
+    for (int i = 1; i <= LAYERS; i++) printf("-%d", layer_widths[i]);
+    printf(", %" PRId64 " parameters\n", r->step->parameter_count);
+    printf("  step     one graph of %" PRIu32 " kernels and %" PRIu32
+           " tensors, on %d new points\n\n",
+           r->step->node_count, r->step->tensor_count, BATCH_SIZE);
+    printf("  %7s  %8s  %8s  %8s  %7s\n", "step", "ms/step", "peak MiB", "accuracy", "loss");
+}
+
+void print_latest_sample(const run *r) {
+    const sample *now = latest(r);
+    printf("  %7" PRId64 "  %8.3f  %8.2f  %7.1f%%  %7.4f  ", now->steps,
+           milliseconds_per_step(r, r->sample_count - 2), mebibytes(now->memory.peak.allocated),
+           100.0 * now->result.accuracy, now->result.loss);
+    const float share = now->result.loss / r->samples[0].result.loss;
+    for (int i = 0; i < BAR_WIDTH && (float)i < share * BAR_WIDTH; i++) putchar('#');
+    putchar('\n');
+    fflush(stdout);
+}
+
+void print_summary(const run *r) {
+    const sample *last = latest(r);
+    printf("\n  loss     %.4f at first, %.4f at the end\n", r->samples[0].result.loss,
+           last->result.loss);
+    printf("  time     %.3f ms a step, %.2f s in all\n", milliseconds_per_step(r, 0),
+           last->seconds);
+    printf("  memory   %.2f MiB allocated at the peak, %.2f MiB reserved\n",
+           mebibytes(last->memory.peak.allocated), mebibytes(last->memory.peak.reserved));
+    printf("  pool     %" PRIu64 " allocations, %" PRIu64 " calls to the driver\n",
+           last->memory.allocations, last->memory.driver_calls);
+}
+
+// JSON has no way to write a number that is not finite.
+static void print_loss(const char *key, float loss) {
+    printf(isfinite(loss) ? "\"%s\": %.9g, " : "\"%s\": null, ", key, loss);
+}
+
+void print_json(const run *r) {
+    const sample *last = latest(r);
+    printf("{\"device\": \"%s\", \"steps\": %" PRId64 ", ", hr_device_name(r->device), last->steps);
+    print_loss("first_loss", r->samples[0].result.loss);
+    print_loss("final_loss", last->result.loss);
+    printf("\"accuracy\": %.9g, \"ms_per_step\": %.6g, ", last->result.accuracy,
+           milliseconds_per_step(r, 0));
+    printf("\"peak_allocated_bytes\": %" PRIu64 ", \"peak_reserved_bytes\": %" PRIu64 ", ",
+           last->memory.peak.allocated, last->memory.peak.reserved);
+    printf("\"history\": [");
+    for (const sample *s = r->samples; s <= last; s++) {
+        printf("{\"step\": %" PRId64 ", ", s->steps);
+        print_loss("loss", s->result.loss);
+        printf("\"accuracy\": %.9g}%s", s->result.accuracy, s < last ? ", " : "]}\n");
+    }
+}
