@@ -10,6 +10,7 @@
 #define HEADRACE_BACKEND_H
 
 #include <headrace/device.h>
+#include <headrace/graph.h>
 #include <headrace/kernel.h>
 #include <headrace/launch.h>
 
@@ -34,6 +35,7 @@ typedef enum hr_command_kind {
     HR_COMMAND_CALL = 3,
     HR_COMMAND_WAIT = 4,
     HR_COMMAND_NATIVE = 5,
+    HR_COMMAND_GRAPH = 6,
 } hr_command_kind;
 
 typedef struct hr_launch_command {
@@ -83,6 +85,20 @@ typedef struct hr_native_command {
     int64_t items;
 } hr_native_command;
 
+typedef struct hr_step hr_step;
+
+// Runs all the steps of a graph from graph_create, as one command. They are given again as they
+// now stand. Those listed in `changed` have other arguments or addresses than at the previous run,
+// or at creation, though never another kind, kernel, item count or size. Runs that are already
+// queued must keep the old ones. If the back end cannot make a change, HR_ERROR_UNSUPPORTED has
+// the core create the graph afresh. The core orders each run of a graph after the one before.
+typedef struct hr_graph_command {
+    void *graph;
+    const hr_step *const *steps;
+    const uint32_t *changed; // indexes into `steps`, each given once
+    uint32_t step_count, changed_count;
+} hr_graph_command;
+
 // The command and its arguments are valid only while it is being submitted.
 typedef struct hr_command {
     hr_command_kind kind;
@@ -94,8 +110,19 @@ typedef struct hr_command {
         hr_call_command call;
         hr_wait_command wait;
         hr_native_command native;
+        hr_graph_command graph;
     } as;
 } hr_command;
+
+// A command of a graph. It follows the previous step of its lane and the steps in `after`, which
+// are earlier, on other lanes, and implied by nothing else. Running all the steps one by one, in
+// their order, is therefore always right. The core may append fields.
+struct hr_step {
+    const hr_command *command; // a launch, copy, fill or native call; its number means nothing
+    uint32_t lane;             // below HR_MAX_GRAPH_STREAMS
+    uint32_t after_count;
+    const uint32_t *after; // indexes of steps
+};
 
 // Queues a command without waiting for it. On failure nothing was queued. After
 // HR_ERROR_QUEUE_FULL, which needs no message, the core waits for earlier work and tries again.
@@ -221,6 +248,16 @@ typedef struct hr_backend {
     void (*range_free)(void *device, hr_address address, uint64_t size);
     hr_status (*pages_map)(void *device, hr_address address, uint64_t page_size, uint64_t count);
     void (*pages_unmap)(void *device, hr_address address, uint64_t page_size, uint64_t count);
+
+    // HR_CAN_RUN_GRAPHS. There are at least two steps, valid only during the call, though their
+    // kernels outlive the graph. A native call may be called here to record its work, and is then
+    // not called again until it changes. After HR_ERROR_UNSUPPORTED the core tries again without
+    // native calls, and then queues the steps itself. It makes one call at a time that names a
+    // given graph, and destroys only graphs whose runs have ended.
+    hr_status (*graph_create)(void *device, const hr_step *const *steps, uint32_t step_count,
+                              void **out_graph);
+    void (*graph_destroy)(void *graph);
+    hr_submit_function queue_graph;
 } hr_backend;
 
 // What a plug-in exports. It returns its table, which is copied, or NULL after core->fail. It must

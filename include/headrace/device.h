@@ -20,6 +20,8 @@ typedef enum hr_capability {
     HR_CAN_SHARE_STREAMS = 1 << 9, // streams pass to and from other libraries
     HR_CAN_COPY_PEER = 1 << 10,    // copies between devices of this type bypass the host
     HR_CAN_LAUNCH_GRID = 1 << 11,  // hr_launch_grid
+    HR_CAN_RUN_GRAPHS = 1 << 12,   // a captured graph is replayed by one command
+    HR_CAN_BLOCK_CALLS = 1 << 13,  // a host function that blocks holds up no other stream
 } hr_capability;
 
 // "host_access", and so on. NULL for anything but one known capability.

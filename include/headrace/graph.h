@@ -1,16 +1,21 @@
 // Graphs: kernels and the tensors that they read and write, built once and run many times.
 //
-// Nodes mean what they would if launched in the order they were added. The graph allocates its
-// own tensors from the current pool: each just before its first writer, and released right after
-// its last use.
+// Nodes mean what they would if launched in the order they were added, so a graph has no cycles:
+// what would close one is a read of something not yet written, and is refused. The options change
+// where a run's memory comes from and how its work is queued, and never its results.
+// docs/graphs.md compares them. capture.h records a stream into a graph, and schedule.h shows how
+// a graph would run.
+//
+// Calls on one graph take turns, so its own host functions must not call it.
 #ifndef HEADRACE_GRAPH_H
 #define HEADRACE_GRAPH_H
 
 #include <headrace/launch.h>
+#include <headrace/stream.h>
 
 HR_BEGIN_DECLS
 
-// Both belong to the graph that made them. All zeros is none.
+// These belong to the graph that made them. All zeros is none.
 typedef struct hr_tensor {
     uint32_t id;
 } hr_tensor;
@@ -18,6 +23,10 @@ typedef struct hr_tensor {
 typedef struct hr_variable {
     uint32_t id;
 } hr_variable;
+
+typedef struct hr_node {
+    uint32_t id; // counts from 1, in the order of adding
+} hr_node;
 
 typedef enum hr_tensor_kind {
     HR_TENSOR_INPUT = 0,     // bound by the caller, and only read
@@ -28,6 +37,7 @@ typedef enum hr_tensor_kind {
 } hr_tensor_kind;
 
 #define HR_EXTENT_DIMENSIONS 4
+#define HR_MAX_GRAPH_STREAMS 64
 
 // A size or an item count: `factor` times the run-time value of each dimension that is given.
 typedef struct hr_extent {
@@ -81,18 +91,111 @@ HR_API hr_status hr_graph_add_scalar(hr_graph *graph, const char *name, hr_varia
 HR_API hr_status hr_graph_add_tensor(hr_graph *graph, hr_tensor_kind kind, const char *name,
                                      hr_extent bytes, hr_tensor *out_tensor);
 
+// Lays out temps back to back, each padded to `alignment`: a power of two up to
+// HR_BUFFER_ALIGNMENT, or 0 for that. The result is a temp that is all of them at once, as a fused
+// collective needs. They share one life, from the first use of any to the last.
+HR_API hr_status hr_graph_add_group(hr_graph *graph, const char *name, const hr_tensor *members,
+                                    size_t member_count, size_t alignment, hr_tensor *out_tensor);
+
 // Nodes. Arguments are tensors, variables, numbers, or buffers, which the graph retains along
-// with the kernel. A node that reads what no earlier node wrote, or writes an input, is refused,
-// and a refused node leaves the graph as it was.
+// with the kernel, which may be a native call. A kernel works in place through an `inout`
+// parameter, or when given one tensor twice. A node that reads what no earlier node wrote, or
+// writes an input, is refused, and a refused node leaves the graph as it was.
 HR_API hr_status hr_graph_add_launch(hr_graph *graph, hr_kernel *kernel, hr_extent items,
                                      const hr_arg *args, size_t arg_count);
 HR_API hr_status hr_graph_add_copy(hr_graph *graph, hr_arg target, hr_arg source);
 HR_API hr_status hr_graph_add_fill(hr_graph *graph, hr_arg target, uint8_t byte);
 
+// Give `kernel`, `function` or neither. With neither, the node only orders others and keeps its
+// tensors alive.
+typedef struct hr_node_desc {
+    size_t struct_size;
+    const char *name; // for messages and schedules; NULL for the kernel's
+
+    hr_kernel *kernel;
+    hr_extent items;
+    const hr_grid *grid; // in place of `items`; see hr_launch_grid
+    const hr_arg *args;
+    size_t arg_count;
+
+    // Called by each run, after the graph's earlier host functions. `release`, unless NULL, is
+    // called once the graph and its runs are done with `user`; not if the node is refused.
+    hr_host_function function;
+    void *user;
+    hr_release_function release;
+
+    // Any number of tensors or buffers that it uses other than through arguments.
+    const hr_arg *reads, *writes;
+    size_t read_count, write_count;
+
+    // Earlier nodes that it follows, whatever they use.
+    const hr_node *after;
+    size_t after_count;
+
+    // Hints for the scheduler; 0 leaves each to it. Streams count from 1, the one that the graph
+    // is launched on, and wrap around at HR_GRAPH_STREAMS.
+    uint32_t stream;
+    uint64_t nanoseconds;
+} hr_node_desc;
+
+HR_API hr_status hr_graph_add_node(hr_graph *graph, const hr_node_desc *desc);
+
+// The node that was added last, whose id is the number of nodes.
+HR_API hr_node hr_graph_last_node(hr_graph *graph);
+
+// ---- Choosing how it runs ----
+
+typedef enum hr_graph_memory {
+    // O0. Each tensor comes from the current pool just before its first use, and goes back right
+    // after its last.
+    HR_MEMORY_DYNAMIC = 0,
+    // O1. Tensors have fixed places in one block, planned for the largest dimensions, which the
+    // graph keeps. Its runs follow each other, on whichever streams they are launched.
+    HR_MEMORY_PLANNED = 1,
+} hr_graph_memory;
+
+// The last three plan memory, whatever HR_GRAPH_MEMORY says.
+typedef enum hr_graph_dispatch {
+    HR_DISPATCH_DEFAULT = 0, // as the graph_dispatch setting says: "nodes", "capture" or "groups"
+    HR_DISPATCH_NODES = 1,   // the caller queues each node
+    // Automatic capture: dimensions that are seen a second time are captured, and then replayed.
+    // The capture_limit setting bounds the captures kept, and capture_skip leaves kernels out.
+    HR_DISPATCH_CAPTURE = 2,
+    // Launch groups: `launch_threads` host threads queue `launch_groups` (both are settings)
+    // consecutive groups of nodes at once. The device still runs the nodes one by one.
+    HR_DISPATCH_GROUPS = 3,
+    HR_DISPATCH_REPLAY = 4, // as HR_DISPATCH_CAPTURE, but from the first run on
+} hr_graph_dispatch;
+
+typedef enum hr_graph_option {
+    HR_GRAPH_MEMORY = 0,   // an hr_graph_memory
+    HR_GRAPH_DISPATCH = 1, // an hr_graph_dispatch
+    // The most streams that independent nodes are spread over: 1, the default, to
+    // HR_MAX_GRAPH_STREAMS. The graph makes the others itself, and a run still starts and ends on
+    // the stream that it is launched on. Where kernels run on the host, the dispatch_threads
+    // setting caps it.
+    HR_GRAPH_STREAMS = 2,
+} hr_graph_option;
+
+HR_API hr_status hr_graph_set_option(hr_graph *graph, hr_graph_option option, int64_t value);
+HR_API hr_status hr_graph_get_option(hr_graph *graph, hr_graph_option option, int64_t *out_value);
+
+// Makes `graph` plan into the block of `other`, as any number of graphs may. The block grows to
+// the largest need among them, and their runs follow each other.
+HR_API hr_status hr_graph_share_block(hr_graph *graph, hr_graph *other);
+
+// Schedules and plans now, and takes the block from the current pool if there is to be one, so
+// that the first run need not. A schedule (schedule.h) states its size beforehand.
+HR_API hr_status hr_graph_prepare(hr_graph *graph, hr_stream *stream);
+
+// Gives back the block, captures, streams and threads. The next run takes them again.
+HR_API hr_status hr_graph_trim(hr_graph *graph);
+
 // ---- Running ----
 
 // Binds an input, weight or output for the runs to come, and retains the buffer. A span of no
-// buffer unbinds it.
+// buffer unbinds it. Tensors may be bound to the same bytes, at the price of running on one stream
+// if one of them is written. Neither this call nor a new scalar costs a capture.
 HR_API hr_status hr_graph_bind(hr_graph *graph, hr_tensor tensor, hr_span span);
 
 // Gives a variable a number for the runs to come.
@@ -104,8 +207,19 @@ HR_API hr_status hr_graph_set(hr_graph *graph, hr_variable variable, hr_arg valu
 HR_API hr_status hr_graph_launch(hr_graph *graph, hr_stream *stream);
 
 // Takes over the buffer that the latest run allocated for an unbound output. One that is not
-// taken is released by the next run.
+// taken is released by the next run, or reused by it if memory is planned.
 HR_API hr_status hr_graph_take_output(hr_graph *graph, hr_tensor tensor, hr_buffer *out_buffer);
+
+// Counted from the graph's creation.
+typedef struct hr_graph_stats {
+    size_t struct_size;
+    uint64_t runs;
+    uint64_t captures;     // made, some of which may since have been dropped
+    uint64_t replays;      // runs of a capture, its first included
+    uint64_t grouped_runs; // queued as launch groups
+} hr_graph_stats;
+
+HR_API hr_status hr_graph_get_stats(hr_graph *graph, hr_graph_stats *stats);
 
 HR_END_DECLS
 #endif

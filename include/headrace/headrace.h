@@ -17,6 +17,7 @@
 #define HEADRACE_HEADRACE_H
 
 #include <headrace/buffer.h>
+#include <headrace/capture.h>
 #include <headrace/copy.h>
 #include <headrace/device.h>
 #include <headrace/event.h>
@@ -24,6 +25,7 @@
 #include <headrace/launch.h>
 #include <headrace/observer.h>
 #include <headrace/pool.h>
+#include <headrace/schedule.h>
 #include <headrace/settings.h>
 #include <headrace/status.h>
 #include <headrace/stream.h>

@@ -15,6 +15,7 @@ void hr_device_init(hr_device *device, const hr_backend *backend, int index) {
     device->submit[HR_COMMAND_CALL] = backend->queue_call;
     device->submit[HR_COMMAND_WAIT] = backend->queue_wait;
     device->submit[HR_COMMAND_NATIVE] = backend->queue_native;
+    device->submit[HR_COMMAND_GRAPH] = backend->queue_graph;
     device->index = index;
     device->ordinal = atomic_fetch_add(&devices_made, 1);
     hr_append(device->name, sizeof device->name, "%s", backend->type);
@@ -40,8 +41,9 @@ const hr_device_properties *hr_device_get_properties(const hr_device *device) {
 
 const char *hr_capability_name(uint64_t capability) {
     static const char *const names[] = {
-        "host_access", "host_kernels", "map_pages",   "pin_memory",    "prioritize", "time",
-        "skip_work",   "count_work",   "call_native", "share_streams", "copy_peer",  "launch_grid",
+        "host_access", "host_kernels", "map_pages",  "pin_memory",  "prioritize",
+        "time",        "skip_work",    "count_work", "call_native", "share_streams",
+        "copy_peer",   "launch_grid",  "run_graphs", "block_calls",
     };
     for (size_t i = 0; i < HR_COUNT_OF(names); i++) {
         if (capability == (uint64_t)1 << i) return names[i];

@@ -15,7 +15,7 @@
 #include <headrace/backend.h>
 #include <headrace/observer.h>
 
-#define HR_COMMAND_KINDS (HR_COMMAND_NATIVE + 1)
+#define HR_COMMAND_KINDS (HR_COMMAND_GRAPH + 1)
 #define HR_TYPE_NAME_SIZE 24
 #define HR_TYPE_NAME_LETTERS "abcdefghijklmnopqrstuvwxyz0123456789_"
 
@@ -28,6 +28,7 @@ typedef struct hr_device_part {
 
 // In the order in which they give back.
 typedef enum hr_part_kind {
+    HR_PART_GRAPHS,
     HR_PART_MODULES,
     HR_PART_STAMPS,
     HR_PART_MEMORY,

@@ -64,6 +64,9 @@ static const struct requirement {
     NEEDS(range_free, HR_CAN_MAP_PAGES, 0),
     NEEDS(pages_map, HR_CAN_MAP_PAGES, 0),
     NEEDS(pages_unmap, HR_CAN_MAP_PAGES, 0),
+    NEEDS(graph_create, HR_CAN_RUN_GRAPHS, 0),
+    NEEDS(graph_destroy, HR_CAN_RUN_GRAPHS, 0),
+    NEEDS(queue_graph, HR_CAN_RUN_GRAPHS, 0),
 #undef NEEDS
 };
 

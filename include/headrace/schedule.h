@@ -1,0 +1,53 @@
+// Schedules: how a graph would run with its present options. Making one runs nothing, takes no
+// device memory, and needs nothing bound or set. It is a copy, which outlives its graph.
+//
+// The library may append fields to the structs here, which their schedule owns.
+#ifndef HEADRACE_SCHEDULE_H
+#define HEADRACE_SCHEDULE_H
+
+#include <headrace/graph.h>
+
+HR_BEGIN_DECLS
+
+typedef struct hr_schedule hr_schedule;
+
+// Bytes count temps and workspaces at the largest dimensions, each rounded up to
+// HR_BUFFER_ALIGNMENT.
+typedef struct hr_schedule_summary {
+    size_t node_count, tensor_count;
+    uint32_t stream_count; // that have nodes, and always the one launched on
+    size_t wait_count;     // between nodes; starting and joining the other streams is not counted
+    uint64_t lower_bound_bytes; // the most that are live at once, in the order of adding
+    uint64_t dynamic_bytes;     // spanned when each is placed by best fit on first use, as in O0
+    uint64_t planned_bytes;     // the block of O1
+} hr_schedule_summary;
+
+typedef struct hr_scheduled_node {
+    hr_node node;
+    const char *name;
+    uint32_t stream;             // from 1, the one launched on; each runs its nodes in id order
+    const hr_node *dependencies; // what it must follow
+    size_t dependency_count;
+    const hr_node *waits; // the nodes of other streams that its stream waits for just before it
+    size_t wait_count;
+} hr_scheduled_node;
+
+// What takes a place in the block: a temp, a group, or one node's use of a workspace.
+typedef struct hr_scheduled_tensor {
+    hr_tensor tensor;
+    const char *name;
+    uint64_t offset, size;
+    hr_node first, last; // of the nodes that use it
+} hr_scheduled_tensor;
+
+HR_API hr_status hr_schedule_create(hr_graph *graph, hr_schedule **out_schedule);
+HR_API void hr_schedule_release(hr_schedule *schedule);
+
+HR_API const hr_schedule_summary *hr_schedule_get_summary(const hr_schedule *schedule);
+
+// NULL past the last.
+HR_API const hr_scheduled_node *hr_schedule_node(const hr_schedule *schedule, size_t index);
+HR_API const hr_scheduled_tensor *hr_schedule_tensor(const hr_schedule *schedule, size_t index);
+
+HR_END_DECLS
+#endif
