@@ -1,0 +1,85 @@
+// The static memory planner: offsets in one block for buffers whose lifetimes are known. It needs
+// no device. docs/planner.md explains the methods and what they achieve.
+#ifndef HEADRACE_PLAN_H
+#define HEADRACE_PLAN_H
+
+#include <headrace/status.h>
+
+HR_BEGIN_DECLS
+
+// ---- Problems ----
+
+// Live from `lower` up to, but not at, `upper`, in any unit of time. One that has no bytes or is
+// never live conflicts with nothing.
+typedef struct hr_plan_buffer {
+    int64_t lower, upper;
+    uint64_t size;
+} hr_plan_buffer;
+
+// Fixes a buffer at `offset` bytes from the start of its group. The pieces of a group keep their
+// own lifetimes, and those that conflict must not overlap.
+typedef struct hr_plan_piece {
+    size_t buffer; // an index into the problem's buffers; each may be named once
+    size_t group;  // any number that the group's pieces share
+    uint64_t offset;
+} hr_plan_piece;
+
+typedef struct hr_plan_problem {
+    size_t struct_size;
+    const hr_plan_buffer *buffers;
+    size_t buffer_count;
+
+    // A power of two; 0 means 1. The height, each group's start, and the offset and size of each
+    // other buffer are rounded up to it.
+    uint64_t alignment;
+
+    const hr_plan_piece *pieces;
+    size_t piece_count;
+
+    // For work on several streams; else NULL. Lifetimes are then those of any one serial order
+    // that the schedule allows, and two buffers share bytes only if one ends before the other
+    // starts and this also says that every use of `earlier` precedes every use of `later`. It
+    // must be transitive, as a comparison of clocks is.
+    bool (*ordered)(void *user, size_t earlier, size_t later);
+    void *user;
+} hr_plan_problem;
+
+// ---- Planning ----
+
+// lower_bound <= proved_bound <= the least possible height <= height.
+typedef struct hr_plan_result {
+    size_t struct_size;
+    uint64_t height;       // the bytes that the block needs
+    uint64_t lower_bound;  // the most bytes that are live at once
+    uint64_t proved_bound; // what the search has shown that every plan needs
+    uint64_t effort;       // spent; as a limit, it gives this plan again
+    bool optimal;          // height == proved_bound
+} hr_plan_result;
+
+// The effort when no limit is given: some tens of milliseconds.
+#define HR_PLAN_DEFAULT_EFFORT 20000
+
+// The search ends when its plan is optimal, when the capacity is met or proved out of reach, or at
+// the first limit. A first plan is always made, whatever the limits. Zero leaves a field unset.
+typedef struct hr_plan_options {
+    size_t struct_size;
+    uint64_t capacity;   // a height that is good enough
+    uint64_t time_limit; // in nanoseconds; HR_FOREVER for a search to the end
+
+    // A limit on counted work, of which one unit takes roughly a microsecond. The same problem,
+    // capacity and effort give the same plan on every machine.
+    uint64_t effort;
+
+    // Called every few milliseconds once there is a plan, on the calling thread. Returning false
+    // ends the search as a limit does.
+    bool (*progress)(void *user, const hr_plan_result *so_far);
+    void *user;
+} hr_plan_options;
+
+// Stores the best plan found: one offset for each buffer. Missing the capacity is no error; compare
+// it with the height and with the proved bound. `options` may be NULL.
+HR_API hr_status hr_plan_solve(const hr_plan_problem *problem, const hr_plan_options *options,
+                               uint64_t *out_offsets, hr_plan_result *out_result);
+
+HR_END_DECLS
+#endif

@@ -1,0 +1,16 @@
+// First fit: units are taken in a given order, and each goes to the lowest offset that is free.
+// It is the one method that handles groups and partial orders.
+#ifndef HR_PLAN_FIT_H
+#define HR_PLAN_FIT_H
+
+#include "plan/contest.h"
+
+typedef struct hr_fit hr_fit;
+
+// It lives in the contest's arrays.
+hr_status hr_fit_create(hr_contest *contest, hr_fit **out_fit);
+
+// Stores an offset for each unit. False if the contest ended first.
+bool hr_fit_place(hr_fit *fit, const hr_keyed *order, uint64_t *out_offsets);
+
+#endif
