@@ -58,8 +58,8 @@ hr_node *hr_tree_at_most(hr_node *tree, uint64_t minor) {
     return found;
 }
 
-hr_node *hr_tree_next(hr_node *node) {
-    if (node->child[1]) return hr_tree_at_least(node->child[1], 0);
-    while (node->parent && node->parent->child[1] == node) node = node->parent;
+hr_node *hr_tree_step(hr_node *node, int side) {
+    if (node->child[side]) return hr_tree_end(node->child[side], !side);
+    while (node->parent && node->parent->child[side] == node) node = node->parent;
     return node->parent;
 }

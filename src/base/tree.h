@@ -47,6 +47,13 @@ static inline hr_node *hr_tree_at_least(hr_node *tree, uint64_t major) {
 // The last node whose minor is at most `minor`, in a tree ordered by minor alone, or NULL.
 hr_node *hr_tree_at_most(hr_node *tree, uint64_t minor);
 
-hr_node *hr_tree_next(hr_node *node);
+// The first node of a tree that has any, or with `side` 1 the last.
+static inline hr_node *hr_tree_end(hr_node *tree, int side) {
+    while (tree->child[side]) tree = tree->child[side];
+    return tree;
+}
+
+// The previous node, or with `side` 1 the next, or NULL.
+hr_node *hr_tree_step(hr_node *node, int side);
 
 #endif

@@ -106,7 +106,7 @@ TEST(a_tree_agrees_with_a_sorted_array) {
         for (int i = probe - probe % 5; i < NODES; i++) {
             if (!present[i]) continue;
             assert_ptr_equal(node, &nodes[i]);
-            node = hr_tree_next(&nodes[i]);
+            node = hr_tree_step(&nodes[i], 1);
         }
         assert_null(node);
     }

@@ -1,0 +1,30 @@
+// Kernels, from the inside.
+#ifndef HR_LAUNCH_KERNEL_H
+#define HR_LAUNCH_KERNEL_H
+
+#include "launch/module.h"
+
+// Fixed once created, but for the references and the symbol's entry. It is freed only when all the
+// work queued before its last release has ended.
+struct hr_kernel {
+    hr_device *device;
+    hr_kernel_info info; // it owns the name, the signature and the parameters
+    hr_symbol symbol;    // with no module, just the entry of a plain function
+    hr_native_function native;
+    void *user;
+    hr_release_function release;
+    hr_refcount references;
+};
+
+static inline bool hr_parameter_is_buffer(hr_parameter_kind kind) {
+    return kind <= HR_PARAMETER_INOUT;
+}
+
+// Fills in `info` but for its name and grain. The caller frees the signature and the parameters,
+// even after a failure.
+hr_status hr_signature_parse(const char *text, hr_kernel_info *info);
+
+// "in", "f32", and so on.
+const char *hr_parameter_kind_name(hr_parameter_kind kind);
+
+#endif

@@ -1,0 +1,128 @@
+// Buffers, from the inside: what a handle stands for.
+#ifndef HR_MEMORY_BUFFER_H
+#define HR_MEMORY_BUFFER_H
+
+#include "device/uses.h"
+#include "memory/pool.h"
+
+// A handle is a record's place in the table, below a count of that record's lives.
+enum { HR_RECORD_CHUNK_BITS = 8, HR_RECORD_INDEX_BITS = 26 };
+
+#define HR_RECORD_CHUNKS (1 << (HR_RECORD_INDEX_BITS - HR_RECORD_CHUNK_BITS))
+
+// Never freed, and never leaves its space, so any handle at all can be checked without a lock.
+//
+// Invariant: a spare record has no id, no uses and an empty tag.
+typedef struct hr_buffer_record {
+    // Written under the space's lock, and fixed while the handle is live.
+    alignas(HR_CACHE_LINE) _Atomic uint64_t id; // 0 unless it is
+    hr_space *space;
+    hr_pool *pool; // NULL if wrapped
+    hr_address address;
+    uint64_t size;
+    union {
+        hr_block *block; // NULL if it is wrapped or empty
+        struct hr_buffer_record *next_spare;
+    };
+    size_t references; // the space's lock
+    uint64_t last_id;
+
+    hr_uses uses;
+
+    char *tag; // kept from life to life, as is `ends`; may be NULL
+    size_t tag_capacity;
+    hr_points ends; // scratch for whoever releases it
+    hr_node in_index;
+    void *user; // these two if wrapped
+    hr_release_function release;
+} hr_buffer_record;
+
+extern _Atomic(hr_buffer_record *) hr_record_chunks[HR_RECORD_CHUNKS];
+
+// The record that the handle would have, live or not, or NULL.
+static inline hr_buffer_record *hr_record_at(hr_buffer buffer) {
+    // Acquires the store in hr_records_stock.
+    hr_buffer_record *chunk = atomic_load_explicit(
+        &hr_record_chunks[(buffer.id >> HR_RECORD_CHUNK_BITS) % HR_RECORD_CHUNKS],
+        memory_order_acquire);
+    return chunk && buffer.id ? &chunk[buffer.id % (1 << HR_RECORD_CHUNK_BITS)] : NULL;
+}
+
+static inline bool hr_record_is(const hr_buffer_record *record, hr_buffer buffer) {
+    // Acquires the store in hr_record_publish.
+    return record && atomic_load_explicit(&record->id, memory_order_acquire) == buffer.id;
+}
+
+// Sets the message for a handle that is not live.
+void hr_buffer_explain(hr_buffer buffer) __attribute__((cold));
+
+static inline hr_status hr_buffer_resolve(hr_buffer buffer, hr_buffer_record **out_record) {
+    *out_record = hr_record_at(buffer);
+    if (HR_LIKELY(hr_record_is(*out_record, buffer))) return HR_OK;
+    hr_buffer_explain(buffer);
+    return HR_ERROR_INVALID;
+}
+
+static inline const char *hr_record_tag(const hr_buffer_record *record) {
+    return record->tag ? record->tag : "";
+}
+
+static inline bool hr_record_is_on_host(const hr_buffer_record *record) {
+    return record->space->is_pinned || hr_device_can(record->space->device, HR_CAN_HOST_ACCESS);
+}
+
+// ---- Spans ----
+
+// A span that has been checked. It holds no reference.
+typedef struct hr_place {
+    hr_buffer_record *record;
+    hr_access access;
+} hr_place;
+
+// Sets the message for a span that lies outside a buffer of `size` bytes.
+void hr_span_explain(hr_span span, uint64_t size) __attribute__((cold));
+
+// Refuses a handle that is not live, a span outside its buffer, and a paused pool's buffer.
+static inline hr_status hr_span_resolve(hr_span span, unsigned mode, hr_place *out_place) {
+    hr_buffer_record *record;
+    HR_TRY(hr_buffer_resolve(span.buffer, &record));
+    uint64_t rest = record->size - span.offset, size = span.size == HR_TO_END ? rest : span.size;
+    if (HR_UNLIKELY(span.offset > record->size || size > rest)) {
+        hr_span_explain(span, record->size);
+        return HR_ERROR_INVALID;
+    }
+    if (record->pool) HR_TRY(hr_pool_require_unpaused(record->pool));
+    *out_place = (hr_place){record, {span.buffer, record->address + span.offset, size, mode}};
+    return HR_OK;
+}
+
+// ---- Making records, with the space locked ----
+
+// Makes sure that the next `count` records, and their tags, can be had.
+hr_status hr_records_stock(hr_space *space, size_t count, const char *tag);
+
+static inline hr_buffer_record *hr_record_take(hr_space *space) {
+    hr_buffer_record *record = space->spare_records;
+    space->spare_records = record->next_spare;
+    return record;
+}
+
+static inline hr_buffer hr_record_publish(hr_buffer_record *record) {
+    record->references = 1;
+    record->last_id += (uint64_t)1 << HR_RECORD_INDEX_BITS;
+    atomic_store_explicit(&record->id, record->last_id, memory_order_release);
+    return (hr_buffer){record->last_id};
+}
+
+static inline void hr_record_recycle(hr_buffer_record *record) {
+    if (HR_UNLIKELY(record->tag)) record->tag[0] = '\0';
+    // One that has run out of lives is left unused, so that no handle ever comes back.
+    if (HR_UNLIKELY(~record->last_id >> HR_RECORD_INDEX_BITS == 0)) return;
+    record->next_spare = record->space->spare_records;
+    record->space->spare_records = record;
+}
+
+// For a pooled buffer that has a block, in a space that is indexed.
+void hr_record_index(hr_buffer_record *record);
+
+#endif

@@ -1,0 +1,123 @@
+// Pools, from the inside. docs/memory.md gives the whole picture.
+#ifndef HR_MEMORY_POOL_H
+#define HR_MEMORY_POOL_H
+
+#include "device/stream.h"
+#include "memory/heap.h"
+#include "memory/ledger.h"
+
+// Buffers up to this size have arenas of their own, so that they pin no large page.
+#define HR_SMALL_SIZE HR_MIB
+
+// An arena's index is made of these bits.
+enum { HR_ARENA_LARGE = 1 << 0, HR_ARENA_PERSISTENT = 1 << 1, HR_ARENA_COUNT = 4 };
+
+// The part of a pool that serves one class of buffers.
+typedef struct hr_arena {
+    hr_pool *pool;
+    uint64_t page_size; // also how segments are rounded
+    hr_link regions;    // hr_region, oldest first
+    hr_heap heap;
+} hr_arena;
+
+// As in hr_memory_stats.
+typedef struct hr_pool_counts {
+    uint64_t allocations, driver_calls, page_operations, retries, stream_waits, host_waits;
+    uint64_t failures;
+} hr_pool_counts;
+
+// A device's own memory, or its pinned host memory. The pools of a space compete for it and take
+// each other's idle pages, so one lock covers them all: every field here and in them, unless noted.
+typedef struct hr_space {
+    hr_mutex lock;
+    struct hr_buffer_record *spare_records;
+    bool is_indexed; // since the first hr_buffer_find
+    hr_node *index;  // the live buffers, by address
+    hr_ledger ledger;
+
+    hr_device *device;  // fixed
+    bool is_pinned;     // fixed
+    uint64_t host_size; // of the host's memory; 0 until a pinned pool has needed it
+    hr_link pools;
+    hr_pool_counts departed; // of the pools that are gone
+    size_t wrapped_buffers;
+} hr_space;
+
+// Lives until it has no references, no buffers, and no memory that queued work may touch.
+struct hr_pool {
+    hr_space *space;        // fixed
+    _Atomic bool is_paused; // written under the lock; set from the start of a pause to its end
+    bool is_vacated;        // paused, and its memory is gone and out of the ledgers
+    uint64_t live_buffers;
+    size_t references;
+    hr_ledger ledger;
+    hr_pool_counts counts;
+
+    hr_link hazards; // hr_hazard, oldest first
+    hr_link spare_hazards;
+    uint64_t hazards_made;
+
+    uint64_t limit, initial_size, growth_step;
+    bool is_primed;          // the initial size has been reserved
+    hr_memory_usage vacated; // `requested` and `allocated` of its buffers, while is_vacated
+    hr_mutex pause_lock;     // only ever tried; held through a whole pause or resumption
+
+    hr_pool_desc desc; // fixed; it owns `name`
+    bool maps_pages;   // fixed
+    bool needs_slack;  // its allocator has returned a misaligned segment
+    hr_link link;
+    hr_arena arenas[HR_ARENA_COUNT];
+};
+
+// What each device keeps. Never freed.
+typedef struct hr_memory {
+    hr_device_part part;
+    hr_space own, pinned;
+    hr_pool default_pool, pinned_pool;
+} hr_memory;
+
+// The device may be NULL.
+hr_status hr_memory_of(hr_device *device, hr_memory **out_memory);
+
+// hr_current_pool, for a device that is known.
+static inline hr_status hr_pool_resolve(hr_device *device, hr_pool **out_pool) {
+    *out_pool = hr_thread_bound(hr_binding_key(device, HR_BINDING_POOL));
+    if (*out_pool) return HR_OK;
+    hr_memory *memory = (hr_memory *)hr_device_peek_part(device, HR_PART_MEMORY);
+    if (HR_UNLIKELY(!memory)) return hr_default_pool(device, out_pool);
+    *out_pool = &memory->default_pool;
+    return HR_OK;
+}
+
+static inline void hr_pool_lock(hr_pool *pool) { hr_mutex_lock(&pool->space->lock); }
+static inline void hr_pool_unlock(hr_pool *pool) { hr_mutex_unlock(&pool->space->lock); }
+
+// Unlocks a pool that has just lost its last reference or buffer, and sees to its end.
+void hr_pool_unlock_and_retire(hr_pool *pool);
+
+static inline bool hr_pool_is_unused(const hr_pool *pool) {
+    return pool->references == 0 && pool->live_buffers == 0;
+}
+
+// Visits the pool's ledger and then its space's.
+#define HR_LEDGERS_EACH(each, pool) \
+    for (hr_ledger *each = &(pool)->ledger; each; \
+         each = each == &(pool)->ledger ? &(pool)->space->ledger : NULL)
+
+static inline void hr_pool_note_peaks(hr_pool *pool) {
+    HR_LEDGERS_EACH (ledger, pool) hr_ledger_note(ledger);
+}
+
+static inline uint64_t hr_pool_room(const hr_pool *pool) {
+    return hr_subtract_or_zero(pool->limit, pool->ledger.now.reserved);
+}
+
+void hr_pool_counts_add(hr_pool_counts *sum, const hr_pool_counts *counts);
+
+static inline hr_status hr_pool_require_unpaused(const hr_pool *pool) {
+    if (HR_LIKELY(!atomic_load_explicit(&pool->is_paused, memory_order_relaxed))) return HR_OK;
+    return HR_ERROR(HR_ERROR_STATE, "the pool '%s' of %s is paused", pool->desc.name,
+                    pool->space->device->name);
+}
+
+#endif
