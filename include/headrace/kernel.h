@@ -27,10 +27,10 @@
 // A kernel has 1 to 16 parameters: buffers HR_IN, HR_OUT and HR_INOUT(type, name), and numbers
 // HR_I32, HR_I64, HR_U32, HR_U64, HR_F32 and HR_F64(name). Inside it:
 //   HR_ITEMS            The size of the whole range.
-//   HR_FAIL("literal")  Fails the launch. On a GPU that loses the device; OpenCL has no way to
-//                       fail, and only returns.
+//   HR_FAIL("literal")  Fails the launch. On a GPU that loses the device. OpenCL has no way to
+//                       fail and only returns, so there all of a group's lanes must do so together.
 // A helper is declared HR_FUNCTION, and a pointer into a buffer HR_GLOBAL. The fixed-width
-// integers, INFINITY and the usual float functions (expf, sqrtf, tanhf...) exist everywhere.
+// integers, INFINITY, NAN and the usual float functions (expf, sqrtf, tanhf...) exist everywhere.
 #ifndef HEADRACE_KERNEL_H
 #define HEADRACE_KERNEL_H
 
@@ -39,18 +39,22 @@
 // Lanes in a group, where the device has real ones.
 #define HR_GROUP_LANES 128
 
-#define HR_IN(type, name) (BUFFER, in, const type, type, name)
-#define HR_OUT(type, name) (BUFFER, out, type, type, name)
-#define HR_INOUT(type, name) (BUFFER, inout, type, type, name)
-#define HR_I32(name) (NUMBER, i32, int32_t, , name)
-#define HR_I64(name) (NUMBER, i64, int64_t, , name)
-#define HR_U32(name) (NUMBER, u32, uint32_t, , name)
-#define HR_U64(name) (NUMBER, u64, uint64_t, , name)
-#define HR_F32(name) (NUMBER, f32, float, , name)
-#define HR_F64(name) (NUMBER, f64, double, , name)
+// Names are quoted and pasted here, before anything can expand them: OpenCL compilers define
+// macros called `step`, `dot` and so on.
+#define HR_IN(type, name) (BUFFER, in, const type, type, name, #name)
+#define HR_OUT(type, name) (BUFFER, out, type, type, name, #name)
+#define HR_INOUT(type, name) (BUFFER, inout, type, type, name, #name)
+#define HR_I32(name) (NUMBER, i32, int32_t, , name, #name)
+#define HR_I64(name) (NUMBER, i64, int64_t, , name, #name)
+#define HR_U32(name) (NUMBER, u32, uint32_t, , name, #name)
+#define HR_U64(name) (NUMBER, u64, uint64_t, , name, #name)
+#define HR_F32(name) (NUMBER, f32, float, , name, #name)
+#define HR_F64(name) (NUMBER, f64, double, , name, #name)
 
-#define HR_KERNEL(name, ...) HR_DEFINE_(name, "items:", __VA_ARGS__)
-#define HR_GROUP_KERNEL(name, ...) HR_DEFINE_(name, "groups:", __VA_ARGS__)
+#define HR_KERNEL(name, ...) \
+    HR_DEFINE_(hr_entry_##name, hr_body_##name, hr_signature_##name, "items:", __VA_ARGS__)
+#define HR_GROUP_KERNEL(name, ...) \
+    HR_DEFINE_(hr_entry_##name, hr_body_##name, hr_signature_##name, "groups:", __VA_ARGS__)
 
 #define HR_SUM(result, j, n, expression) HR_REDUCE_(result, j, n, expression, 0.0f, sum)
 #define HR_MAX(result, j, n, expression) HR_REDUCE_(result, j, n, expression, -INFINITY, max)
@@ -60,7 +64,8 @@
 #define HR_COMBINE_sum_(a, b) ((a) + (b))
 #define HR_COMBINE_max_(a, b) ((a) > (b) ? (a) : (b))
 
-// HR_EACH_(M, p...) calls M(index, class, kind, type, element, name) for each parameter.
+// HR_EACH_(M, p...) calls M(index, class, kind, type, element, name, quoted name) for each
+// parameter.
 // clang-format off
 #define HR_OPEN_(...) __VA_ARGS__
 #define HR_CALL_(M, ...) M(__VA_ARGS__)
@@ -86,15 +91,15 @@
     (M, 0, __VA_ARGS__)
 // clang-format on
 
-#define HR_DECLARE_(i, class, kind, type, element, name) , HR_TYPE_##class##_(type) name
+#define HR_DECLARE_(i, class, kind, type, element, name, text) , HR_TYPE_##class##_(type) name
 #define HR_TYPE_BUFFER_(type) HR_GLOBAL type *
 #define HR_TYPE_NUMBER_(type) type
 
 // A signature reads "items:, inout float y, f32  a".
-#define HR_DESCRIBE_(i, class, kind, type, element, name) ", " #kind " " #element " " #name
+#define HR_DESCRIBE_(i, class, kind, type, element, name, text) ", " #kind " " #element " " text
 #define HR_SIGNATURE_(style, ...) style HR_EACH_(HR_DESCRIBE_, __VA_ARGS__)
 
-#if !defined(__CUDACC_RTC__) && !defined(__OPENCL_VERSION__)
+#if !defined(__CUDACC_RTC__) && !defined(__OPENCL_C_VERSION__)
 #include <math.h>
 #include <stdint.h>
 
@@ -118,7 +123,7 @@ typedef struct hr_tile {
 } hr_tile;
 #endif
 
-#if !defined(__CUDACC__) && !defined(__OPENCL_VERSION__)
+#if !defined(__CUDACC__) && !defined(__OPENCL_C_VERSION__)
 // ---- C ----
 // A kernel is the function hr_entry_<name>, described by the string hr_signature_<name>.
 
@@ -185,20 +190,20 @@ typedef struct hr_tile {
         (result) = HR_COMBINE_##op##_(hr_part_[0], hr_rest_); \
     } while (0)
 
-#define HR_PASS_(i, class, kind, type, element, name) , HR_PASS_##class##_(i, kind, type)
+#define HR_PASS_(i, class, kind, type, element, name, text) , HR_PASS_##class##_(i, kind, type)
 #define HR_PASS_BUFFER_(i, kind, type) (type *)hr_arguments_[i].pointer
 #define HR_PASS_NUMBER_(i, kind, type) hr_arguments_[i].kind
 
-#define HR_DEFINE_(name, style, ...) \
-    static inline void hr_body_##name(hr_tile *hr_tile_ HR_EACH_(HR_DECLARE_, __VA_ARGS__)); \
-    HR_EXTERN_ const char hr_signature_##name[]; \
-    HR_EXTERN_ void hr_entry_##name(const hr_value *hr_arguments_, hr_tile *hr_tile_); \
-    const char hr_signature_##name[] = HR_SIGNATURE_(style, __VA_ARGS__); \
-    void hr_entry_##name(const hr_value *hr_arguments_, hr_tile *hr_tile_) { \
-        hr_body_##name(hr_tile_ HR_EACH_(HR_PASS_, __VA_ARGS__)); \
+#define HR_DEFINE_(entry, body, signature, style, ...) \
+    static inline void body(hr_tile *hr_tile_ HR_EACH_(HR_DECLARE_, __VA_ARGS__)); \
+    HR_EXTERN_ const char signature[]; \
+    HR_EXTERN_ void entry(const hr_value *hr_arguments_, hr_tile *hr_tile_); \
+    const char signature[] = HR_SIGNATURE_(style, __VA_ARGS__); \
+    void entry(const hr_value *hr_arguments_, hr_tile *hr_tile_) { \
+        body(hr_tile_ HR_EACH_(HR_PASS_, __VA_ARGS__)); \
     } \
-    static inline void hr_body_##name(__attribute__((unused)) \
-                                      hr_tile *hr_tile_ HR_EACH_(HR_DECLARE_, __VA_ARGS__))
+    static inline void body(__attribute__((unused)) \
+                            hr_tile *hr_tile_ HR_EACH_(HR_DECLARE_, __VA_ARGS__))
 #endif
 
 #if defined(__CUDACC__)
@@ -217,6 +222,7 @@ typedef unsigned short uint16_t;
 typedef unsigned int uint32_t;
 typedef unsigned long uint64_t;
 #define INFINITY __int_as_float(0x7f800000)
+#define NAN __int_as_float(0x7fffffff)
 #endif
 
 #define HR_GLOBAL
@@ -259,12 +265,139 @@ typedef unsigned long uint64_t;
         (result) = hr_part_; \
     } while (0)
 
-#define HR_DEFINE_(name, style, ...) \
+#define HR_DEFINE_(entry, body, signature, style, ...) \
     extern "C" { \
-    __device__ char hr_signature_##name[] = HR_SIGNATURE_(style, __VA_ARGS__); \
+    __device__ char signature[] = HR_SIGNATURE_(style, __VA_ARGS__); \
     } \
     extern "C" __global__ void __launch_bounds__(HR_GROUP_LANES) \
-        hr_entry_##name(const int64_t hr_items_ HR_EACH_(HR_DECLARE_, __VA_ARGS__))
+        entry(const int64_t hr_items_ HR_EACH_(HR_DECLARE_, __VA_ARGS__))
+#endif
+
+#if defined(__OPENCL_C_VERSION__)
+// ---- OpenCL C ----
+// A kernel is hr_entry_<name>, and the kernel hr_signature_<name> writes out its description. The
+// first parameter holds the first item of this launch and the size of the range. Each buffer is
+// followed by an offset in bytes, since a cl_mem cannot start anywhere. There is a work-item, or a
+// work-group of at most HR_GROUP_LANES, for each item: with no loop over items, a CPU's driver can
+// put neighbouring ones in a vector register.
+
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+typedef char int8_t;
+typedef short int16_t;
+typedef int int32_t;
+typedef long int64_t;
+typedef uchar uint8_t;
+typedef ushort uint16_t;
+typedef uint uint32_t;
+typedef ulong uint64_t;
+
+#define acosf(x) acos((float)(x))
+#define acoshf(x) acosh((float)(x))
+#define asinf(x) asin((float)(x))
+#define asinhf(x) asinh((float)(x))
+#define atanf(x) atan((float)(x))
+#define atanhf(x) atanh((float)(x))
+#define cbrtf(x) cbrt((float)(x))
+#define ceilf(x) ceil((float)(x))
+#define cosf(x) cos((float)(x))
+#define coshf(x) cosh((float)(x))
+#define erff(x) erf((float)(x))
+#define erfcf(x) erfc((float)(x))
+#define expf(x) exp((float)(x))
+#define exp2f(x) exp2((float)(x))
+#define expm1f(x) expm1((float)(x))
+#define fabsf(x) fabs((float)(x))
+#define floorf(x) floor((float)(x))
+#define lgammaf(x) lgamma((float)(x))
+#define logf(x) log((float)(x))
+#define log10f(x) log10((float)(x))
+#define log1pf(x) log1p((float)(x))
+#define log2f(x) log2((float)(x))
+#define rintf(x) rint((float)(x))
+#define roundf(x) round((float)(x))
+#define sinf(x) sin((float)(x))
+#define sinhf(x) sinh((float)(x))
+#define sqrtf(x) sqrt((float)(x))
+#define tanf(x) tan((float)(x))
+#define tanhf(x) tanh((float)(x))
+#define tgammaf(x) tgamma((float)(x))
+#define truncf(x) trunc((float)(x))
+#define atan2f(x, y) atan2((float)(x), (float)(y))
+#define copysignf(x, y) copysign((float)(x), (float)(y))
+#define fmaxf(x, y) fmax((float)(x), (float)(y))
+#define fminf(x, y) fmin((float)(x), (float)(y))
+#define fmodf(x, y) fmod((float)(x), (float)(y))
+#define hypotf(x, y) hypot((float)(x), (float)(y))
+#define powf(x, y) pow((float)(x), (float)(y))
+#define fmaf(x, y, z) fma((float)(x), (float)(y), (float)(z))
+
+#define HR_GLOBAL __global
+#define HR_FUNCTION static inline
+#define HR_ITEMS (hr_range_.y)
+#define HR_LEADER (get_local_id(0) == 0)
+#define HR_BARRIER() barrier(CLK_GLOBAL_MEM_FENCE)
+#define HR_FOR(i) \
+    for (int64_t i = hr_range_.x + get_global_id(0), hr_due_ = i < HR_ITEMS; hr_due_; hr_due_ = 0)
+#define HR_FOR_GROUP(i) \
+    for (int64_t i = hr_range_.x + get_group_id(0), hr_due_ = 1; hr_due_; hr_due_ = 0, (void)i)
+#define HR_FOR_LANES(j, n) for (int64_t j = get_local_id(0); j < (n); j += get_local_size(0))
+#define HR_FAIL(literal) \
+    do { \
+        (void)sizeof("" literal); \
+        return; \
+    } while (0)
+
+// The lanes' results go to local memory, a few lanes fold them, and every lane folds those few.
+// The two rounds use separate places, so the next reduction needs no barrier before it.
+#define HR_FOLDERS_ 8
+#define HR_REDUCE_(result, j, n, expression, identity, op) \
+    do { \
+        const int hr_lane_ = get_local_id(0), hr_lanes_ = get_local_size(0); \
+        float hr_part_ = identity; \
+        HR_FOR_LANES (j, n) { \
+            const float hr_term_ = (expression); \
+            hr_part_ = HR_COMBINE_##op##_(hr_part_, hr_term_); \
+        } \
+        hr_shared_[HR_FOLDERS_ + hr_lane_] = hr_part_; \
+        barrier(CLK_LOCAL_MEM_FENCE); \
+        if (hr_lane_ < HR_FOLDERS_) { \
+            float hr_fold_ = identity; \
+            for (int hr_k_ = hr_lane_; hr_k_ < hr_lanes_; hr_k_ += HR_FOLDERS_) \
+                hr_fold_ = HR_COMBINE_##op##_(hr_fold_, hr_shared_[HR_FOLDERS_ + hr_k_]); \
+            hr_shared_[hr_lane_] = hr_fold_; \
+        } \
+        barrier(CLK_LOCAL_MEM_FENCE); \
+        float hr_all_ = hr_shared_[0]; \
+        for (int hr_k_ = 1; hr_k_ < min(hr_lanes_, HR_FOLDERS_); hr_k_++) \
+            hr_all_ = HR_COMBINE_##op##_(hr_all_, hr_shared_[hr_k_]); \
+        (result) = hr_all_; \
+    } while (0)
+
+#define HR_RECEIVE_(i, class, kind, type, element, name, text) , HR_RECEIVE_##class##_(type, name)
+#define HR_RECEIVE_BUFFER_(type, name) __global char *name, ulong hr_offset_##name
+#define HR_RECEIVE_NUMBER_(type, name) type name
+#define HR_PASS_(i, class, kind, type, element, name, text) , HR_PASS_##class##_(type, name)
+#define HR_PASS_BUFFER_(type, name) (__global type *)(name + hr_offset_##name)
+#define HR_PASS_NUMBER_(type, name) name
+
+// Local memory can be declared only in the kernel itself.
+#define HR_BODY_(body, ...) \
+    static inline __attribute__((always_inline)) void body( \
+        const long2 hr_range_, __local float *hr_shared_ HR_EACH_(HR_DECLARE_, __VA_ARGS__))
+#define HR_DEFINE_(entry, body, signature, style, ...) \
+    __kernel void signature(__global char *hr_text_, const uint hr_room_) { \
+        __constant char *hr_own_ = HR_SIGNATURE_(style, __VA_ARGS__); \
+        for (uint hr_k_ = 0; hr_k_ < hr_room_ && (hr_text_[hr_k_] = hr_own_[hr_k_]);) hr_k_++; \
+    } \
+    HR_BODY_(body, __VA_ARGS__); \
+    __kernel void entry(const long2 hr_range_ HR_EACH_(HR_RECEIVE_, __VA_ARGS__)) { \
+        __local float hr_shared_[HR_FOLDERS_ + HR_GROUP_LANES]; \
+        body(hr_range_, hr_shared_ HR_EACH_(HR_PASS_, __VA_ARGS__)); \
+    } \
+    HR_BODY_(body, __VA_ARGS__)
 #endif
 
 // NOLINTEND(bugprone-macro-parentheses)
