@@ -3,6 +3,7 @@
 
 #include "base/settings.h"
 #include "base/text.h"
+#include "graph.h"
 #include "host/module.h"
 #include "host/pages.h"
 #include "host/resources.h"
@@ -36,7 +37,7 @@ static hr_status device_describe(int index, hr_device_properties *properties) {
         .name = "CPU",
         .capabilities = HR_CAN_HOST_ACCESS | HR_CAN_HOST_KERNELS | HR_CAN_MAP_PAGES |
                         HR_CAN_PRIORITIZE | HR_CAN_SKIP_WORK | HR_CAN_COUNT_WORK |
-                        HR_CAN_CALL_NATIVE,
+                        HR_CAN_CALL_NATIVE | HR_CAN_RUN_GRAPHS | HR_CAN_BLOCK_CALLS,
         .total_memory = capacity,
         .page_size = HR_HUGE_PAGE,
         .compute_units = thread_count,
@@ -138,11 +139,11 @@ const hr_backend *hr_cpu_backend(const hr_core *services) {
         .queue_create = queue_create,
         .queue_destroy = hr_cpu_queue_destroy,
         .queue_launch = hr_cpu_queue_launch,
-        .queue_copy = hr_cpu_queue_command,
-        .queue_fill = hr_cpu_queue_command,
-        .queue_call = hr_cpu_queue_command,
-        .queue_wait = hr_cpu_queue_command,
-        .queue_native = hr_cpu_queue_command,
+        .queue_copy = hr_cpu_queue_task,
+        .queue_fill = hr_cpu_queue_task,
+        .queue_call = hr_cpu_queue_control,
+        .queue_wait = hr_cpu_queue_control,
+        .queue_native = hr_cpu_queue_task,
         .fence_query = hr_cpu_fence_query,
         .fence_wait = hr_cpu_fence_wait,
         .module_load = module_load,
@@ -153,6 +154,9 @@ const hr_backend *hr_cpu_backend(const hr_core *services) {
         .range_free = range_free,
         .pages_map = pages_map,
         .pages_unmap = pages_unmap,
+        .graph_create = hr_cpu_graph_create,
+        .graph_destroy = hr_cpu_graph_destroy,
+        .queue_graph = hr_cpu_queue_graph,
     };
     core = services;
     return &table;

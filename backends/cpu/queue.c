@@ -6,6 +6,7 @@
 
 #include "base/settings.h"
 #include "base/thread.h"
+#include "graph.h"
 #include "host/pages.h"
 
 #include <stdalign.h>
@@ -14,34 +15,41 @@
 #define CHUNK_SIZE (16 * HR_KIB)
 #define STORE_SIZE (16 * HR_MIB)
 
-// A copy or a fill is shared among workers in pieces of at least this.
-#define BYTES_GRAIN ((int64_t)(512 * HR_KIB))
+// A graph's patch that is larger than this goes on the heap.
+#define LARGEST_INLINE_PATCH (CHUNK_SIZE / 2)
 
 // When the thread keeps catching up with a submitter, it stays away from the submitter's cache
 // lines for this many pauses, and then finds a batch.
 enum { BATCHING_PAUSES = 64, SMALL_BATCH = 64 };
 
-typedef enum record_kind { RECORD_LAUNCH, RECORD_COMMAND, RECORD_NEXT_CHUNK } record_kind;
+typedef enum record_kind {
+    RECORD_TASK,
+    RECORD_GRAPH,
+    RECORD_CONTROL,
+    RECORD_NEXT_CHUNK
+} record_kind;
 
 typedef struct record {
     record_kind kind;
     uint32_t size; // of the whole record
 } record;
 
-// Launches have a compact record of their own.
-typedef struct launch_record {
+typedef struct task_record {
     record header;
-    hr_kernel_function function;
-    const hr_kernel_info *info;
-    int64_t items;
-    hr_value arguments[];
-} launch_record;
+    hr_task task;
+} task_record;
 
-typedef struct command_record {
+typedef struct graph_record {
     record header;
-    hr_command command;
-    hr_value arguments[]; // of a native call
-} command_record;
+    void *graph;
+    char *patch; // behind this record, or else on the heap
+    size_t patch_size;
+} graph_record;
+
+typedef struct control_record {
+    record header;
+    hr_command command; // a call or a wait
+} control_record;
 
 typedef struct chunk {
     struct chunk *next; // in the queue, or among the spare ones
@@ -51,10 +59,7 @@ typedef struct chunk {
 // Invariant: there is a record for each number in (completed, published], and room in the last
 // chunk for a RECORD_NEXT_CHUNK. Each group of fields has its own cache line.
 typedef struct cpu_queue {
-    const hr_core *core;
-    hr_stream *stream;
-    hr_workers *workers;
-    int priority;
+    hr_runner runner;
     chunk *store;
     pthread_t thread;
     _Atomic uint64_t first_number; // 0 until the first submission
@@ -79,59 +84,33 @@ static void release(cpu_queue *queue) {
 
 // ---- Running ----
 
-static void copy_tile(const hr_value *arguments, hr_tile *tile) {
-    memcpy((char *)arguments[0].pointer + tile->begin, (char *)arguments[1].pointer + tile->begin,
-           (size_t)(tile->end - tile->begin));
+static bool is_skipping(const cpu_queue *queue) {
+    return queue->runner.core->stream_has_failed(queue->runner.stream);
 }
 
-static void fill_tile(const hr_value *arguments, hr_tile *tile) {
-    memset((char *)arguments[0].pointer + tile->begin, (int)arguments[1].u64,
-           (size_t)(tile->end - tile->begin));
+static void run_graph(cpu_queue *queue, const graph_record *entry, uint64_t number) {
+    hr_cpu_patch_apply(entry->graph, entry->patch, entry->patch_size);
+    if (entry->patch_size > LARGEST_INLINE_PATCH) free(entry->patch);
+    if (!is_skipping(queue)) hr_cpu_graph_run(entry->graph, &queue->runner, number);
 }
 
-static void run_on_bytes(cpu_queue *queue, hr_kernel_function function, hr_address target,
-                         uint64_t source, uint64_t size) {
-    const hr_value arguments[] = {{.address = target}, {.u64 = source}};
-    hr_workers_run(queue->workers, function, arguments, (int64_t)size, BYTES_GRAIN,
-                   queue->priority);
-}
-
-static void run_native(cpu_queue *queue, const command_record *entry) {
-    const hr_native_command *native = &entry->command.as.native;
-    hr_native_call call = {entry->arguments, native->items, NULL, native->user};
-    hr_this_thread.message = NULL;
-    if (native->function(&call) == HR_OK) return;
-    queue->core->stream_fail(queue->stream, entry->command.number, native->info->name,
-                             hr_error_message());
-}
-
-static void run_command(cpu_queue *queue, const command_record *entry) {
-    const hr_command *command = &entry->command;
+static void run_control(const hr_command *command) {
     if (command->kind == HR_COMMAND_CALL) {
         command->as.call.function(command->as.call.argument);
-    } else if (command->kind == HR_COMMAND_WAIT) {
-        hr_fence fence = command->as.wait.fence;
-        hr_cpu_fence_wait(fence, hr_spin_time(), HR_FOREVER);
-        release(fence.handle);
-    } else if (queue->core->stream_has_failed(queue->stream)) {
-        return;
-    } else if (command->kind == HR_COMMAND_COPY) {
-        const hr_copy_command *copy = &command->as.copy;
-        run_on_bytes(queue, copy_tile, copy->target, copy->source, copy->size);
-    } else if (command->kind == HR_COMMAND_FILL) {
-        const hr_fill_command *fill = &command->as.fill;
-        run_on_bytes(queue, fill_tile, fill->target, fill->byte, fill->size);
     } else {
-        run_native(queue, entry);
+        hr_cpu_fence_wait(command->as.wait.fence, hr_spin_time(), HR_FOREVER);
+        release(command->as.wait.fence.handle);
     }
 }
 
-static void run_launch(cpu_queue *queue, const launch_record *launch, uint64_t number) {
-    if (HR_UNLIKELY(queue->core->stream_has_failed(queue->stream))) return;
-    const char *failure = hr_workers_run(queue->workers, launch->function, launch->arguments,
-                                         launch->items, launch->info->grain, queue->priority);
-    if (HR_UNLIKELY(failure)) {
-        queue->core->stream_fail(queue->stream, number, launch->info->name, failure);
+HR_INLINE void run_record(cpu_queue *queue, const record *entry, uint64_t number) {
+    if (HR_LIKELY(entry->kind == RECORD_TASK)) {
+        if (HR_UNLIKELY(is_skipping(queue))) return;
+        hr_task_run(&((const task_record *)entry)->task, &queue->runner, number);
+    } else if (entry->kind == RECORD_GRAPH) {
+        run_graph(queue, (const graph_record *)entry, number);
+    } else {
+        run_control(&((const control_record *)entry)->command);
     }
 }
 
@@ -163,11 +142,7 @@ static void *run_queue(void *argument) {
                 read_at = current->records;
             }
             const record *entry = (const record *)read_at;
-            if (HR_LIKELY(entry->kind == RECORD_LAUNCH)) {
-                run_launch(queue, (const launch_record *)entry, number);
-            } else {
-                run_command(queue, (const command_record *)entry);
-            }
+            run_record(queue, entry, number);
             read_at += entry->size;
             hr_counter_set(&queue->completed, number);
         }
@@ -222,29 +197,40 @@ HR_INLINE hr_status publish(cpu_queue *queue, uint64_t number) {
 }
 
 hr_status hr_cpu_queue_launch(void *queue, const hr_command *command) {
-    const hr_launch_command *launch = &command->as.launch;
-    size_t count = launch->info->parameter_count;
-    launch_record *entry =
-        add_record(queue, RECORD_LAUNCH, sizeof *entry + count * sizeof(hr_value));
+    size_t count = command->as.launch.info->parameter_count;
+    task_record *entry = add_record(queue, RECORD_TASK, sizeof *entry + count * sizeof(hr_value));
     if (HR_UNLIKELY(!entry)) return HR_ERROR_QUEUE_FULL;
-    memcpy((void *)&entry->function, (const void *)&launch->entry, sizeof entry->function);
-    entry->info = launch->info;
-    entry->items = launch->items;
-    for (size_t i = 0; i < count; i++) {
-        entry->arguments[i] = launch->arguments[i];
-        __asm__(""); // keeps this a loop: a call of memcpy costs more than a few words do
-    }
+    hr_task_init_launch(&entry->task, &command->as.launch);
     return publish(queue, command->number);
 }
 
-hr_status hr_cpu_queue_command(void *queue, const hr_command *command) {
-    size_t count =
-        command->kind == HR_COMMAND_NATIVE ? command->as.native.info->parameter_count : 0;
-    command_record *entry =
-        add_record(queue, RECORD_COMMAND, sizeof *entry + count * sizeof(hr_value));
+hr_status hr_cpu_queue_task(void *queue, const hr_command *command) {
+    task_record *entry = add_record(queue, RECORD_TASK, sizeof(record) + hr_task_size(command));
+    if (!entry) return HR_ERROR_QUEUE_FULL;
+    hr_task_init(&entry->task, command);
+    return publish(queue, command->number);
+}
+
+hr_status hr_cpu_queue_graph(void *queue, const hr_command *command) {
+    size_t size = hr_cpu_patch_size(&command->as.graph);
+    char *on_heap = NULL;
+    if (size > LARGEST_INLINE_PATCH && !(on_heap = malloc(size))) return HR_NO_HOST_MEMORY();
+    graph_record *entry = add_record(queue, RECORD_GRAPH, sizeof *entry + (on_heap ? 0 : size));
+    if (!entry) {
+        free(on_heap);
+        return HR_ERROR_QUEUE_FULL;
+    }
+    entry->graph = command->as.graph.graph;
+    entry->patch = on_heap ? on_heap : (char *)(entry + 1);
+    entry->patch_size = size;
+    hr_cpu_patch_write(entry->patch, &command->as.graph);
+    return publish(queue, command->number);
+}
+
+hr_status hr_cpu_queue_control(void *queue, const hr_command *command) {
+    control_record *entry = add_record(queue, RECORD_CONTROL, sizeof *entry);
     if (!entry) return HR_ERROR_QUEUE_FULL;
     entry->command = *command;
-    if (count) memcpy(entry->arguments, command->as.native.arguments, count * sizeof(hr_value));
     if (command->kind == HR_COMMAND_WAIT) {
         hr_refcount_retain(&((cpu_queue *)command->as.wait.fence.handle)->references);
     }
@@ -272,10 +258,7 @@ hr_status hr_cpu_queue_create(const hr_core *core, hr_workers *workers, const hr
     if (!queue) return HR_NO_HOST_MEMORY();
     hr_status status = hr_pages_allocate(STORE_SIZE, false, (void **)&queue->store);
     if (status == HR_OK) {
-        queue->core = core;
-        queue->stream = desc->stream;
-        queue->workers = workers;
-        queue->priority = desc->priority;
+        queue->runner = (hr_runner){core, desc->stream, workers, desc->priority};
         queue->references = 1;
         queue->last_chunk = take_chunk(queue);
         queue->write_at = queue->last_chunk->records;

@@ -11,7 +11,9 @@ hr_status hr_cpu_queue_create(const hr_core *core, hr_workers *workers, const hr
 void hr_cpu_queue_destroy(void *queue);
 
 hr_status hr_cpu_queue_launch(void *queue, const hr_command *command);
-hr_status hr_cpu_queue_command(void *queue, const hr_command *command); // any other kind
+hr_status hr_cpu_queue_task(void *queue, const hr_command *command); // a copy, fill or native call
+hr_status hr_cpu_queue_graph(void *queue, const hr_command *command);
+hr_status hr_cpu_queue_control(void *queue, const hr_command *command); // a call or a wait
 
 hr_status hr_cpu_fence_query(hr_fence fence, bool *out_reached);
 hr_status hr_cpu_fence_wait(hr_fence fence, uint64_t spin, uint64_t timeout);

@@ -60,6 +60,9 @@ hr_status hr_array_reserve(void *array_address, size_t *capacity, size_t count, 
 #define HR_RESERVE(array, capacity, count) \
     hr_array_reserve((void *)&(array), &(capacity), (count), sizeof(__typeof__((array)[0])))
 
+// A zeroed array, for free(). NULL only if there is no memory, even when `count` is 0.
+#define HR_NEW_ARRAY(type, count) ((type *)calloc(hr_max(count, 1), sizeof(type)))
+
 // Zeroed memory on a cache line of its own, for free(); NULL if there is none.
 void *hr_calloc_aligned(size_t size);
 

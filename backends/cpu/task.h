@@ -1,0 +1,50 @@
+// A launch, copy, fill or native call, in the one form in which queues and graphs run them all.
+#ifndef HR_CPU_TASK_H
+#define HR_CPU_TASK_H
+
+#include "workers.h"
+
+#include <headrace/backend.h>
+
+typedef struct hr_task {
+    hr_kernel_function function;
+    const hr_kernel_info *info;
+    int64_t items;
+} hr_task;
+
+// The arguments lie right behind their task.
+static inline hr_value *hr_task_arguments(const hr_task *task) { return (hr_value *)(task + 1); }
+
+// The bytes that a command's task needs, with its arguments.
+size_t hr_task_size(const hr_command *command);
+void hr_task_init(hr_task *task, const hr_command *command);
+
+HR_INLINE void hr_task_init_launch(hr_task *task, const hr_launch_command *launch) {
+    size_t count = launch->info->parameter_count;
+    memcpy((void *)&task->function, (const void *)&launch->entry, sizeof task->function);
+    task->info = launch->info;
+    task->items = launch->items;
+    for (size_t i = 0; i < count; i++) {
+        hr_task_arguments(task)[i] = launch->arguments[i];
+        __asm__(""); // keeps this a loop: a call of memcpy costs more than a few words do
+    }
+}
+
+// The stream that tasks are run for.
+typedef struct hr_runner {
+    const hr_core *core;
+    hr_stream *stream;
+    hr_workers *workers;
+    int priority;
+} hr_runner;
+
+// False if it failed, which fails the stream at command `number`.
+HR_INLINE bool hr_task_run(const hr_task *task, const hr_runner *runner, uint64_t number) {
+    const char *failure = hr_workers_run(runner->workers, task->function, hr_task_arguments(task),
+                                         task->items, task->info->grain, runner->priority);
+    if (HR_LIKELY(!failure)) return true;
+    runner->core->stream_fail(runner->stream, number, task->info->name, failure);
+    return false;
+}
+
+#endif
