@@ -41,7 +41,7 @@ HR_API hr_status hr_graph_expose_span(hr_graph *graph, hr_span span, const char 
 
 // Makes a scalar of the number that `node` was given for the parameter of that name, set to that
 // number for now. With no node it is that of all nodes with such a parameter, which must agree.
-HR_API hr_status hr_graph_expose_number(hr_graph *graph, hr_node node, const char *parameter,
+HR_API hr_status hr_graph_expose_number(hr_graph *graph, hr_graph_node node, const char *parameter,
                                         hr_variable *out_variable);
 
 HR_END_DECLS

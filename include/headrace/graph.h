@@ -24,9 +24,9 @@ typedef struct hr_variable {
     uint32_t id;
 } hr_variable;
 
-typedef struct hr_node {
+typedef struct hr_graph_node {
     uint32_t id; // counts from 1, in the order of adding
-} hr_node;
+} hr_graph_node;
 
 typedef enum hr_tensor_kind {
     HR_TENSOR_INPUT = 0,     // bound by the caller, and only read
@@ -129,7 +129,7 @@ typedef struct hr_node_desc {
     size_t read_count, write_count;
 
     // Earlier nodes that it follows, whatever they use.
-    const hr_node *after;
+    const hr_graph_node *after;
     size_t after_count;
 
     // Hints for the scheduler; 0 leaves each to it. Streams count from 1, the one that the graph
@@ -141,7 +141,7 @@ typedef struct hr_node_desc {
 HR_API hr_status hr_graph_add_node(hr_graph *graph, const hr_node_desc *desc);
 
 // The node that was added last, whose id is the number of nodes.
-HR_API hr_node hr_graph_last_node(hr_graph *graph);
+HR_API hr_graph_node hr_graph_last_node(hr_graph *graph);
 
 // ---- Choosing how it runs ----
 

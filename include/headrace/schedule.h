@@ -23,12 +23,13 @@ typedef struct hr_schedule_summary {
 } hr_schedule_summary;
 
 typedef struct hr_scheduled_node {
-    hr_node node;
+    hr_graph_node node;
     const char *name;
-    uint32_t stream;             // from 1, the one launched on; each runs its nodes in id order
-    const hr_node *dependencies; // what it must follow
+    uint32_t stream; // from 1, the one launched on; each runs its nodes in id order
+    const hr_graph_node *dependencies; // what it must follow
     size_t dependency_count;
-    const hr_node *waits; // the nodes of other streams that its stream waits for just before it
+    const hr_graph_node
+        *waits; // the nodes of other streams that its stream waits for just before it
     size_t wait_count;
 } hr_scheduled_node;
 
@@ -37,7 +38,7 @@ typedef struct hr_scheduled_tensor {
     hr_tensor tensor;
     const char *name;
     uint64_t offset, size;
-    hr_node first, last; // of the nodes that use it
+    hr_graph_node first, last; // of the nodes that use it
 } hr_scheduled_tensor;
 
 HR_API hr_status hr_schedule_create(hr_graph *graph, hr_schedule **out_schedule);
