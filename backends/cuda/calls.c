@@ -1,0 +1,215 @@
+// CUDA's own host functions will not do for the core's calls. They may not call CUDA, they are
+// skipped after a fault, and those of all streams may share one thread, so that one which waits
+// for another stream can wait for ever.
+//
+// So a queue runs its calls on a thread of its own. For call number n, the stream gets two things:
+//
+//   1. a callback, which only wakes that thread, and which the driver makes even after a fault;
+//   2. a wait for the queue's gate, a word of pinned memory, to reach n. The thread stores n there
+//      when the call has returned.
+//
+// The thread itself needs nothing of the driver's, not even a lock, so it cannot be held up by a
+// thread that is inside the driver waiting for this stream. Streams may share a hardware queue,
+// which a gate then blocks for all of them. That delays but never deadlocks, since the core lets a
+// call wait only for work that was queued before it.
+#include "calls.h"
+
+#include "base/settings.h"
+#include "base/thread.h"
+#include "memory.h"
+
+enum { GATES_IN_BLOCK = 255 };
+
+typedef struct gate {
+    _Alignas(HR_CACHE_LINE) hr_link link; // while it is spare
+    _Atomic uint32_t passed;              // the GPU compares it cyclically
+} gate;
+
+// Kept until the device closes, since freeing pinned memory may wait for the whole device.
+typedef struct gate_block {
+    hr_link link;
+    gate gates[GATES_IN_BLOCK];
+} gate_block;
+
+typedef struct call {
+    hr_link link;
+    hr_command command;
+    bool is_void; // its callback was queued, but its submission failed
+} call;
+
+// finished <= queued and finished <= reached, and call n runs once both have come to n.
+struct hr_cuda_caller {
+    hr_cuda_queue *queue;
+    pthread_t thread;
+    gate *gate;              // NULL if the driver cannot wait for one: the callback waits instead
+    cu_address gate_address; // of `passed`, for the GPU
+    hr_counter queued, reached, finished;
+
+    hr_mutex lock;
+    hr_link calls;          // lock
+    hr_mutex callback_lock; // held for all of a callback, so that none outlives the caller
+};
+
+// ---- Gates ----
+
+static hr_status take_gate(hr_cuda_device *device, gate **out_gate) {
+    *out_gate = (gate *)hr_cuda_list_take(device, &device->spare_gates);
+    if (*out_gate) return HR_OK;
+    void *memory;
+    HR_TRY(hr_cuda_host_allocate(device, sizeof(gate_block), &memory));
+    gate_block *block = memory;
+    hr_cuda_list_put(device, &device->gate_blocks, &block->link);
+    for (size_t i = 1; i < GATES_IN_BLOCK; i++) {
+        hr_cuda_list_put(device, &device->spare_gates, &block->gates[i].link);
+    }
+    *out_gate = &block->gates[0];
+    return HR_OK;
+}
+
+static void drop_gate(hr_cuda_caller *caller) {
+    hr_cuda_device *device = caller->queue->device;
+    if (caller->gate) hr_cuda_list_put(device, &device->spare_gates, &caller->gate->link);
+    caller->gate = NULL;
+}
+
+void hr_cuda_gates_free(hr_cuda_device *device) {
+    if (hr_cuda.is_forked) return; // a child does not even have the memory
+    HR_LIST_EACH (gate_block, block, &device->gate_blocks, link) {
+        hr_cuda_host_free(device, block, sizeof *block);
+    }
+}
+
+static hr_status put_gate_wait(hr_cuda_caller *caller, uint64_t number) {
+    return HR_CUDA_CALL(caller->queue->device, StreamWaitValue32, caller->queue->stream,
+                        caller->gate_address, (uint32_t)number, HR_CU_STREAM_WAIT_VALUE_GEQ);
+}
+
+// A wait that is already satisfied shows whether the driver can do such a thing.
+static hr_status set_up_gate(hr_cuda_queue *queue, void *what) {
+    hr_cuda_caller *caller = what;
+    HR_TRY(take_gate(queue->device, &caller->gate));
+    atomic_init(&caller->gate->passed, 0);
+    HR_TRY(HR_CUDA_CALL(queue->device, MemHostGetDevicePointer, &caller->gate_address,
+                        (void *)&caller->gate->passed, 0));
+    hr_status status = put_gate_wait(caller, 0);
+    if (status != HR_ERROR_UNSUPPORTED) return status;
+    drop_gate(caller);
+    return HR_OK;
+}
+
+// ---- The driver's thread ----
+
+static void on_reached(cu_stream stream, cu_result result, void *user) {
+    (void)stream;
+    hr_cuda_caller *caller = user;
+    hr_mutex_lock(&caller->callback_lock);
+    if (result != HR_CUDA_SUCCESS) hr_cuda_lose(caller->queue->device, result);
+    hr_counter_add(&caller->reached, 1, HR_WAKE_ALL);
+    if (!caller->gate && !caller->queue->device->loss) {
+        hr_counter_wait(&caller->finished, hr_counter_read(&caller->reached), 0, HR_FOREVER);
+    }
+    hr_mutex_unlock(&caller->callback_lock);
+}
+
+// ---- The queue's thread ----
+
+static void run(hr_cuda_queue *queue, const hr_command *command) {
+    // The work before it may never have run, so the core must skip a user's function.
+    if (hr_cuda_check_alive(queue->device) != HR_OK) {
+        hr_cuda_core->stream_fail(queue->owner, command->number, "earlier work",
+                                  hr_error_message());
+    }
+    if (command->kind == HR_COMMAND_CALL) {
+        command->as.call.function(command->as.call.argument);
+    } else {
+        const hr_copy_command *copy = &command->as.copy;
+        memcpy(hr_pointer_of(copy->target), hr_pointer_of(copy->source), copy->size);
+    }
+}
+
+static void *run_calls(void *argument) {
+    hr_cuda_caller *caller = argument;
+    for (uint64_t number = 1;; number++) {
+        hr_counter_wait(&caller->queued, number, hr_spin_time(), HR_FOREVER);
+        hr_mutex_lock(&caller->lock);
+        call *next = hr_list_is_empty(&caller->calls) ? NULL : (call *)caller->calls.next;
+        if (next) hr_list_remove(&next->link);
+        hr_mutex_unlock(&caller->lock);
+        if (!next) return NULL;
+
+        hr_counter_wait(&caller->reached, number, hr_spin_time(), HR_FOREVER);
+        if (!next->is_void) run(caller->queue, &next->command);
+        free(next);
+        caller->queue->device->calls_pending--;
+        hr_counter_set(&caller->finished, number);
+        // Releases what the call wrote, to the work behind the gate.
+        if (caller->gate) atomic_store(&caller->gate->passed, (uint32_t)number);
+    }
+}
+
+// ---- The submitter ----
+
+static hr_status create(hr_cuda_queue *queue) {
+    hr_cuda_caller *caller = calloc(1, sizeof *caller);
+    if (!caller) return HR_NO_HOST_MEMORY();
+    caller->queue = queue;
+    hr_list_init(&caller->calls);
+    hr_status status = hr_cuda_queue_put(queue, set_up_gate, caller);
+    if (status == HR_OK)
+        status = hr_thread_start(&caller->thread, "hr-gpu-calls", run_calls, caller);
+    if (status == HR_OK) {
+        queue->caller = caller;
+    } else {
+        drop_gate(caller);
+        free(caller);
+    }
+    return status;
+}
+
+void hr_cuda_caller_destroy(hr_cuda_caller *caller) {
+    if (!caller || hr_cuda.is_forked) return;        // a child has no such thread
+    hr_counter_add(&caller->queued, 1, HR_WAKE_ALL); // with no call, which ends it
+    pthread_join(caller->thread, NULL);
+    hr_mutex_lock(&caller->callback_lock);
+    hr_mutex_unlock(&caller->callback_lock);
+    drop_gate(caller);
+    free(caller);
+}
+
+static hr_status put_call(hr_cuda_queue *queue, void *out_has_callback) {
+    hr_cuda_caller *caller = queue->caller;
+    HR_TRY(HR_CUDA_CALL(queue->device, StreamAddCallback, queue->stream, on_reached, caller, 0));
+    *(bool *)out_has_callback = true;
+    return caller->gate ? put_gate_wait(caller, hr_cuda_calls_queued(caller) + 1) : HR_OK;
+}
+
+hr_status hr_cuda_caller_submit(hr_cuda_queue *queue, const hr_command *command) {
+    if (!queue->caller) HR_TRY(create(queue));
+    hr_cuda_caller *caller = queue->caller;
+    call *added = malloc(sizeof *added);
+    if (!added) return HR_NO_HOST_MEMORY();
+    bool has_callback = false;
+    hr_status status = hr_cuda_queue_put(queue, put_call, &has_callback);
+    if (!has_callback) {
+        if (status != HR_OK) {
+            free(added);
+            return status;
+        }
+        hr_counter_add(&caller->reached, 1, HR_WAKE_ALL); // a lost device has nothing to wait for
+    }
+    *added = (call){.command = *command, .is_void = status != HR_OK};
+    queue->device->calls_pending++;
+    hr_mutex_lock(&caller->lock);
+    hr_list_insert_before(&caller->calls, &added->link);
+    hr_mutex_unlock(&caller->lock);
+    hr_counter_add(&caller->queued, 1, HR_WAKE_ALL);
+    return status;
+}
+
+uint64_t hr_cuda_calls_queued(const hr_cuda_caller *caller) {
+    return caller ? hr_counter_read(&caller->queued) : 0;
+}
+
+uint64_t hr_cuda_calls_finished(const hr_cuda_caller *caller) {
+    return caller ? hr_counter_read(&caller->finished) : 0;
+}

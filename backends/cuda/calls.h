@@ -1,0 +1,20 @@
+// Host code in a stream's order.
+#ifndef HR_CUDA_CALLS_H
+#define HR_CUDA_CALLS_H
+
+#include "queue.h"
+
+typedef struct hr_cuda_caller hr_cuda_caller;
+
+// Queues a call, or a copy from the host to the host. The first makes the queue's caller.
+hr_status hr_cuda_caller_submit(hr_cuda_queue *queue, const hr_command *command);
+
+// These three accept NULL. Destroying waits for the calls that are left.
+void hr_cuda_caller_destroy(hr_cuda_caller *caller);
+uint64_t hr_cuda_calls_queued(const hr_cuda_caller *caller);
+uint64_t hr_cuda_calls_finished(const hr_cuda_caller *caller);
+
+// For a device that is closing.
+void hr_cuda_gates_free(hr_cuda_device *device);
+
+#endif

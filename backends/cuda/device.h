@@ -1,0 +1,80 @@
+// A GPU that is open, and how a thread comes to call the driver on its behalf.
+#ifndef HR_CUDA_DEVICE_H
+#define HR_CUDA_DEVICE_H
+
+#include "base/list.h"
+#include "base/sync.h"
+#include "driver.h"
+
+#include <headrace/backend.h>
+
+extern const hr_core *hr_cuda_core;
+
+// It holds one reference to the primary context. Each list belongs to the file named beside it.
+typedef struct hr_cuda_device {
+    hr_link link; // among the open devices, under their lock
+    int index, handle;
+    hr_device_properties properties;
+    cu_context context;
+    _Atomic cu_result loss;       // the first sticky error that was seen
+    _Atomic size_t calls_pending; // calls.c
+
+    hr_mutex lock;           // never held over a call to the driver
+    hr_link spare_events[2]; // lock; events.c: without timing, and with
+    hr_link spare_gates;     // lock; calls.c
+    hr_link gate_blocks;     // lock; calls.c
+    hr_link shifted_blocks;  // lock; memory.c
+    hr_link retired_modules; // lock; module.c
+
+    hr_mutex pages_lock;
+    hr_link ranges;    // pages_lock; pages.c
+    size_t user_count; // pages_lock
+    cu_access users[]; // pages_lock; who may touch mapped pages: this device, then its peers
+} hr_cuda_device;
+
+hr_status hr_cuda_device_count(int *out_count);
+hr_status hr_cuda_device_describe(int index, hr_device_properties *properties);
+hr_status hr_cuda_device_open(int index, void **out_device);
+void hr_cuda_device_close(void *handle);
+
+// ---- Calling the driver ----
+
+// For as long as a visit lasts, the device's context is current, and what the thread does cannot
+// spoil a stream capture that another library has begun. Then the thread is left as it was found,
+// since the CUDA runtime takes its own current device from the same place.
+typedef struct hr_cuda_visit {
+    hr_status status; // unless HR_OK, the driver must not be called
+    bool has_pushed, has_relaxed;
+    unsigned capture_mode;
+} hr_cuda_visit;
+
+hr_cuda_visit hr_cuda_enter(hr_cuda_device *device);
+void hr_cuda_leave(hr_cuda_visit *visit);
+
+// Declares a visit that lasts to the end of the block, however that is left.
+#define HR_CUDA_VISIT(name, device) \
+    __attribute__((cleanup(hr_cuda_leave))) hr_cuda_visit name = hr_cuda_enter(device)
+
+// Calls no driver function, so a stream's callback may use it.
+void hr_cuda_lose(hr_cuda_device *device, cu_result cause);
+
+// HR_ERROR_DEVICE_LOST, with the first cause, if the device has been seen to be lost.
+hr_status hr_cuda_check_alive(hr_cuda_device *device);
+
+// As hr_cuda_fail, and a sticky error loses `device`, unless that is NULL.
+hr_status hr_cuda_device_fail(hr_cuda_device *device, cu_result result, const char *what);
+
+static inline hr_status hr_cuda_check(hr_cuda_device *device, cu_result result, const char *what) {
+    return HR_LIKELY(result == HR_CUDA_SUCCESS) ? HR_OK : hr_cuda_device_fail(device, result, what);
+}
+
+#define HR_CUDA_CALL(device, name, ...) hr_cuda_check(device, hr_cuda.name(__VA_ARGS__), "cu" #name)
+
+// ---- The lists under `lock` ----
+
+void hr_cuda_list_put(hr_cuda_device *device, hr_link *list, hr_link *link);
+
+// The link that was put last, or NULL.
+hr_link *hr_cuda_list_take(hr_cuda_device *device, hr_link *list);
+
+#endif

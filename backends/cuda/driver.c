@@ -1,0 +1,101 @@
+// Loads libcuda, and puts its errors into words.
+#include "driver.h"
+
+#include "base/library.h"
+
+#include <pthread.h>
+
+enum { VERSIONS_PER_MAJOR = 1000, VERSIONS_PER_MINOR = 10 };
+
+struct hr_cuda_driver hr_cuda;
+
+bool hr_cuda_is_sticky(cu_result result) {
+#define OR_IS(name, value) || result == HR_##name
+    return false HR_CUDA_STICKY_ERRORS(OR_IS);
+#undef OR_IS
+}
+
+static hr_status status_of(cu_result result) {
+    switch (result) {
+    case HR_CUDA_ERROR_OUT_OF_MEMORY:
+        return HR_ERROR_OUT_OF_MEMORY;
+    case HR_CUDA_ERROR_INVALID_VALUE:
+    case HR_CUDA_ERROR_INVALID_HANDLE:
+    case HR_CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES:
+        return HR_ERROR_INVALID;
+    case HR_CUDA_ERROR_NOT_SUPPORTED:
+        return HR_ERROR_UNSUPPORTED;
+    default:
+        return hr_cuda_is_sticky(result) ? HR_ERROR_DEVICE_LOST : HR_ERROR_SYSTEM;
+    }
+}
+
+hr_status hr_cuda_fail(cu_result result, const char *what) {
+    const char *name = NULL, *words = NULL;
+    if (hr_cuda.GetErrorName(result, &name) != HR_CUDA_SUCCESS) name = "CUresult";
+    if (hr_cuda.GetErrorString(result, &words) != HR_CUDA_SUCCESS) words = "it failed";
+    return hr_fail(status_of(result), "%s: %s (%s, %u)", what, words, name, result);
+}
+
+// Returns the first symbol that is missing, or NULL.
+static const char *find_functions(void *library) {
+    const char *missing = NULL;
+#define FIND(name, suffix, parameters) hr_library_find(library, "cu" #name suffix, &hr_cuda.name)
+#define WANT(name, suffix, parameters) FIND(name, suffix, parameters);
+#define NEED(name, suffix, parameters) \
+    if (!FIND(name, suffix, parameters) && !missing) missing = "cu" #name suffix;
+    HR_CUDA_NEWER_FUNCTIONS(WANT)
+    HR_CUDA_FUNCTIONS(NEED)
+    if (!hr_cuda.EventElapsedTime) {
+        NEED(EventElapsedTime, "", )
+    }
+#undef FIND
+#undef WANT
+#undef NEED
+    return missing;
+}
+
+static hr_status check_version(const char *missing) {
+    int version = 0;
+    if (!hr_cuda.DriverGetVersion || hr_cuda.DriverGetVersion(&version) != HR_CUDA_SUCCESS) {
+        version = 0; // as from the stub, which cuInit will name
+    }
+    hr_cuda.major = version / VERSIONS_PER_MAJOR;
+    if (version != 0 && hr_cuda.major < HR_CUDA_OLDEST_MAJOR) {
+        return HR_ERROR(HR_ERROR_UNSUPPORTED,
+                        "the NVIDIA driver is for CUDA %d.%d; install one for CUDA %d or later",
+                        hr_cuda.major, version % VERSIONS_PER_MAJOR / VERSIONS_PER_MINOR,
+                        HR_CUDA_OLDEST_MAJOR);
+    }
+    return missing ? HR_ERROR(HR_ERROR_UNSUPPORTED, "libcuda.so.1 lacks %s", missing) : HR_OK;
+}
+
+static hr_status initialise(void) {
+    cu_result result = hr_cuda.Init(0);
+    if (result == HR_CUDA_ERROR_STUB_LIBRARY) {
+        return HR_ERROR(HR_ERROR_NOT_FOUND,
+                        "libcuda.so.1 is the CUDA toolkit's stub, not a driver; "
+                        "take its stubs folder out of LD_LIBRARY_PATH");
+    }
+    if (result == HR_CUDA_ERROR_NO_DEVICE) {
+        const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+        if (!visible) return HR_ERROR(HR_ERROR_NOT_FOUND, "the NVIDIA driver finds no GPU");
+        return HR_ERROR(HR_ERROR_NOT_FOUND,
+                        "the NVIDIA driver finds no GPU with CUDA_VISIBLE_DEVICES='%s'", visible);
+    }
+    return result ? hr_cuda_fail(result, "the NVIDIA driver does not start") : HR_OK;
+}
+
+static void note_fork(void) { hr_cuda.is_forked = true; }
+
+// The library is never closed: a driver that has been loaded may have started threads.
+hr_status hr_cuda_driver_load(void) {
+    void *library;
+    if (hr_library_open("libcuda.so.1", &library) != HR_OK) {
+        return hr_explain(HR_ERROR_NOT_FOUND, "there is no NVIDIA driver (install one, or start "
+                                              "this container with access to the GPU)");
+    }
+    HR_TRY(check_version(find_functions(library)));
+    HR_TRY(initialise());
+    return pthread_atfork(NULL, NULL, note_fork) == 0 ? HR_OK : HR_NO_HOST_MEMORY();
+}

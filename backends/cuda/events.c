@@ -1,0 +1,112 @@
+// An event may be recorded again at once, reached or not: a wait that is already queued keeps to
+// the record that it was given.
+#include "events.h"
+
+#include "calls.h"
+
+// The handle of a fence or a stamp. A fence's value counts the calls that were queued before it.
+typedef struct event {
+    hr_link link; // while it is spare
+    hr_cuda_device *device;
+    cu_event handle; // NULL until it is first recorded
+    bool is_timed;   // timing makes a record dearer
+    hr_cuda_caller *caller;
+} event;
+
+static void release(event *spare) {
+    hr_cuda_list_put(spare->device, &spare->device->spare_events[spare->is_timed], &spare->link);
+}
+
+static hr_status put_record(hr_cuda_queue *queue, void *what) {
+    event *recorded = what;
+    if (!recorded->handle) {
+        cu_event handle;
+        HR_TRY(HR_CUDA_CALL(queue->device, EventCreate, &handle,
+                            recorded->is_timed ? HR_CU_EVENT_DEFAULT : HR_CU_EVENT_DISABLE_TIMING));
+        recorded->handle = handle;
+    }
+    return HR_CUDA_CALL(queue->device, EventRecord, recorded->handle, queue->stream);
+}
+
+// On a lost device the event is not really recorded, so whoever reads one checks for that first.
+static hr_status record(hr_cuda_queue *queue, bool is_timed, void **out_event) {
+    hr_cuda_device *device = queue->device;
+    event *recorded = (event *)hr_cuda_list_take(device, &device->spare_events[is_timed]);
+    if (!recorded) {
+        recorded = malloc(sizeof *recorded);
+        if (!recorded) return HR_NO_HOST_MEMORY();
+        *recorded = (event){.device = device, .is_timed = is_timed};
+    }
+    recorded->caller = queue->caller;
+    hr_status status = hr_cuda_queue_put(queue, put_record, recorded);
+    if (status == HR_OK) {
+        *out_event = recorded;
+    } else {
+        release(recorded);
+    }
+    return status;
+}
+
+void hr_cuda_events_free(hr_cuda_device *device) {
+    HR_CUDA_VISIT(visit, device);
+    for (size_t i = 0; i < HR_COUNT_OF(device->spare_events); i++) {
+        HR_LIST_EACH (event, spare, &device->spare_events[i], link) {
+            if (spare->handle && visit.status == HR_OK) hr_cuda.EventDestroy(spare->handle);
+            free(spare);
+        }
+    }
+}
+
+// ---- Fences ----
+
+hr_status hr_cuda_fence_record(void *queue, hr_fence *out_fence) {
+    out_fence->value = hr_cuda_calls_queued(((hr_cuda_queue *)queue)->caller);
+    return record(queue, false, &out_fence->handle);
+}
+
+void hr_cuda_fence_release(hr_fence fence) { release(fence.handle); }
+
+hr_status hr_cuda_fence_query(hr_fence fence, bool *out_reached) {
+    const event *recorded = fence.handle;
+    *out_reached = false;
+    // A loss stops the GPU, but not a call, and the core must not free what that is still using.
+    if (hr_cuda_calls_finished(recorded->caller) < fence.value && !hr_cuda.is_forked) return HR_OK;
+    HR_TRY(hr_cuda_check_alive(recorded->device));
+    HR_CUDA_VISIT(visit, recorded->device);
+    HR_TRY(visit.status);
+    cu_result result = hr_cuda.EventQuery(recorded->handle);
+    if (result == HR_CUDA_ERROR_NOT_READY) return HR_OK;
+    *out_reached = result == HR_CUDA_SUCCESS;
+    return hr_cuda_check(recorded->device, result, "cuEventQuery");
+}
+
+hr_status hr_cuda_put_wait(hr_cuda_queue *queue, hr_fence fence) {
+    const event *awaited = fence.handle;
+    if (awaited->device == queue->device) {
+        return HR_CUDA_CALL(queue->device, StreamWaitEvent, queue->stream, awaited->handle, 0);
+    }
+    // If the other GPU is in trouble, the core waits on the host, and finds out there.
+    return awaited->device->loss || hr_cuda.StreamWaitEvent(queue->stream, awaited->handle, 0)
+               ? HR_ERROR_UNSUPPORTED
+               : HR_OK;
+}
+
+// ---- Stamps ----
+
+hr_status hr_cuda_stamp_record(void *queue, void **out_stamp) {
+    return record(queue, true, out_stamp);
+}
+
+hr_status hr_cuda_stamp_elapsed(void *start, void *end, double *out_milliseconds) {
+    const event *first = start, *last = end;
+    HR_TRY(hr_cuda_check_alive(first->device));
+    HR_CUDA_VISIT(visit, first->device);
+    HR_TRY(visit.status);
+    float milliseconds;
+    HR_TRY(
+        HR_CUDA_CALL(first->device, EventElapsedTime, &milliseconds, first->handle, last->handle));
+    *out_milliseconds = milliseconds;
+    return HR_OK;
+}
+
+void hr_cuda_stamp_release(void *stamp) { release(stamp); }

@@ -1,0 +1,93 @@
+// A launch's geometry and arguments.
+#include "launch.h"
+
+#include "module.h"
+
+// The kernels of kernel.h stride over their range, so the grid only has to keep every
+// multiprocessor full until near the end. One holds 16 such blocks at a time.
+enum { MOST_BLOCKS_PER_UNIT = 16 * 8 };
+
+static size_t size_of(hr_parameter_kind kind) {
+    return kind == HR_PARAMETER_I32 || kind == HR_PARAMETER_U32 || kind == HR_PARAMETER_F32
+               ? sizeof(uint32_t)
+               : sizeof(uint64_t);
+}
+
+// A plain kernel's signature is the user's word, and the driver reads what the function takes.
+static hr_status check_signature(const hr_cuda_kernel *kernel, const hr_kernel_info *info) {
+    if (kernel->parameter_count != info->parameter_count) {
+        return HR_ERROR(HR_ERROR_SIGNATURE,
+                        "the signature of '%s' has %" PRIu32 " parameters, but its code takes "
+                        "%s%" PRIu32,
+                        info->name, info->parameter_count,
+                        kernel->parameter_count > HR_MAX_PARAMETERS ? "at least " : "",
+                        kernel->parameter_count);
+    }
+    for (uint32_t i = 0; i < info->parameter_count; i++) {
+        size_t size = size_of(info->parameters[i].kind);
+        if (size == kernel->parameter_sizes[i]) continue;
+        return HR_ERROR(
+            HR_ERROR_SIGNATURE,
+            "parameter '%s' of '%s' has %zu bytes in its signature, but %zu in its code",
+            info->parameters[i].name, info->name, size, kernel->parameter_sizes[i]);
+    }
+    return HR_OK;
+}
+
+// More than 48 KiB has to be asked for. The limit only rises, so no thread undoes another's.
+static hr_status allow_shared_memory(hr_cuda_device *device, hr_cuda_kernel *kernel,
+                                     uint32_t bytes) {
+    hr_status status = HR_OK;
+    hr_mutex_lock(&kernel->lock);
+    if (bytes > kernel->shared_limit) {
+        status = HR_CUDA_CALL(device, FuncSetAttribute, kernel->function,
+                              HR_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                              (int)hr_min(bytes, INT32_MAX));
+        if (status == HR_OK) kernel->shared_limit = bytes;
+    }
+    hr_mutex_unlock(&kernel->lock);
+    return status;
+}
+
+static hr_grid grid_for_range(const hr_cuda_device *device, const hr_launch_command *launch) {
+    uint64_t items = (uint64_t)launch->items;
+    uint64_t blocks = launch->info->grouped ? items : hr_divide_up(items, HR_GROUP_LANES);
+    blocks = hr_min(blocks, (uint64_t)device->properties.compute_units * MOST_BLOCKS_PER_UNIT);
+    return (hr_grid){.groups = {(uint32_t)blocks, 1, 1}, .lanes = {HR_GROUP_LANES, 1, 1}};
+}
+
+static hr_status launch_grid(hr_cuda_queue *queue, const hr_launch_command *launch,
+                             const hr_grid *grid) {
+    hr_cuda_kernel *kernel = launch->entry;
+    if (HR_UNLIKELY(grid->shared_bytes > kernel->shared_limit)) {
+        HR_TRY(allow_shared_memory(queue->device, kernel, grid->shared_bytes));
+    }
+    // Every member of an hr_value starts at its first byte.
+    void *arguments[1 + HR_MAX_PARAMETERS] = {0}, **next = arguments;
+    if (kernel->signature) *next++ = (void *)&launch->items;
+    for (uint32_t i = 0; i < launch->info->parameter_count; i++) {
+        *next++ = (void *)&launch->arguments[i];
+    }
+    return HR_CUDA_CALL(queue->device, LaunchKernel, kernel->function, grid->groups[0],
+                        grid->groups[1], grid->groups[2], grid->lanes[0], grid->lanes[1],
+                        grid->lanes[2], grid->shared_bytes, queue->stream, arguments, NULL);
+}
+
+hr_status hr_cuda_put_launch(hr_cuda_queue *queue, const hr_launch_command *launch) {
+    const hr_cuda_kernel *kernel = launch->entry;
+    const hr_kernel_info *info = launch->info;
+    if (HR_UNLIKELY(!kernel->signature == !launch->grid)) {
+        return HR_ERROR(HR_ERROR_INVALID, "'%s' was %s with kernel.h, so it is launched with %s",
+                        info->name, launch->grid ? "made" : "not made",
+                        launch->grid ? "a range of items" : "a grid");
+    }
+    if (launch->grid && kernel->knows_parameters) HR_TRY(check_signature(kernel, info));
+    hr_grid grid = launch->grid ? *launch->grid : grid_for_range(queue->device, launch);
+    hr_status status = launch_grid(queue, launch, &grid);
+    if (HR_LIKELY(status == HR_OK)) return HR_OK;
+    return hr_explain(status,
+                      "cannot launch '%s' as %ux%ux%u blocks of %ux%ux%u threads with %u bytes of "
+                      "shared memory",
+                      info->name, grid.groups[0], grid.groups[1], grid.groups[2], grid.lanes[0],
+                      grid.lanes[1], grid.lanes[2], grid.shared_bytes);
+}

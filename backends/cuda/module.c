@@ -1,0 +1,183 @@
+// Loads images into the context, and looks kernels up in them.
+#include "module.h"
+
+#include "compiler.h"
+#include "image.h"
+
+#include <stdio.h>
+
+enum { JIT_LOG_SIZE = 4096 };
+
+typedef struct module {
+    hr_link link; // while it is retired
+    hr_cuda_device *device;
+    cu_module handle;
+    hr_mutex lock;
+    hr_link kernels; // lock
+} module;
+
+// ---- Loading ----
+
+static hr_status load_image(module *loaded, const void *image) {
+    HR_CUDA_VISIT(visit, loaded->device);
+    HR_TRY(visit.status);
+    char log[JIT_LOG_SIZE] = "";
+    unsigned options[] = {HR_CU_JIT_ERROR_LOG_BUFFER, HR_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    void *values[] = {log, hr_pointer_of(sizeof log - 1)};
+    cu_result result =
+        hr_cuda.ModuleLoadDataEx(&loaded->handle, image, HR_COUNT_OF(options), options, values);
+    const hr_device_properties *gpu = &loaded->device->properties;
+    hr_status status = hr_cuda_check(loaded->device, result, "cuModuleLoadDataEx");
+    if (status == HR_OK || status == HR_ERROR_OUT_OF_MEMORY || status == HR_ERROR_DEVICE_LOST) {
+        return status;
+    }
+    return HR_ERROR(HR_ERROR_COMPILE, "the driver refused it for sm_%d%d: %s%s%s", gpu->major,
+                    gpu->minor, hr_error_message(), *log ? "\n" : "", log);
+}
+
+static hr_status load(module *loaded, const hr_module_desc *desc) {
+    if (desc->format == HR_MODULE_BINARY) {
+        HR_TRY(hr_cuda_image_check(desc->data, desc->size));
+        return load_image(loaded, desc->data);
+    }
+    const hr_device_properties *gpu = &loaded->device->properties;
+    hr_bytes image;
+    HR_TRY(hr_cuda_compile(desc, hr_cuda.major, gpu->major * 10 + gpu->minor, &image));
+    hr_status status = load_image(loaded, image.data);
+    free(image.data);
+    return status;
+}
+
+hr_status hr_cuda_module_load(void *device, const hr_module_desc *desc, void **out_module) {
+    hr_cuda_modules_collect(device);
+    module *loaded = calloc(1, sizeof *loaded);
+    if (!loaded) return HR_NO_HOST_MEMORY();
+    loaded->device = device;
+    hr_list_init(&loaded->kernels);
+    hr_status status = load(loaded, desc);
+    if (status == HR_OK) {
+        *out_module = loaded;
+    } else {
+        free(loaded);
+    }
+    return status;
+}
+
+// ---- Unloading ----
+
+// The driver may wait for the whole device before it unloads, and the core unloads in passing, on
+// any thread. A pending call might be waiting for that thread, if only for Python's lock.
+void hr_cuda_modules_collect(hr_cuda_device *device) {
+    while (device->calls_pending == 0) {
+        module *retired = (module *)hr_cuda_list_take(device, &device->retired_modules);
+        if (!retired) return;
+        HR_CUDA_VISIT(visit, device);
+        if (visit.status == HR_OK) hr_cuda.ModuleUnload(retired->handle);
+        free(retired);
+    }
+}
+
+static void free_kernel(hr_cuda_kernel *kernel) {
+    free(kernel->signature);
+    free(kernel);
+}
+
+void hr_cuda_module_unload(void *handle) {
+    module *loaded = handle;
+    hr_cuda_device *device = loaded->device;
+    HR_LIST_EACH (hr_cuda_kernel, kernel, &loaded->kernels, link) free_kernel(kernel);
+    hr_cuda_list_put(device, &device->retired_modules, &loaded->link);
+    hr_cuda_modules_collect(device);
+}
+
+// ---- Kernels ----
+
+// On a stream of its own, since a plain copy would wait for all that is on the default stream.
+static hr_status read_variable(hr_cuda_device *device, void *target, cu_address source,
+                               size_t size) {
+    cu_stream stream;
+    HR_TRY(HR_CUDA_CALL(device, StreamCreateWithPriority, &stream, HR_CU_STREAM_NON_BLOCKING, 0));
+    hr_status status = HR_CUDA_CALL(device, MemcpyDtoHAsync, target, source, size, stream);
+    if (status == HR_OK) status = HR_CUDA_CALL(device, StreamSynchronize, stream);
+    hr_cuda.StreamDestroy(stream);
+    return status;
+}
+
+// Leaves it NULL if the module has none for this kernel.
+static hr_status read_signature(module *loaded, hr_cuda_kernel *kernel) {
+    char *symbol;
+    if (asprintf(&symbol, "hr_signature_%s", kernel->name) < 0) return HR_NO_HOST_MEMORY();
+    cu_address address;
+    size_t size;
+    cu_result result = hr_cuda.ModuleGetGlobal(&address, &size, loaded->handle, symbol);
+    free(symbol);
+    if (result == HR_CUDA_ERROR_NOT_FOUND) return HR_OK;
+    HR_TRY(hr_cuda_check(loaded->device, result, "cuModuleGetGlobal"));
+    kernel->signature = calloc(1, size + 1);
+    if (!kernel->signature) return HR_NO_HOST_MEMORY();
+    return read_variable(loaded->device, kernel->signature, address, size);
+}
+
+static hr_status find_function(module *loaded, hr_cuda_kernel *kernel) {
+    char *symbol;
+    if (asprintf(&symbol, "%s%s", kernel->signature ? "hr_entry_" : "", kernel->name) < 0) {
+        return HR_NO_HOST_MEMORY();
+    }
+    cu_result result = hr_cuda.ModuleGetFunction(&kernel->function, loaded->handle, symbol);
+    free(symbol);
+    if (result != HR_CUDA_ERROR_NOT_FOUND) {
+        return hr_cuda_check(loaded->device, result, "cuModuleGetFunction");
+    }
+    return HR_ERROR(HR_ERROR_NOT_FOUND,
+                    "it has no kernel '%s' (one in plain CUDA must be extern \"C\")", kernel->name);
+}
+
+// The driver has no count to give, but refuses the first index past the end.
+static void learn_parameters(hr_cuda_kernel *kernel) {
+    if (!hr_cuda.FuncGetParamInfo) return;
+    cu_result result = HR_CUDA_SUCCESS;
+    while (result == HR_CUDA_SUCCESS && kernel->parameter_count <= HR_MAX_PARAMETERS) {
+        size_t index = kernel->parameter_count, offset;
+        result = hr_cuda.FuncGetParamInfo(kernel->function, index, &offset,
+                                          &kernel->parameter_sizes[index]);
+        kernel->parameter_count += result == HR_CUDA_SUCCESS;
+    }
+    kernel->knows_parameters = result == HR_CUDA_SUCCESS || result == HR_CUDA_ERROR_INVALID_VALUE;
+}
+
+// The caller holds the module's lock.
+static hr_status find_kernel(module *loaded, const char *name, hr_cuda_kernel **out_kernel) {
+    HR_LIST_EACH (hr_cuda_kernel, known, &loaded->kernels, link) {
+        *out_kernel = known;
+        if (strcmp(known->name, name) == 0) return HR_OK;
+    }
+    HR_CUDA_VISIT(visit, loaded->device);
+    HR_TRY(visit.status);
+    size_t name_size = strlen(name) + 1;
+    hr_cuda_kernel *kernel = calloc(1, sizeof *kernel + name_size);
+    if (!kernel) return HR_NO_HOST_MEMORY();
+    memcpy(kernel->name, name, name_size);
+    hr_status status = read_signature(loaded, kernel);
+    if (status == HR_OK) status = find_function(loaded, kernel);
+    if (status != HR_OK) {
+        free_kernel(kernel);
+        return status;
+    }
+    learn_parameters(kernel);
+    hr_list_insert_before(&loaded->kernels, &kernel->link);
+    *out_kernel = kernel;
+    return HR_OK;
+}
+
+hr_status hr_cuda_module_find(void *handle, const char *name, void **out_entry,
+                              const char **out_signature) {
+    module *loaded = handle;
+    hr_cuda_kernel *kernel = NULL;
+    hr_mutex_lock(&loaded->lock);
+    hr_status status = find_kernel(loaded, name, &kernel);
+    hr_mutex_unlock(&loaded->lock);
+    HR_TRY(status);
+    *out_entry = kernel;
+    *out_signature = kernel->signature;
+    return HR_OK;
+}

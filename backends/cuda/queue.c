@@ -1,0 +1,141 @@
+// Streams, ours and other libraries', and each command's call to the driver.
+#include "queue.h"
+
+#include "calls.h"
+#include "events.h"
+#include "launch.h"
+
+static hr_status adopt(hr_cuda_queue *queue, cu_stream stream) {
+    if (stream == HR_CU_STREAM_PER_THREAD) {
+        return HR_ERROR(HR_ERROR_INVALID, "the per-thread default stream cannot be adopted: it is "
+                                          "another stream on each thread");
+    }
+    cu_context context;
+    HR_TRY(HR_CUDA_CALL(queue->device, StreamGetCtx, stream, &context));
+    if (context != queue->device->context) {
+        return HR_ERROR(HR_ERROR_INVALID,
+                        "stream %p belongs to another GPU, or not to the primary context",
+                        (void *)stream);
+    }
+    queue->stream = stream;
+    return HR_OK;
+}
+
+hr_status hr_cuda_queue_create(void *device, const hr_queue_desc *desc, void **out_queue) {
+    HR_CUDA_VISIT(visit, device);
+    HR_TRY(visit.status);
+    hr_cuda_queue *queue = malloc(sizeof *queue);
+    if (!queue) return HR_NO_HOST_MEMORY();
+    *queue = (hr_cuda_queue){.device = device,
+                             .owner = desc->stream,
+                             .is_foreign = desc->is_foreign,
+                             .is_shared = desc->is_foreign};
+    hr_status status = desc->is_foreign
+                           ? adopt(queue, desc->native)
+                           : HR_CUDA_CALL(device, StreamCreateWithPriority, &queue->stream,
+                                          HR_CU_STREAM_NON_BLOCKING, desc->priority);
+    if (status == HR_OK) {
+        *out_queue = queue;
+    } else {
+        free(queue);
+    }
+    return status;
+}
+
+void hr_cuda_queue_destroy(void *handle) {
+    hr_cuda_queue *queue = handle;
+    hr_cuda_caller_destroy(queue->caller);
+    if (!queue->is_foreign) {
+        HR_CUDA_VISIT(visit, queue->device);
+        if (visit.status == HR_OK) hr_cuda.StreamDestroy(queue->stream);
+    }
+    free(queue);
+}
+
+void *hr_cuda_queue_get_native(void *handle) {
+    hr_cuda_queue *queue = handle;
+    queue->is_shared = true;
+    return queue->stream;
+}
+
+// ---- Putting work on the stream ----
+
+// What is captured does not run, so its fences would mean nothing, and asking after one would
+// spoil the capture.
+static hr_status check_not_captured(hr_cuda_queue *queue) {
+    unsigned capture = HR_CU_STREAM_CAPTURE_STATUS_NONE;
+    cu_result result = hr_cuda.StreamIsCapturing(queue->stream, &capture);
+    if (result != HR_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+        HR_TRY(hr_cuda_check(queue->device, result, "cuStreamIsCapturing"));
+        if (capture == HR_CU_STREAM_CAPTURE_STATUS_NONE) return HR_OK;
+    }
+    return HR_ERROR(HR_ERROR_STATE, "another library is capturing the stream into a CUDA graph");
+}
+
+hr_status hr_cuda_queue_put(hr_cuda_queue *queue, hr_status (*put)(hr_cuda_queue *, void *),
+                            void *what) {
+    hr_cuda_device *device = queue->device;
+    if (HR_UNLIKELY(device->loss) && !hr_cuda.is_forked) return HR_OK;
+    HR_CUDA_VISIT(visit, device);
+    hr_status status = visit.status;
+    if (status == HR_OK && queue->is_shared) status = check_not_captured(queue);
+    if (status == HR_OK) status = put(queue, what);
+    return status == HR_ERROR_DEVICE_LOST && device->loss && !hr_cuda.is_forked ? HR_OK : status;
+}
+
+static hr_status put_copy(hr_cuda_queue *queue, const hr_copy_command *copy) {
+    hr_cuda_device *device = queue->device;
+    hr_cuda_device *to = copy->target_device, *from = copy->source_device;
+    // A sticky error may be another GPU's, so the loss of this one is left for a fence to find.
+    if ((to && to != device) || (from && from != device)) device = NULL;
+    if (!from) {
+        return HR_CUDA_CALL(device, MemcpyHtoDAsync, copy->target, hr_pointer_of(copy->source),
+                            copy->size, queue->stream);
+    }
+    if (!to) {
+        return HR_CUDA_CALL(device, MemcpyDtoHAsync, hr_pointer_of(copy->target), copy->source,
+                            copy->size, queue->stream);
+    }
+    if (device) {
+        return HR_CUDA_CALL(device, MemcpyDtoDAsync, copy->target, copy->source, copy->size,
+                            queue->stream);
+    }
+    // Unlike the plain copy, this one reaches mapped pages that the other GPU may not touch.
+    return HR_CUDA_CALL(device, MemcpyPeerAsync, copy->target, to->context, copy->source,
+                        from->context, copy->size, queue->stream);
+}
+
+static hr_status put_native(hr_cuda_queue *queue, const hr_native_command *native) {
+    return native->function(&(hr_native_call){.arguments = native->arguments,
+                                              .items = native->items,
+                                              .stream = queue->stream,
+                                              .user = native->user});
+}
+
+static hr_status put_command(hr_cuda_queue *queue, void *what) {
+    const hr_command *command = what;
+    switch (command->kind) {
+    case HR_COMMAND_LAUNCH:
+        return hr_cuda_put_launch(queue, &command->as.launch);
+    case HR_COMMAND_COPY:
+        return put_copy(queue, &command->as.copy);
+    case HR_COMMAND_FILL:
+        return HR_CUDA_CALL(queue->device, MemsetD8Async, command->as.fill.target,
+                            command->as.fill.byte, command->as.fill.size, queue->stream);
+    case HR_COMMAND_WAIT:
+        return hr_cuda_put_wait(queue, command->as.wait.fence);
+    case HR_COMMAND_NATIVE:
+        return put_native(queue, &command->as.native);
+    default:
+        return HR_ERROR(HR_ERROR_UNSUPPORTED, "a GPU has no command of kind %d", command->kind);
+    }
+}
+
+hr_status hr_cuda_queue_submit(void *handle, const hr_command *command) {
+    // The driver would make the submitter wait for a copy that stays within the host.
+    bool is_for_host = command->kind == HR_COMMAND_CALL ||
+                       (command->kind == HR_COMMAND_COPY && !command->as.copy.target_device &&
+                        !command->as.copy.source_device);
+    return is_for_host ? hr_cuda_caller_submit(handle, command)
+                       : hr_cuda_queue_put(handle, put_command, (void *)command);
+}

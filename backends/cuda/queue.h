@@ -1,0 +1,29 @@
+// A CUDA stream, and the commands that go to it.
+#ifndef HR_CUDA_QUEUE_H
+#define HR_CUDA_QUEUE_H
+
+#include "device.h"
+
+typedef struct hr_cuda_queue {
+    hr_cuda_device *device;
+    cu_stream stream;
+    hr_stream *owner;
+    bool is_foreign;
+    _Atomic bool is_shared;        // another library has the stream's handle
+    struct hr_cuda_caller *caller; // NULL until the first call; see calls.c
+} hr_cuda_queue;
+
+hr_status hr_cuda_queue_create(void *device, const hr_queue_desc *desc, void **out_queue);
+void hr_cuda_queue_destroy(void *handle);
+void *hr_cuda_queue_get_native(void *handle);
+
+// Takes commands of every kind.
+hr_status hr_cuda_queue_submit(void *handle, const hr_command *command);
+
+// Runs put(queue, what), which puts something on the stream, during a visit. On a lost device it
+// succeeds with nothing put: the next fence tells, so that no result depends on when the loss is
+// seen.
+hr_status hr_cuda_queue_put(hr_cuda_queue *queue, hr_status (*put)(hr_cuda_queue *, void *),
+                            void *what);
+
+#endif

@@ -1,0 +1,91 @@
+// Looks for libnvrtc: where the loader would, in NVIDIA's wheels, and in toolkits.
+#include "rtc.h"
+
+#include "base/library.h"
+
+enum { MOST_ARCHITECTURES = 256 };
+
+static bool open_in(const char *folder, const char *name, void **out_library) {
+    hr_path path;
+    return hr_path_format(&path, "%s%s%s", folder, *folder ? "/" : "", name) == HR_OK &&
+           hr_library_open(path.text, out_library) == HR_OK;
+}
+
+// `folder` is empty for the loader's own search.
+static bool load_from(const char *folder, int major, hr_nvrtc *nvrtc) {
+    hr_path name;
+    void *library;
+    if (hr_path_format(&name, "libnvrtc.so.%d", major) != HR_OK ||
+        !open_in(folder, name.text, &library))
+        return false;
+#define AND_FIND(name, result, parameters) &&hr_library_find(library, "nvrtc" #name, &nvrtc->name)
+    bool is_whole = true HR_NVRTC_FUNCTIONS(AND_FIND);
+#undef AND_FIND
+    if (!is_whole || nvrtc->Version(&nvrtc->major, &nvrtc->minor) != HR_NVRTC_SUCCESS) return false;
+
+    // NVRTC opens this by its bare name, which the loader may know only if it is loaded already.
+    if (hr_path_format(&name, "libnvrtc-builtins.so.%d.%d", nvrtc->major, nvrtc->minor) == HR_OK) {
+        open_in(folder, name.text, &library);
+    }
+    return true;
+}
+
+// Headrace's own wheel puts this library in site-packages/headrace/lib.
+static bool load_from_wheel(int major, hr_nvrtc *nvrtc) {
+    hr_path own, folder;
+    if (hr_library_own_folder(&own) != HR_OK) return false;
+    hr_status status = major == 12
+                           ? hr_path_format(&folder, "%s/../../nvidia/cuda_nvrtc/lib", own.text)
+                           : hr_path_format(&folder, "%s/../../nvidia/cu%d/lib", own.text, major);
+    return status == HR_OK && load_from(folder.text, major, nvrtc);
+}
+
+static bool load_from_toolkit(const char *toolkit, int major, hr_nvrtc *nvrtc) {
+    static const char *const folders[] = {"lib64", "lib"};
+    for (size_t i = 0; toolkit && *toolkit && i < HR_COUNT_OF(folders); i++) {
+        hr_path folder;
+        if (hr_path_format(&folder, "%s/%s", toolkit, folders[i]) == HR_OK &&
+            load_from(folder.text, major, nvrtc))
+            return true;
+    }
+    return false;
+}
+
+static bool load(int major, hr_nvrtc *nvrtc) {
+    return load_from("", major, nvrtc) || load_from_wheel(major, nvrtc) ||
+           load_from_toolkit(secure_getenv("CUDA_HOME"), major, nvrtc) ||
+           load_from_toolkit(secure_getenv("CUDA_PATH"), major, nvrtc) ||
+           load_from_toolkit("/usr/local/cuda", major, nvrtc);
+}
+
+// 0 if all that it knows are newer.
+static int nearest_architecture(const hr_nvrtc *nvrtc, int wanted) {
+    int known[MOST_ARCHITECTURES], count = 0, nearest = 0;
+    if (nvrtc->GetNumSupportedArchs(&count) != HR_NVRTC_SUCCESS || count > MOST_ARCHITECTURES ||
+        nvrtc->GetSupportedArchs(known) != HR_NVRTC_SUCCESS)
+        return 0;
+    for (int i = 0; i < count; i++) {
+        if (known[i] <= wanted && known[i] > nearest) nearest = known[i];
+    }
+    return nearest;
+}
+
+hr_status hr_nvrtc_find(int driver_major, int architecture, hr_nvrtc *out_nvrtc) {
+    int advised = driver_major; // the newest that is not known to have dropped this GPU
+    for (int major = driver_major; major >= HR_CUDA_OLDEST_MAJOR; major--) {
+        if (!load(major, out_nvrtc)) continue;
+        out_nvrtc->architecture = nearest_architecture(out_nvrtc, architecture);
+        if (out_nvrtc->architecture != 0) return HR_OK;
+        advised = major - 1;
+    }
+    if (advised < HR_CUDA_OLDEST_MAJOR) {
+        return HR_ERROR(HR_ERROR_COMPILE, "NVRTC no longer compiles for sm_%d", architecture);
+    }
+    hr_path wheel;
+    HR_TRY(advised == 12 ? hr_path_format(&wheel, "nvidia-cuda-nvrtc-cu12")
+                         : hr_path_format(&wheel, "'nvidia-cuda-nvrtc==%d.*'", advised));
+    return HR_ERROR(HR_ERROR_COMPILE,
+                    "compiling for sm_%d under this driver needs libnvrtc.so.%d: run pip install "
+                    "%s, or set CUDA_HOME to a CUDA %d toolkit",
+                    architecture, advised, wheel.text, advised);
+}
