@@ -1,0 +1,49 @@
+// The devices of every OpenCL platform. Each has a context of its own.
+#ifndef HR_OPENCL_DEVICE_H
+#define HR_OPENCL_DEVICE_H
+
+#include "base/sync.h"
+#include "base/tree.h"
+#include "driver.h"
+
+#include <headrace/backend.h>
+
+typedef enum hr_cl_memory_kind {
+    HR_CL_MEMORY_AUTO,
+    HR_CL_MEMORY_SVM,
+    HR_CL_MEMORY_BUFFERS,
+} hr_cl_memory_kind;
+
+// Lives for good, and is the handle of the open device too.
+typedef struct hr_cl_device {
+    // Fixed by hr_cl_device_count.
+    cl_platform_id platform;
+    cl_device_id id;
+    int major, minor;
+    bool has_svm;
+    cl_ulong total_memory, largest_allocation, local_memory;
+    size_t sub_buffer_alignment;
+
+    // Changed, under `lock`, only by opening and closing.
+    cl_context context;      // NULL while closed
+    cl_command_queue chores; // for the back end's own short commands, which wait for no stream
+    bool uses_svm;
+
+    hr_mutex lock;
+    hr_cl_memory_kind chosen; // lock
+    hr_node *blocks;          // lock; memory.c's, by address
+    uint64_t bytes_taken;     // lock; of the device's own memory
+} hr_cl_device;
+
+hr_status hr_cl_device_count(int *out_count);
+hr_status hr_cl_device_describe(int index, hr_device_properties *properties);
+hr_status hr_cl_device_configure(int index, const char *option, const char *value);
+hr_status hr_cl_device_open(int index, void **out_device);
+void hr_cl_device_close(void *handle);
+
+enum { HR_CL_TARGET_SIZE = 4096 };
+
+// Names the hardware and the driver, for the compile cache.
+void hr_cl_device_describe_target(const hr_cl_device *device, char out_text[HR_CL_TARGET_SIZE]);
+
+#endif

@@ -1,0 +1,30 @@
+// A stream is an in-order command queue. Only fences, stamps and host calls make events.
+#ifndef HR_OPENCL_QUEUE_H
+#define HR_OPENCL_QUEUE_H
+
+#include "caller.h"
+#include "device.h"
+
+typedef struct hr_cl_queue {
+    hr_cl_device *device;
+    cl_command_queue handle;
+    hr_cl_caller caller;
+} hr_cl_queue;
+
+// Ends every submission, since a driver may hold work back until it is flushed. If that fails the
+// work is queued all the same, and the next fence reports it.
+static inline hr_status hr_cl_queue_send(hr_cl_queue *queue, hr_status queued) {
+    hr_cl.Flush(queue->handle);
+    return queued;
+}
+
+hr_status hr_cl_queue_create(void *device, const hr_queue_desc *desc, void **out_queue);
+void hr_cl_queue_destroy(void *self);
+void *hr_cl_queue_get_native(void *self);
+
+hr_status hr_cl_queue_copy(void *self, const hr_command *command);
+hr_status hr_cl_queue_fill(void *self, const hr_command *command);
+hr_status hr_cl_queue_call(void *self, const hr_command *command);
+hr_status hr_cl_queue_native(void *self, const hr_command *command);
+
+#endif
