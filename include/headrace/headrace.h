@@ -24,6 +24,7 @@
 #include <headrace/graph.h>
 #include <headrace/launch.h>
 #include <headrace/observer.h>
+#include <headrace/plan.h>
 #include <headrace/pool.h>
 #include <headrace/schedule.h>
 #include <headrace/settings.h>

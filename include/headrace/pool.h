@@ -21,8 +21,9 @@ HR_API hr_status hr_current_pool(hr_device *device, hr_pool **out_pool);
 HR_API hr_status hr_set_current_pool(hr_pool *pool);
 
 // The signatures of PyTorch's and MindSpore's pluggable allocators. They supply whole segments,
-// which the pool divides and caches. `stream` is the driver's handle of the stream that first
-// needed the segment, or NULL where there is none. They must not call Headrace.
+// which the pool divides and caches. `stream` is the driver's handle of the stream that needs
+// the segment. It is NULL where there is none, and always for `free`, since no work is using the
+// segment by then. They must not call Headrace.
 typedef void *(*hr_allocate_function)(size_t size, int device, void *stream);
 typedef void (*hr_free_function)(void *pointer, size_t size, int device, void *stream);
 
@@ -56,9 +57,11 @@ typedef enum hr_pool_option {
     // The most that it may reserve. Lowering it gives idle memory back, and is refused if what is
     // in use would not fit.
     HR_POOL_LIMIT = 0,
-    // Reserved at the first allocation, or at once if that has been. Clipped to the limit.
+    // Reserved at the first allocation, or at once if that has been. Clipped to the limit, and to
+    // what the device has free.
     HR_POOL_INITIAL_SIZE = 1,
-    // The least that it grows by, where the limit and the device allow. 0 is page by page.
+    // The least that it grows by for a buffer over 1 MiB, where the limit and the device allow.
+    // 0 is page by page.
     HR_POOL_GROWTH_STEP = 2,
 } hr_pool_option;
 

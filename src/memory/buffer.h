@@ -63,6 +63,23 @@ static inline hr_status hr_buffer_resolve(hr_buffer buffer, hr_buffer_record **o
     return HR_ERROR_INVALID;
 }
 
+// The same, and on success its space is locked.
+static inline hr_status hr_buffer_lock(hr_buffer buffer, hr_buffer_record **out_record) {
+    hr_buffer_record *record = *out_record = hr_record_at(buffer);
+    if (HR_LIKELY(record)) {
+        hr_mutex_lock(&record->space->lock);
+        if (HR_LIKELY(hr_record_is(record, buffer))) return HR_OK;
+        hr_mutex_unlock(&record->space->lock);
+    }
+    hr_buffer_explain(buffer);
+    return HR_ERROR_INVALID;
+}
+
+// For sizes up to HR_MOST_SIZE.
+static inline uint64_t hr_padded(uint64_t size) {
+    return (size + HR_BUFFER_ALIGNMENT - 1) & ~(uint64_t)(HR_BUFFER_ALIGNMENT - 1);
+}
+
 static inline const char *hr_record_tag(const hr_buffer_record *record) {
     return record->tag ? record->tag : "";
 }

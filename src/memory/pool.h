@@ -9,6 +9,9 @@
 // Buffers up to this size have arenas of their own, so that they pin no large page.
 #define HR_SMALL_SIZE HR_MIB
 
+// No buffer or alignment is larger, so a heap can hold their sum.
+#define HR_MOST_SIZE ((uint64_t)1 << (HR_HEAP_SIZE_BITS - 2))
+
 // An arena's index is made of these bits.
 enum { HR_ARENA_LARGE = 1 << 0, HR_ARENA_PERSISTENT = 1 << 1, HR_ARENA_COUNT = 4 };
 
@@ -35,9 +38,9 @@ typedef struct hr_space {
     hr_node *index;  // the live buffers, by address
     hr_ledger ledger;
 
-    hr_device *device;  // fixed
-    bool is_pinned;     // fixed
-    uint64_t host_size; // of the host's memory; 0 until a pinned pool has needed it
+    hr_device *device; // fixed
+    bool is_pinned;    // fixed
+    uint64_t capacity; // as hr_pool_ask_supply last learnt it; 0 before that
     hr_link pools;
     hr_pool_counts departed; // of the pools that are gone
     size_t wrapped_buffers;
@@ -99,10 +102,15 @@ static inline bool hr_pool_is_unused(const hr_pool *pool) {
     return pool->references == 0 && pool->live_buffers == 0;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define HR_ARENAS_EACH(each, pool) \
+    for (hr_arena *each = (pool)->arenas; each < (pool)->arenas + HR_ARENA_COUNT; each++)
+
 // Visits the pool's ledger and then its space's.
 #define HR_LEDGERS_EACH(each, pool) \
     for (hr_ledger *each = &(pool)->ledger; each; \
          each = each == &(pool)->ledger ? &(pool)->space->ledger : NULL)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline void hr_pool_note_peaks(hr_pool *pool) {
     HR_LEDGERS_EACH (ledger, pool) hr_ledger_note(ledger);

@@ -1,0 +1,167 @@
+// Allocating buffers from a pool.
+#include "device/observer.h"
+#include "memory/buffer.h"
+#include "memory/place.h"
+
+static hr_arena *arena_for(hr_pool *pool, uint64_t size, unsigned flags) {
+    return &pool->arenas[(size > HR_SMALL_SIZE ? HR_ARENA_LARGE : 0) |
+                         (flags & HR_BUFFER_PERSISTENT ? HR_ARENA_PERSISTENT : 0)];
+}
+
+// Makes a buffer of `block`, which is NULL for an empty one. The space has a spare record.
+HR_INLINE hr_buffer_record *bind(hr_pool *pool, hr_block *block, uint64_t size) {
+    hr_buffer_record *record = hr_record_take(pool->space);
+    record->pool = pool;
+    record->block = block;
+    record->size = size;
+    record->address = block ? block->address : 0;
+    if (block) block->buffer = record;
+    hr_ledger_allocate(&pool->ledger, size, hr_padded(size));
+    hr_ledger_allocate(&pool->space->ledger, size, hr_padded(size));
+    pool->live_buffers++;
+    pool->counts.allocations++;
+    return record;
+}
+
+HR_INLINE hr_buffer publish(hr_buffer_record *record, hr_stream *stream) {
+    if (HR_UNLIKELY(record->space->is_indexed) && record->block) hr_record_index(record);
+    hr_buffer buffer = hr_record_publish(record);
+    HR_OBSERVE(.kind = HR_OBSERVED_ALLOCATE, .name = hr_record_tag(record),
+               .point = hr_stream_latest(stream), .pool = record->pool, .access_count = 1,
+               .accesses = &(hr_access){buffer, record->address, record->size, 0});
+    return buffer;
+}
+
+// Takes the request's memory as one block. Once that has worked, nothing else can fail.
+static hr_status take_block(const hr_request *request, size_t piece_count, hr_block **out_block,
+                            hr_point *out_birth) {
+    hr_block *gap;
+    hr_address address;
+    HR_TRY(hr_pool_place(request, &gap, &address));
+    hr_heap *heap = &gap->region->arena->heap;
+    HR_TRY(hr_records_stock(request->pool->space, piece_count, request->tag));
+    HR_TRY(hr_heap_stock(heap, piece_count + 1));
+    if (address > gap->address) {
+        HR_TRY(hr_hazards_cut(request->pool, gap, address));
+        hr_hazards_hand_over(gap, hr_heap_split(heap, gap, address));
+    }
+    *out_birth = hr_hazards_clear(request->pool, gap, request->size, request->stream);
+    *out_block = hr_heap_take(heap, gap, request->size);
+    return HR_OK;
+}
+
+static hr_status allocate_locked(const hr_request *request, hr_stream *stream, const size_t *sizes,
+                                 size_t count, hr_buffer *out_buffers) {
+    hr_pool *pool = request->pool;
+    hr_block *rest = NULL;
+    hr_point birth = {0};
+    HR_TRY(hr_pool_require_unpaused(pool));
+    HR_TRY(request->size ? take_block(request, count, &rest, &birth)
+                         : hr_records_stock(pool->space, count, request->tag));
+    for (size_t i = 0; i < count; i++) {
+        hr_block *block = sizes[i] ? rest : NULL;
+        if (block && hr_padded(sizes[i]) < rest->size) {
+            block = hr_heap_cut(&rest->region->arena->heap, rest, hr_padded(sizes[i]));
+        }
+        hr_buffer_record *record = bind(pool, block, sizes[i]);
+        if (block) record->uses.birth = birth;
+        if (request->tag) memcpy(record->tag, request->tag, strlen(request->tag) + 1);
+        out_buffers[i] = publish(record, stream);
+    }
+    if (!pool->is_primed && request->size) hr_cache_prime(pool, request->native_stream);
+    hr_pool_note_peaks(pool);
+    return HR_OK;
+}
+
+static hr_status add_up(const size_t *sizes, size_t count, uint64_t *out_total) {
+    for (size_t i = 0; i < count; i++) {
+        if (sizes[i] > HR_MOST_SIZE - *out_total) {
+            return HR_ERROR(HR_ERROR_OUT_OF_MEMORY,
+                            "cannot allocate %zu bytes%s: no device has that much memory", sizes[i],
+                            i ? " more" : "");
+        }
+        *out_total += hr_padded(sizes[i]);
+    }
+    return HR_OK;
+}
+
+// `desc` has been read into this library's own form.
+static HR_NOINLINE hr_status allocate(hr_buffer_desc *desc, const size_t *sizes, size_t count,
+                                      hr_buffer *out_buffers) {
+    if (desc->flags & ~(unsigned)(HR_BUFFER_HOST_ORDERED | HR_BUFFER_PERSISTENT)) {
+        return HR_ERROR(HR_ERROR_INVALID, "unknown buffer flags: %#x", desc->flags);
+    }
+    if (desc->alignment & (desc->alignment - 1) || desc->alignment > HR_MOST_SIZE) {
+        return HR_ERROR(HR_ERROR_INVALID, "the alignment %zu is %s", desc->alignment,
+                        desc->alignment > HR_MOST_SIZE ? "too large" : "not a power of two");
+    }
+    hr_request request = {.alignment = hr_max(desc->alignment, HR_BUFFER_ALIGNMENT),
+                          .tag = desc->tag && *desc->tag ? desc->tag : NULL};
+    HR_TRY(add_up(sizes, count, &request.size));
+    HR_TRY(hr_stream_resolve(&desc->stream, desc->pool ? desc->pool->space->device : NULL));
+    if (!desc->pool) HR_TRY(hr_pool_resolve(desc->stream->device, &desc->pool));
+
+    hr_pool *pool = request.pool = desc->pool;
+    request.arena = arena_for(pool, request.size, desc->flags);
+    if (!(desc->flags & HR_BUFFER_HOST_ORDERED) && !pool->space->is_pinned) {
+        request.stream = desc->stream;
+    }
+    if (pool->desc.allocate && hr_device_can(pool->space->device, HR_CAN_SHARE_STREAMS)) {
+        HR_TRY(hr_stream_get_native(desc->stream, &request.native_stream));
+    }
+    hr_pool_lock(pool);
+    hr_status status = allocate_locked(&request, desc->stream, sizes, count, out_buffers);
+    hr_pool_unlock(pool);
+    return status;
+}
+
+// The usual case: the best fit is mapped, and at most the stream's own work may still touch it.
+HR_INLINE bool allocate_at_once(hr_pool *pool, hr_stream *stream, uint64_t size,
+                                hr_buffer *out_buffer) {
+    hr_heap *heap = &arena_for(pool, size, 0)->heap;
+    hr_block *gap = hr_heap_best_fit(heap, hr_padded(size));
+    if (!gap || gap->address + size > gap->region->mapped_below || !heap->spares ||
+        !pool->space->spare_records || atomic_load_explicit(&pool->is_paused, memory_order_relaxed))
+        return false;
+    hr_point birth = {0};
+    if (!hr_list_is_empty(&gap->hazards)) {
+        if (!hr_hazards_are_own(gap, hr_padded(size), stream)) return false;
+        birth = hr_hazards_clear(pool, gap, hr_padded(size), stream);
+    }
+    hr_buffer_record *record = bind(pool, hr_heap_take(heap, gap, hr_padded(size)), size);
+    record->uses.birth = birth;
+    *out_buffer = publish(record, stream);
+    return true;
+}
+
+hr_status hr_buffer_allocate(hr_stream *stream, size_t size, hr_buffer *out_buffer) {
+    HR_REQUIRE(out_buffer);
+    HR_TRY(hr_stream_resolve(&stream, NULL));
+    hr_pool *pool;
+    HR_TRY(hr_pool_resolve(stream->device, &pool));
+    if (HR_LIKELY(size > 0 && size <= HR_MOST_SIZE && !pool->space->is_pinned)) {
+        hr_pool_lock(pool);
+        bool is_done = allocate_at_once(pool, stream, size, out_buffer);
+        hr_pool_unlock(pool);
+        if (HR_LIKELY(is_done)) return HR_OK;
+    }
+    return allocate(&(hr_buffer_desc){.pool = pool, .stream = stream}, (size_t[]){size}, 1,
+                    out_buffer);
+}
+
+hr_status hr_buffer_allocate_with(const hr_buffer_desc *desc, size_t size, hr_buffer *out_buffer) {
+    HR_REQUIRE(out_buffer);
+    return hr_buffer_allocate_contiguous(desc, &size, 1, out_buffer);
+}
+
+hr_status hr_buffer_allocate_contiguous(const hr_buffer_desc *desc, const size_t *sizes,
+                                        size_t count, hr_buffer *out_buffers) {
+    HR_REQUIRE(desc);
+    if (count) {
+        HR_REQUIRE(sizes);
+        HR_REQUIRE(out_buffers);
+    }
+    hr_buffer_desc wanted;
+    HR_TRY(hr_struct_read(&wanted, sizeof wanted, desc, "hr_buffer_desc"));
+    return allocate(&wanted, sizes, count, out_buffers);
+}

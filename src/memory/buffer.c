@@ -1,0 +1,192 @@
+// The table of buffer records, and what can be asked of a buffer.
+#include "memory/buffer.h"
+
+#include "base/settings.h"
+#include "memory/region.h"
+
+enum { CHUNK_SIZE = 1 << HR_RECORD_CHUNK_BITS };
+
+_Atomic(hr_buffer_record *) hr_record_chunks[HR_RECORD_CHUNKS];
+
+static hr_status add_chunk(hr_space *space, hr_buffer_record **out_first) {
+    static _Atomic size_t chunks_made;
+    hr_buffer_record *chunk = hr_calloc_aligned(CHUNK_SIZE * sizeof *chunk);
+    if (!chunk) return HR_NO_HOST_MEMORY();
+    size_t number = atomic_fetch_add(&chunks_made, 1);
+    if (number >= HR_RECORD_CHUNKS) {
+        free(chunk);
+        return HR_ERROR(HR_ERROR_OUT_OF_MEMORY, "a process can have at most %d buffers at once",
+                        1 << HR_RECORD_INDEX_BITS);
+    }
+    for (size_t i = 0; i < CHUNK_SIZE; i++) {
+        chunk[i].space = space;
+        chunk[i].last_id = number * CHUNK_SIZE + i;
+        chunk[i].next_spare = i + 1 < CHUNK_SIZE ? &chunk[i + 1] : NULL;
+        hr_uses_init(&chunk[i].uses);
+    }
+    atomic_store_explicit(&hr_record_chunks[number], chunk, memory_order_release);
+    *out_first = chunk;
+    return HR_OK;
+}
+
+hr_status hr_records_stock(hr_space *space, size_t count, const char *tag) {
+    for (hr_buffer_record **link = &space->spare_records; count > 0; count--) {
+        if (!*link) HR_TRY(add_chunk(space, link));
+        if (tag) HR_TRY(HR_RESERVE((*link)->tag, (*link)->tag_capacity, strlen(tag) + 1));
+        link = &(*link)->next_spare;
+    }
+    return HR_OK;
+}
+
+// ---- Refusals ----
+
+void hr_buffer_explain(hr_buffer buffer) {
+    if (buffer.id == 0) {
+        hr_fail(HR_ERROR_INVALID, "no buffer was given");
+    } else if (hr_record_at(buffer) && buffer.id >> HR_RECORD_INDEX_BITS) {
+        hr_fail(HR_ERROR_INVALID, "the buffer %#" PRIx64 " has been released", buffer.id);
+    } else {
+        hr_fail(HR_ERROR_INVALID, "%#" PRIx64 " is not a buffer's handle", buffer.id);
+    }
+}
+
+void hr_span_explain(hr_span span, uint64_t size) {
+    if (span.size == HR_TO_END) {
+        hr_fail(HR_ERROR_INVALID, "offset %zu lies outside a buffer of %" PRIu64 " bytes",
+                span.offset, size);
+    } else {
+        hr_fail(HR_ERROR_INVALID,
+                "%zu bytes at offset %zu do not fit in a buffer of %" PRIu64 " bytes", span.size,
+                span.offset, size);
+    }
+}
+
+// ---- Handles ----
+
+hr_status hr_buffer_wrap(hr_device *device, hr_address address, size_t size, void *user,
+                         hr_release_function release, hr_buffer *out_buffer) {
+    HR_REQUIRE(out_buffer);
+    if ((address == 0 && size > 0) || size > UINT64_MAX - address) {
+        return HR_ERROR(HR_ERROR_INVALID, "cannot wrap %zu bytes at address %#" PRIx64, size,
+                        address);
+    }
+    hr_memory *memory;
+    HR_TRY(hr_memory_of(device, &memory));
+    hr_space *space = &memory->own;
+    hr_mutex_lock(&space->lock);
+    hr_status status = hr_records_stock(space, 1, NULL);
+    if (status == HR_OK) {
+        hr_buffer_record *record = hr_record_take(space);
+        record->pool = NULL;
+        record->block = NULL;
+        record->address = address;
+        record->size = size;
+        record->user = user;
+        record->release = release;
+        space->wrapped_buffers++;
+        *out_buffer = hr_record_publish(record);
+    }
+    hr_mutex_unlock(&space->lock);
+    return status;
+}
+
+hr_status hr_buffer_retain(hr_buffer buffer) {
+    hr_buffer_record *record;
+    HR_TRY(hr_buffer_lock(buffer, &record));
+    record->references++;
+    hr_mutex_unlock(&record->space->lock);
+    return HR_OK;
+}
+
+hr_status hr_buffer_get_info(hr_buffer buffer, hr_buffer_info *info) {
+    HR_REQUIRE(info);
+    hr_buffer_record *record;
+    HR_TRY(hr_buffer_resolve(buffer, &record));
+    hr_buffer_info ours = {
+        .device = record->space->device,
+        .pool = record->pool,
+        .address = record->address,
+        .size = record->size,
+        .allocated_size = record->pool ? hr_padded(record->size) : record->size,
+        .host_pointer = hr_record_is_on_host(record) ? hr_pointer_of(record->address) : NULL,
+        .tag = hr_record_tag(record),
+    };
+    return hr_struct_write(info, &ours, sizeof ours, "hr_buffer_info");
+}
+
+// ---- Finding by address ----
+
+void hr_record_index(hr_buffer_record *record) {
+    record->in_index = (hr_node){.minor = record->address};
+    hr_tree_insert(&record->space->index, &record->in_index);
+}
+
+// Programs that never ask do not pay for the index.
+static void start_index(hr_space *space) {
+    space->is_indexed = true;
+    HR_LIST_EACH (hr_pool, pool, &space->pools, link) {
+        HR_ARENAS_EACH (arena, pool) {
+            HR_LIST_EACH (hr_region, region, &arena->regions, link) {
+                HR_BLOCKS_EACH (block, region) {
+                    if (!hr_block_is_gap(block) && block->buffer->id)
+                        hr_record_index(block->buffer);
+                }
+            }
+        }
+    }
+}
+
+static bool find_in(hr_space *space, hr_address address, hr_span *out_span) {
+    hr_mutex_lock(&space->lock);
+    if (!space->is_indexed) start_index(space);
+    hr_node *node = hr_tree_at_most(space->index, address);
+    const hr_buffer_record *record =
+        node ? HR_CONTAINER_OF(node, hr_buffer_record, in_index) : NULL;
+    bool is_found = record && address - record->address < record->size;
+    if (is_found) {
+        uint64_t offset = address - record->address;
+        *out_span = hr_slice((hr_buffer){record->id}, offset, record->size - offset);
+    }
+    hr_mutex_unlock(&space->lock);
+    return is_found;
+}
+
+hr_status hr_buffer_find(hr_device *device, hr_address address, hr_span *out_span) {
+    HR_REQUIRE(out_span);
+    hr_memory *memory;
+    HR_TRY(hr_memory_of(device, &memory));
+    if (find_in(&memory->own, address, out_span) || find_in(&memory->pinned, address, out_span)) {
+        return HR_OK;
+    }
+    return HR_ERROR(HR_ERROR_NOT_FOUND, "no live buffer of %s holds the address %#" PRIx64,
+                    memory->own.device->name, address);
+}
+
+// ---- Uses ----
+
+hr_status hr_buffer_record_stream(hr_buffer buffer, hr_stream *stream) {
+    hr_buffer_record *record;
+    HR_TRY(hr_buffer_resolve(buffer, &record));
+    if (!stream) HR_TRY(hr_current_stream(record->space->device, &stream));
+    hr_use *use;
+    HR_TRY(hr_uses_claim(&record->uses, stream, &use));
+    hr_mutex_lock(&stream->submit_lock);
+    hr_use_note(use, HR_USE_OPEN);
+    hr_mutex_unlock(&stream->submit_lock);
+    return HR_OK;
+}
+
+hr_status hr_buffer_synchronize(hr_buffer buffer, uint64_t timeout) {
+    hr_buffer_record *record;
+    HR_TRY(hr_buffer_resolve(buffer, &record));
+    uint64_t deadline = hr_deadline_after(timeout);
+    // A failure in the memory's previous life is none of this buffer's.
+    if (record->uses.birth.stream) HR_TRY(hr_point_wait(record->uses.birth, timeout));
+    HR_USES_EACH (use, &record->uses) {
+        HR_TRY(hr_point_wait(hr_use_end(use), hr_time_until(deadline)));
+    }
+    HR_USES_EACH (use, &record->uses) {
+        HR_TRY(hr_point_synchronize(hr_use_end(use), hr_spin_time(), hr_time_until(deadline)));
+    }
+    return HR_OK;
+}

@@ -1,0 +1,171 @@
+// Measuring, shrinking and growing a pool's cache.
+#include "memory/cache.h"
+
+#include "host/resources.h"
+
+// Steps through the gaps that are large enough to cover a page, from the largest of each arena.
+// The current one may be destroyed.
+typedef struct gap_walk {
+    hr_pool *pool;
+    size_t arenas_seen;
+    hr_arena *arena;
+    hr_block *next;
+} gap_walk;
+
+static hr_block *next_gap(gap_walk *walk) {
+    static const size_t order[] = {HR_ARENA_LARGE | HR_ARENA_PERSISTENT, HR_ARENA_PERSISTENT,
+                                   HR_ARENA_LARGE, 0};
+    hr_pool *pool = walk->pool;
+    if (pool->is_paused) return NULL;
+    while (!walk->next || (pool->maps_pages && walk->next->size < walk->arena->page_size)) {
+        if (walk->arenas_seen == HR_COUNT_OF(order)) return NULL;
+        walk->arena = &pool->arenas[order[walk->arenas_seen++]];
+        walk->next = hr_heap_largest(&walk->arena->heap);
+    }
+    hr_block *gap = walk->next;
+    walk->next = hr_heap_next_smaller(&walk->arena->heap, gap);
+    return gap;
+}
+
+// Adds up what `visit` returns for each stretch of the view's pages in a gap, highest first, until
+// that is `enough`. A visit that destroys the gap is always the last.
+static uint64_t sum_over_pages(hr_block *gap, const hr_cache_view *view, uint64_t enough,
+                               uint64_t (*visit)(hr_region *, hr_range pages, uint64_t enough)) {
+    hr_region *region = gap->region;
+    hr_range wanted = gap == view->gap ? view->wanted : (hr_range){0};
+    hr_range clear = hr_block_range(gap);
+    uint64_t sum = 0;
+    for (hr_link *link = view->with_pending ? &gap->hazards : gap->hazards.previous;;
+         link = link->previous) {
+        const hr_hazard *below =
+            link == &gap->hazards ? NULL : HR_CONTAINER_OF(link, hr_hazard, in_gap);
+        clear.start = below ? below->end : gap->address;
+        hr_range pages = hr_region_pages_inside(region, clear);
+        hr_range parts[] = {{hr_max(pages.start, wanted.end), pages.end},
+                            {pages.start, hr_min(pages.end, wanted.start)}};
+        for (size_t i = 0; i < HR_COUNT_OF(parts) && sum < enough; i++) {
+            if (hr_range_size(parts[i])) sum += visit(region, parts[i], enough - sum);
+        }
+        if (!below || sum >= enough) return sum;
+        clear.end = below->start;
+    }
+}
+
+static uint64_t count_mapped(hr_region *region, hr_range pages, uint64_t enough) {
+    (void)enough;
+    return hr_region_count_mapped(region, pages);
+}
+
+uint64_t hr_cache_size_in_gap(hr_block *gap, const hr_cache_view *view) {
+    return sum_over_pages(gap, view, UINT64_MAX, count_mapped);
+}
+
+uint64_t hr_cache_size(hr_pool *pool, const hr_cache_view *view) {
+    uint64_t size = 0;
+    gap_walk walk = {.pool = pool};
+    for (hr_block *gap; (gap = next_gap(&walk));) size += hr_cache_size_in_gap(gap, view);
+    return size;
+}
+
+uint64_t hr_cache_release(hr_pool *pool, const hr_cache_view *view, uint64_t enough) {
+    uint64_t size = 0;
+    gap_walk walk = {.pool = pool};
+    for (hr_block *gap; size < enough && (gap = next_gap(&walk));) {
+        size += sum_over_pages(gap, view, enough - size, hr_region_unmap);
+    }
+    return size;
+}
+
+const hr_hazard *hr_cache_oldest_hazard(hr_pool *pool, const hr_cache_view *view) {
+    const hr_hazard *oldest = NULL;
+    gap_walk walk = {.pool = pool};
+    for (hr_block *gap; (gap = next_gap(&walk));) {
+        hr_range cached = hr_region_pages_inside(gap->region, hr_block_range(gap));
+        HR_LIST_EACH (hr_hazard, hazard, &gap->hazards, in_gap) {
+            hr_range held = hr_range_within((hr_range){hazard->start, hazard->end}, cached);
+            bool is_wanted = gap == view->gap && view->wanted.start <= held.start &&
+                             held.end <= view->wanted.end;
+            if (hr_range_size(held) && !is_wanted && (!oldest || hazard->serial < oldest->serial)) {
+                oldest = hazard;
+            }
+        }
+    }
+    return oldest;
+}
+
+uint64_t hr_cache_trim(hr_pool *pool, uint64_t target) {
+    if (pool->is_paused) return 0;
+    hr_hazards_collect(pool);
+    uint64_t size = hr_cache_release(pool, &(hr_cache_view){0},
+                                     hr_subtract_or_zero(pool->ledger.now.reserved, target));
+    HR_ARENAS_EACH (arena, pool) hr_regions_prune(arena);
+    return size;
+}
+
+// ---- Growing ----
+
+uint64_t hr_pool_supply(hr_pool *pool) {
+    const hr_space *space = pool->space;
+    if (pool->desc.allocate || !space->capacity) return hr_pool_ask_supply(pool);
+    return hr_subtract_or_zero(space->capacity, space->ledger.now.reserved);
+}
+
+uint64_t hr_pool_ask_supply(hr_pool *pool) {
+    if (pool->desc.allocate) return HR_MOST_SIZE; // it may have more than the device does
+    hr_space *space = pool->space;
+    hr_device *device = space->device;
+    if (!space->capacity) {
+        space->capacity =
+            space->is_pinned ? hr_host_memory_size() : device->properties.total_memory;
+    }
+    uint64_t supply = hr_subtract_or_zero(space->capacity, space->ledger.now.reserved);
+    if (space->is_pinned || !device->backend->memory_info || hr_device_hold(device) != HR_OK) {
+        return supply;
+    }
+    uint64_t free_size, total;
+    if (device->backend->memory_info(device->handle, &free_size, &total) == HR_OK) {
+        space->capacity = total;
+        supply = free_size;
+    }
+    hr_device_drop(device);
+    return supply;
+}
+
+// Maps the lowest pages that are not mapped, and returns the bytes that it found none for.
+static uint64_t map_lowest(hr_arena *arena, uint64_t size) {
+    HR_LIST_EACH (hr_region, region, &arena->regions, link) {
+        for (hr_range run;
+             size && hr_range_size(run = hr_region_find_run(region, region->range, false));) {
+            run.end = hr_min(run.end, run.start + size);
+            if (hr_region_map(region, run) != HR_OK) return 0;
+            size -= hr_range_size(run);
+        }
+    }
+    return size;
+}
+
+void hr_cache_grow(hr_arena *arena, uint64_t size, void *native_stream) {
+    hr_pool *pool = arena->pool;
+    if (size == 0) return;
+    uint64_t room = hr_min(hr_pool_room(pool), hr_pool_ask_supply(pool));
+    size = hr_round_up(hr_min(size, room), arena->page_size);
+    if (size > room) size -= arena->page_size;
+    if (size == 0) return;
+    if (!pool->maps_pages) {
+        (void)hr_region_add_segment(arena, size, native_stream);
+    } else if ((size = map_lowest(arena, size)) && hr_region_add_range(arena, size) == HR_OK) {
+        map_lowest(arena, size);
+    }
+    hr_pool_note_peaks(pool);
+}
+
+void hr_cache_prime(hr_pool *pool, void *native_stream) {
+    pool->is_primed = true;
+    hr_arena *large = &pool->arenas[HR_ARENA_LARGE], *small = &pool->arenas[0];
+    const uint64_t *reserved = &pool->ledger.now.reserved;
+    uint64_t target = hr_min(pool->initial_size, pool->limit);
+    hr_cache_grow(large, hr_round_down(hr_subtract_or_zero(target, *reserved), large->page_size),
+                  native_stream);
+    hr_cache_grow(small, hr_min(hr_subtract_or_zero(target, *reserved), large->page_size),
+                  native_stream);
+}

@@ -1,0 +1,39 @@
+// A pool's cache: the pages and segments that no buffer touches. The caller of each function holds
+// the space's lock.
+#ifndef HR_MEMORY_CACHE_H
+#define HR_MEMORY_CACHE_H
+
+#include "memory/hazard.h"
+#include "memory/region.h"
+
+// Which of the cached pages are meant.
+typedef struct hr_cache_view {
+    bool with_pending;   // those under hazards too, which cannot be released
+    const hr_block *gap; // unless NULL, those of this gap that are among
+    hr_range wanted;     // these pages are left out
+} hr_cache_view;
+
+uint64_t hr_cache_size(hr_pool *pool, const hr_cache_view *view);
+uint64_t hr_cache_size_in_gap(hr_block *gap, const hr_cache_view *view);
+
+// Gives back cached memory until `enough` bytes have gone, and returns how many did. It starts
+// with the ends of the largest gaps, which best fit would use last.
+uint64_t hr_cache_release(hr_pool *pool, const hr_cache_view *view, uint64_t enough);
+
+// The oldest hazard that keeps one of the view's pages from being released, or NULL.
+const hr_hazard *hr_cache_oldest_hazard(hr_pool *pool, const hr_cache_view *view);
+
+// hr_pool_trim. A paused pool keeps all that it has.
+uint64_t hr_cache_trim(hr_pool *pool, uint64_t target);
+
+// Adds about `size` bytes to the cache, in this arena, as far as the limit and the device allow.
+void hr_cache_grow(hr_arena *arena, uint64_t size, void *native_stream);
+
+// Reserves the pool's initial size, likewise.
+void hr_cache_prime(hr_pool *pool, void *native_stream);
+
+// The most that the pool could get from its driver: by its own books, and by asking.
+uint64_t hr_pool_supply(hr_pool *pool);
+uint64_t hr_pool_ask_supply(hr_pool *pool);
+
+#endif

@@ -1,0 +1,139 @@
+// Making, trimming and forgetting hazards.
+#include "memory/hazard.h"
+
+static bool follows(hr_claimant *claimant, hr_point point) {
+    if (point.stream == claimant->stream || hr_point_has_ended(point)) return true;
+    hr_point *known = &claimant->unfollowed[point.stream->slot % HR_COUNT_OF(claimant->unfollowed)];
+    if (known->stream == point.stream && known->number <= point.number) return false;
+    if (claimant->stream && hr_stream_follows(claimant->stream, point)) return true;
+    if (hr_point_poll(point)) return true;
+    *known = point;
+    return false;
+}
+
+bool hr_hazard_bars(const hr_hazard *hazard, hr_claimant *claimant) {
+    for (size_t i = 0; i < hazard->points.count; i++) {
+        if (!follows(claimant, hazard->points.items[i])) return true;
+    }
+    return false;
+}
+
+bool hr_hazards_are_own(hr_block *gap, uint64_t size, const hr_stream *stream) {
+    HR_LIST_EACH (hr_hazard, hazard, &gap->hazards, in_gap) {
+        if (hazard->start >= gap->address + size) break;
+        for (size_t i = 0; i < hazard->points.count; i++) {
+            hr_point point = hazard->points.items[i];
+            if (point.stream != stream && !hr_point_has_ended(point)) return false;
+        }
+    }
+    return true;
+}
+
+// In no list, and with no points. NULL if the host has no memory.
+static hr_hazard *take_spare(hr_pool *pool) {
+    if (hr_list_is_empty(&pool->spare_hazards)) return calloc(1, sizeof(hr_hazard));
+    hr_hazard *hazard = HR_CONTAINER_OF(pool->spare_hazards.previous, hr_hazard, in_pool);
+    hr_list_remove(&hazard->in_pool);
+    hazard->points.count = 0;
+    return hazard;
+}
+
+hr_status hr_hazard_add(hr_pool *pool, hr_block *block, hr_points *points) {
+    hr_hazard *hazard = take_spare(pool);
+    if (!hazard) return HR_NO_HOST_MEMORY();
+    hr_points empty = hazard->points;
+    *hazard = (hr_hazard){.start = block->address,
+                          .end = hr_block_end(block),
+                          .serial = pool->hazards_made++,
+                          .points = *points};
+    *points = empty;
+    hr_list_insert_before(&block->hazards, &hazard->in_gap);
+    hr_list_insert_before(&pool->hazards, &hazard->in_pool);
+    return HR_OK;
+}
+
+hr_status hr_hazards_cut(hr_pool *pool, hr_block *gap, hr_address address) {
+    HR_LIST_EACH (hr_hazard, hazard, &gap->hazards, in_gap) {
+        if (hazard->start >= address) break;
+        if (hazard->end <= address) continue;
+        hr_hazard *lower = take_spare(pool);
+        if (!lower) return HR_NO_HOST_MEMORY();
+        hr_status status = hr_hazard_get_points(hazard, &lower->points);
+        hr_list_insert_before(status == HR_OK ? &hazard->in_pool : &pool->spare_hazards,
+                              &lower->in_pool);
+        HR_TRY(status);
+        hr_list_insert_before(&hazard->in_gap, &lower->in_gap);
+        lower->start = hazard->start;
+        lower->end = hazard->start = address;
+        lower->serial = hazard->serial;
+    }
+    return HR_OK;
+}
+
+void hr_hazards_hand_over(hr_block *gap, hr_block *lower) {
+    HR_LIST_EACH (hr_hazard, hazard, &gap->hazards, in_gap) {
+        if (hazard->start >= gap->address) break;
+        hr_list_remove(&hazard->in_gap);
+        hr_list_insert_before(&lower->hazards, &hazard->in_gap);
+    }
+}
+
+// Forgets the part that lies below `address`.
+static void trim(hr_pool *pool, hr_hazard *hazard, hr_address address) {
+    uint64_t size = hr_min(address, hazard->end) - hazard->start;
+    HR_LEDGERS_EACH (ledger, pool) {
+        ledger->now.pending -= size;
+        ledger->now.idle += size;
+    }
+    hazard->start += size;
+    if (hazard->start < hazard->end) return;
+    hr_list_remove(&hazard->in_gap);
+    hr_list_remove(&hazard->in_pool);
+    hr_list_insert_before(&pool->spare_hazards, &hazard->in_pool);
+}
+
+hr_point hr_hazards_clear(hr_pool *pool, hr_block *gap, uint64_t size, hr_stream *stream) {
+    hr_point last = {0};
+    HR_LIST_EACH (hr_hazard, hazard, &gap->hazards, in_gap) {
+        if (hazard->start >= gap->address + size) break;
+        for (size_t i = 0; i < hazard->points.count; i++) {
+            hr_point point = hazard->points.items[i];
+            if (hr_point_has_ended(point)) continue;
+            bool is_one_stream = !last.stream || last.stream == point.stream;
+            last = is_one_stream ? (hr_point){point.stream, hr_max(point.number, last.number)}
+                                 : hr_stream_latest(stream);
+        }
+        trim(pool, hazard, gap->address + size);
+    }
+    return last;
+}
+
+void hr_hazards_collect(hr_pool *pool) {
+    hr_claimant host = {0};
+    HR_LIST_EACH (hr_hazard, hazard, &pool->hazards, in_pool) {
+        if (!hr_hazard_bars(hazard, &host)) trim(pool, hazard, hazard->end);
+    }
+    hr_pool_note_peaks(pool);
+}
+
+hr_status hr_hazard_get_points(const hr_hazard *hazard, hr_points *points) {
+    for (size_t i = 0; i < hazard->points.count; i++) {
+        HR_TRY(hr_points_add(points, hazard->points.items[i]));
+    }
+    return HR_OK;
+}
+
+hr_status hr_hazards_get_points(hr_pool *pool, hr_points *points) {
+    HR_LIST_EACH (hr_hazard, hazard, &pool->hazards, in_pool) {
+        HR_TRY(hr_hazard_get_points(hazard, points));
+    }
+    return HR_OK;
+}
+
+void hr_hazards_free_spares(hr_pool *pool) {
+    HR_LIST_EACH (hr_hazard, hazard, &pool->spare_hazards, in_pool) {
+        free(hazard->points.items);
+        free(hazard);
+    }
+    hr_list_init(&pool->spare_hazards);
+}

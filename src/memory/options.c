@@ -1,0 +1,84 @@
+// How much a pool holds: its options, and trimming.
+#include "base/text.h"
+#include "memory/cache.h"
+
+static hr_status find_option(hr_pool *pool, hr_pool_option option, uint64_t **out_field) {
+    switch (option) {
+    case HR_POOL_LIMIT:
+        *out_field = &pool->limit;
+        return HR_OK;
+    case HR_POOL_INITIAL_SIZE:
+        *out_field = &pool->initial_size;
+        return HR_OK;
+    case HR_POOL_GROWTH_STEP:
+        *out_field = &pool->growth_step;
+        return HR_OK;
+    }
+    return HR_ERROR(HR_ERROR_INVALID, "%d is not an option of a pool", (int)option);
+}
+
+static hr_status shrink_to(hr_pool *pool, uint64_t limit) {
+    hr_hazards_collect(pool);
+    const hr_memory_usage *now = &pool->ledger.now;
+    uint64_t needed = now->reserved - hr_cache_size(pool, &(hr_cache_view){0});
+    if (needed > limit) {
+        return HR_ERROR(HR_ERROR_STATE,
+                        "cannot limit the pool '%s' to %s: it needs %s for the %s that is "
+                        "allocated and the %s that is pending",
+                        pool->desc.name, HR_SIZE(limit), HR_SIZE(needed), HR_SIZE(now->allocated),
+                        HR_SIZE(now->pending));
+    }
+    if (now->reserved > limit) hr_cache_trim(pool, limit);
+    return HR_OK;
+}
+
+hr_status hr_pool_set_option(hr_pool *pool, hr_pool_option option, uint64_t bytes) {
+    HR_REQUIRE(pool);
+    uint64_t *field;
+    HR_TRY(find_option(pool, option, &field));
+    hr_pool_lock(pool);
+    hr_status status = option == HR_POOL_LIMIT ? shrink_to(pool, bytes) : HR_OK;
+    if (status == HR_OK) *field = bytes;
+    if (option == HR_POOL_INITIAL_SIZE && pool->is_primed && !pool->is_paused) {
+        hr_cache_prime(pool, NULL);
+    }
+    hr_pool_unlock(pool);
+    return status;
+}
+
+hr_status hr_pool_get_option(hr_pool *pool, hr_pool_option option, uint64_t *out_bytes) {
+    HR_REQUIRE(pool);
+    HR_REQUIRE(out_bytes);
+    uint64_t *field;
+    HR_TRY(find_option(pool, option, &field));
+    hr_pool_lock(pool);
+    *out_bytes = *field;
+    hr_pool_unlock(pool);
+    return HR_OK;
+}
+
+hr_status hr_pool_trim(hr_pool *pool, uint64_t target, uint64_t *out_released) {
+    HR_REQUIRE(pool);
+    hr_pool_lock(pool);
+    uint64_t released = hr_cache_trim(pool, target);
+    hr_pool_unlock(pool);
+    if (out_released) *out_released = released;
+    return HR_OK;
+}
+
+static uint64_t trim_all(hr_space *space) {
+    uint64_t released = 0;
+    hr_mutex_lock(&space->lock);
+    HR_LIST_EACH (hr_pool, pool, &space->pools, link) released += hr_cache_trim(pool, 0);
+    hr_mutex_unlock(&space->lock);
+    return released;
+}
+
+hr_status hr_device_empty_cache(hr_device *device, uint64_t *out_released) {
+    hr_memory *memory;
+    HR_TRY(hr_memory_of(device, &memory));
+    uint64_t released = trim_all(&memory->own) + trim_all(&memory->pinned);
+    hr_device_tidy(memory->own.device);
+    if (out_released) *out_released = released;
+    return HR_OK;
+}

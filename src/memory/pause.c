@@ -1,0 +1,285 @@
+// Pausing a pool, and resuming it.
+//
+// While a pool is paused nothing else adds, removes, maps or unmaps its regions, so contents are
+// copied without the lock. Its buffers can still be released.
+#include "memory/pause.h"
+
+#include "base/text.h"
+#include "device/submit.h"
+#include "memory/buffer.h"
+#include "memory/cache.h"
+
+// Calls `visit` for each of the pool's regions, until it fails.
+static hr_status each_region(hr_pool *pool, hr_status (*visit)(hr_region *region, void *context),
+                             void *context) {
+    HR_ARENAS_EACH (arena, pool) {
+        HR_LIST_EACH (hr_region, region, &arena->regions, link) HR_TRY(visit(region, context));
+    }
+    return HR_OK;
+}
+
+static uint64_t page_count(const hr_region *region) {
+    return hr_range_size(region->range) / region->page_size;
+}
+
+static hr_status forget_contents(hr_region *region, void *unused) {
+    (void)unused;
+    for (uint64_t page = 0; region->saved && page < page_count(region); page++) {
+        free(region->saved[page]);
+    }
+    free((void *)region->saved);
+    region->saved = NULL;
+    return HR_OK;
+}
+
+void hr_pool_forget_contents(hr_pool *pool) { (void)each_region(pool, forget_contents, NULL); }
+
+// ---- Moving contents ----
+
+// A stream of its own keeps a pause from waiting for unrelated work.
+typedef struct mover {
+    bool is_saving;
+    hr_stream *stream;
+    hr_buffer stage;
+} mover;
+
+static hr_status move_page(const mover *self, hr_address address, void *saved, uint64_t size) {
+    hr_place stage;
+    hr_use *use;
+    HR_TRY(hr_span_resolve(hr_whole(self->stage), 0, &stage));
+    HR_TRY(hr_uses_claim(&stage.record->uses, self->stream, &use));
+    void *handle = self->stream->device->handle, *staged = hr_pointer_of(stage.access.address);
+    hr_operation operation = {.command.kind = HR_COMMAND_COPY,
+                              .access_count = 1,
+                              .accesses = &stage.access,
+                              .uses = &use};
+    operation.command.as.copy =
+        self->is_saving ? (hr_copy_command){stage.access.address, address, NULL, handle, size}
+                        : (hr_copy_command){address, stage.access.address, handle, NULL, size};
+    if (!self->is_saving) memcpy(staged, saved, size);
+    HR_TRY(hr_stream_submit(self->stream, &operation));
+    // Even after an interruption the page may be unmapped next, so the copy has to end.
+    hr_point end = hr_stream_latest(self->stream);
+    hr_status status = hr_point_wait(end, HR_FOREVER);
+    while (status == HR_ERROR_INTERRUPTED && hr_point_wait(end, HR_FOREVER) == status) {
+    }
+    HR_TRY(status);
+    HR_TRY(hr_failure_report(end));
+    if (self->is_saving) memcpy(saved, staged, size);
+    return HR_OK;
+}
+
+static hr_status move_region(hr_region *region, void *context) {
+    const mover *self = context;
+    if (self->is_saving && !(region->saved = (void **)calloc(page_count(region), sizeof(void *)))) {
+        return HR_NO_HOST_MEMORY();
+    }
+    for (hr_range rest = region->range; region->saved && rest.start < rest.end;) {
+        hr_range run = hr_region_find_run(region, rest, true);
+        for (hr_address at = run.start; at < run.end; at += region->page_size) {
+            void **saved = &region->saved[(at - region->range.start) / region->page_size];
+            if (self->is_saving && !(*saved = malloc(region->page_size))) {
+                return HR_ERROR(HR_ERROR_OUT_OF_MEMORY, "the host has no room for its contents");
+            }
+            if (*saved) HR_TRY(move_page(self, at, *saved, region->page_size));
+        }
+        rest.start = run.end;
+    }
+    return HR_OK;
+}
+
+static hr_status move_contents(hr_pool *pool, bool is_saving) {
+    hr_device *device = pool->space->device;
+    mover self = {.is_saving = is_saving};
+    hr_buffer_desc desc = {.struct_size = sizeof desc, .tag = "staging"};
+    HR_TRY(hr_pinned_pool(device, &desc.pool));
+    HR_TRY(hr_buffer_allocate_with(&desc, pool->arenas[HR_ARENA_LARGE].page_size, &self.stage));
+    hr_status status = hr_stream_create(device, 0, &self.stream);
+    if (status == HR_OK) status = each_region(pool, move_region, &self);
+    hr_buffer_release(self.stage);
+    hr_stream_release(self.stream);
+    return status;
+}
+
+// ---- Pausing ----
+
+static hr_status get_use_ends(hr_region *region, void *points) {
+    HR_BLOCKS_EACH (block, region) {
+        if (!hr_block_is_gap(block)) HR_TRY(hr_uses_get_ends(&block->buffer->uses, points));
+    }
+    return HR_OK;
+}
+
+// Marks the pool paused once nothing touches it, with only its buffers' pages left.
+static hr_status bring_to_rest(hr_pool *pool) {
+    hr_points points = {0};
+    hr_pool_lock(pool);
+    pool->is_paused = true;
+    hr_status status = each_region(pool, get_use_ends, &points);
+    // A buffer that is released meanwhile may become a hazard.
+    while (status == HR_OK && (status = hr_hazards_get_points(pool, &points)) == HR_OK &&
+           points.count) {
+        hr_pool_unlock(pool);
+        status = hr_points_wait(&points, HR_FOREVER);
+        points.count = 0;
+        hr_pool_lock(pool);
+        hr_hazards_collect(pool);
+    }
+    pool->is_paused = false;
+    if (status == HR_OK) hr_cache_trim(pool, 0);
+    pool->is_paused = status == HR_OK;
+    hr_pool_unlock(pool);
+    free(points.items);
+    return status;
+}
+
+static hr_status unmap_all(hr_region *region, void *unused) {
+    (void)unused;
+    hr_region_unmap(region, region->range, UINT64_MAX);
+    return HR_OK;
+}
+
+// The caller holds the space's lock.
+static void vacate(hr_pool *pool) {
+    hr_hazards_collect(pool);
+    hr_memory_usage live = pool->ledger.now;
+    HR_LEDGERS_EACH (ledger, pool) {
+        ledger->now.requested -= live.requested;
+        ledger->now.allocated -= live.allocated;
+        ledger->now.idle += live.allocated;
+    }
+    (void)each_region(pool, unmap_all, NULL);
+    pool->vacated = live;
+    pool->is_vacated = true;
+}
+
+static hr_status pause_pool(hr_pool *pool, bool keep_contents) {
+    if (!pool->maps_pages) {
+        HR_TRY(hr_device_require(pool->space->device, HR_CAN_MAP_PAGES, "keep bare addresses"));
+        return HR_ERROR(HR_ERROR_UNSUPPORTED, "its memory is not the device's own");
+    }
+    if (pool->is_paused) return HR_OK;
+    HR_TRY(bring_to_rest(pool));
+    hr_status status = keep_contents ? move_contents(pool, true) : HR_OK;
+    hr_pool_lock(pool);
+    if (status == HR_OK) {
+        vacate(pool);
+    } else {
+        hr_pool_forget_contents(pool);
+        pool->is_paused = false;
+    }
+    hr_pool_unlock(pool);
+    return status;
+}
+
+// ---- Resuming ----
+
+// Calls `visit` for the pages under each run of the region's buffers.
+static hr_status each_live_run(hr_region *region, uint64_t *size, bool maps) {
+    hr_range run = {region->range.start, region->range.start};
+    for (hr_block *block = hr_block_after(&region->edge);; block = hr_block_after(block)) {
+        bool is_last = block == &region->edge;
+        if (!is_last && hr_block_is_gap(block)) continue;
+        hr_range pages = is_last ? run : hr_region_pages_around(region, hr_block_range(block));
+        if (is_last || pages.start > run.end) {
+            *size += hr_range_size(run);
+            if (maps) HR_TRY(hr_region_map(region, run));
+            run.start = pages.start;
+        }
+        if (is_last) return HR_OK;
+        run.end = pages.end;
+    }
+}
+
+static hr_status count_live(hr_region *region, void *size) {
+    return each_live_run(region, size, false);
+}
+
+static hr_status map_live(hr_region *region, void *size) {
+    return each_live_run(region, size, true);
+}
+
+// The caller holds the space's lock. A failure may leave some pages mapped.
+static hr_status map_buffers(hr_pool *pool) {
+    uint64_t size = 0, cached = 0;
+    (void)each_region(pool, count_live, &size);
+    if (size > pool->limit) {
+        return HR_ERROR(HR_ERROR_OUT_OF_MEMORY, "it needs %s, but its limit is %s", HR_SIZE(size),
+                        HR_SIZE(pool->limit));
+    }
+    HR_LIST_EACH (hr_pool, other, &pool->space->pools, link) {
+        hr_hazards_collect(other);
+        cached += hr_cache_size(other, &(hr_cache_view){0});
+    }
+    uint64_t supply = hr_pool_ask_supply(pool);
+    if (size > supply + cached) {
+        return HR_ERROR(HR_ERROR_OUT_OF_MEMORY,
+                        "it needs %s, but the device has %s free, and other pools can spare %s",
+                        HR_SIZE(size), HR_SIZE(supply), HR_SIZE(cached));
+    }
+    HR_LIST_EACH (hr_pool, other, &pool->space->pools, link) {
+        supply += hr_cache_release(other, &(hr_cache_view){0}, hr_subtract_or_zero(size, supply));
+    }
+    return each_region(pool, map_live, &size);
+}
+
+static hr_status has_no_contents(hr_region *region, void *unused) {
+    (void)unused;
+    return region->saved ? HR_ERROR_STATE : HR_OK;
+}
+
+static hr_status resume_pool(hr_pool *pool) {
+    if (!pool->is_paused) return HR_OK;
+    hr_pool_lock(pool);
+    hr_status status = map_buffers(pool);
+    bool is_mapped = status == HR_OK;
+    if (is_mapped) {
+        HR_LEDGERS_EACH (ledger, pool) {
+            hr_ledger_allocate(ledger, pool->vacated.requested, pool->vacated.allocated);
+        }
+        pool->vacated = (hr_memory_usage){0};
+        pool->is_vacated = false;
+        hr_pool_note_peaks(pool);
+        if (each_region(pool, has_no_contents, NULL) != HR_OK) {
+            hr_pool_unlock(pool);
+            status = move_contents(pool, false);
+            hr_pool_lock(pool);
+        }
+    }
+    if (status == HR_OK) {
+        hr_pool_forget_contents(pool);
+        pool->is_paused = false;
+    } else if (is_mapped) {
+        vacate(pool);
+    } else {
+        (void)each_region(pool, unmap_all, NULL);
+    }
+    hr_pool_unlock(pool);
+    return status;
+}
+
+// ---- The public calls ----
+
+static hr_status start_change(hr_pool *pool) {
+    if (hr_mutex_try_lock(&pool->pause_lock)) return HR_OK;
+    return HR_ERROR(HR_ERROR_STATE, "another thread is pausing or resuming the pool '%s'",
+                    pool->desc.name);
+}
+
+hr_status hr_pool_pause(hr_pool *pool, bool keep_contents) {
+    HR_REQUIRE(pool);
+    HR_TRY(start_change(pool));
+    hr_status status = pause_pool(pool, keep_contents);
+    hr_mutex_unlock(&pool->pause_lock);
+    return hr_explain(status, "cannot pause the pool '%s'", pool->desc.name);
+}
+
+hr_status hr_pool_resume(hr_pool *pool) {
+    HR_REQUIRE(pool);
+    HR_TRY(start_change(pool));
+    hr_status status = resume_pool(pool);
+    hr_mutex_unlock(&pool->pause_lock);
+    return hr_explain(status, "cannot resume the pool '%s'", pool->desc.name);
+}
+
+bool hr_pool_is_paused(const hr_pool *pool) { return pool->is_paused; }

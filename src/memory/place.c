@@ -1,0 +1,303 @@
+// The recovery ladder.
+//
+// A site is chosen by address alone, whichever pages happen to be mapped, and its pages are then
+// found by growing or by releasing cached ones. So what fits depends on the live buffers, and not
+// on what the pool has been through. Nothing is released or waited for until it is known to help.
+#include "memory/place.h"
+
+#include "base/text.h"
+
+// How long the host waits for one release before looking whether others have come first.
+#define WAIT_SLICE (2 * HR_MILLISECOND)
+
+// More than any request needs, yet safe to add to.
+#define ENDLESS (4 * HR_MOST_SIZE)
+
+// After this many gaps that are barred, the largest is tried out of turn.
+enum { BARRED_GAPS_TRIED = 32 };
+
+// What a site may count on, from the least harmful up.
+typedef enum patience {
+    NO_WAIT,        // hazards that do not bar the claimant, and pages that have none
+    WAIT_AT_SITE,   // any hazards at the site itself, which a stream can wait for on its own
+    WAIT_FOR_PAGES, // any cached page, which only the host can wait for
+} patience;
+
+typedef struct placement {
+    hr_arena *arena;
+    hr_block *gap; // NULL for a region that is yet to be added
+    hr_address address;
+    hr_range pages;
+    uint64_t fresh; // the bytes to take from the driver
+} placement;
+
+typedef struct search {
+    const hr_request *request;
+    hr_pool *pool;
+    hr_claimant claimant;
+    patience patience;
+    uint64_t supply_cap;   // learnt from the driver, and forgotten after a wait
+    uint64_t room, supply; // what the limit and the driver allow as things stand
+    bool is_surveyed;
+    uint64_t own_cache, other_caches; // once surveyed
+    bool has_asked, has_retried, has_host_waited;
+    char refusal[160];
+} search;
+
+// ---- Choosing a site ----
+
+static hr_cache_view view_from(const search *self, const placement *site) {
+    return (hr_cache_view){self->patience == WAIT_FOR_PAGES, site->gap, site->pages};
+}
+
+static void survey(search *self) {
+    hr_cache_view view = view_from(self, &(placement){0});
+    self->is_surveyed = true;
+    self->other_caches = 0;
+    HR_LIST_EACH (hr_pool, pool, &self->pool->space->pools, link) {
+        hr_hazards_collect(pool);
+        uint64_t size = hr_cache_size(pool, &view);
+        if (pool == self->pool) {
+            self->own_cache = size;
+        } else {
+            self->other_caches += size;
+        }
+    }
+}
+
+static bool is_affordable(search *self, const placement *site) {
+    if (site->fresh > self->supply && !self->has_asked) {
+        // The books may be out of date, and releasing or failing on their word would be a pity.
+        self->has_asked = true;
+        self->supply = self->supply_cap = hr_min(hr_pool_ask_supply(self->pool), self->supply_cap);
+    }
+    if (site->fresh <= hr_min(self->room, self->supply)) return true;
+    if (!self->is_surveyed) survey(self);
+    uint64_t own = self->own_cache;
+    if (site->gap) {
+        hr_cache_view view = view_from(self, site), whole = {.with_pending = view.with_pending};
+        own -= hr_cache_size_in_gap(site->gap, &whole) - hr_cache_size_in_gap(site->gap, &view);
+    }
+    uint64_t shortfall = hr_subtract_or_zero(site->fresh, own);
+    return shortfall <= self->room && shortfall <= self->supply + self->other_caches;
+}
+
+// The lowest place in the gap that the claimant may use. False if there is none.
+static bool find_site(search *self, hr_block *gap, placement *out_site) {
+    uint64_t size = self->request->size, alignment = self->request->alignment;
+    hr_address address = hr_round_up(gap->address, alignment);
+    if (self->patience == NO_WAIT) {
+        HR_LIST_EACH (hr_hazard, hazard, &gap->hazards, in_gap) {
+            if (hazard->start >= address + size) break;
+            if (hazard->end > address && hr_hazard_bars(hazard, &self->claimant)) {
+                address = hr_round_up(hazard->end, alignment);
+            }
+        }
+    }
+    if (address + size > hr_block_end(gap)) return false;
+    hr_region *region = gap->region;
+    *out_site = (placement){region->arena, gap, address,
+                            hr_region_pages_around(region, (hr_range){address, address + size}), 0};
+    if (address + size > region->mapped_below) {
+        out_site->fresh =
+            hr_range_size(out_site->pages) - hr_region_count_mapped(region, out_site->pages);
+    }
+    return true;
+}
+
+static placement new_region_site(const search *self, hr_arena *arena) {
+    const hr_request *request = self->request;
+    uint64_t fresh = request->size + request->alignment - HR_BUFFER_ALIGNMENT;
+    if (self->pool->maps_pages) {
+        // A range is aligned to the device's own page, which may be smaller than the arena's.
+        uint64_t misalignment =
+            hr_subtract_or_zero(hr_min(request->alignment, arena->page_size),
+                                self->pool->space->device->properties.page_size);
+        fresh = hr_round_up(request->size + misalignment, arena->page_size);
+    }
+    return (placement){.arena = arena, .fresh = fresh};
+}
+
+static bool choose_in(search *self, hr_arena *arena, placement *out_site) {
+    hr_heap *heap = &arena->heap;
+    size_t barred = 0;
+    for (hr_block *gap = hr_heap_best_fit(heap, self->request->size); gap;
+         gap = hr_heap_next_larger(heap, gap)) {
+        if (find_site(self, gap, out_site)) {
+            if (is_affordable(self, out_site)) return true;
+        } else if (++barred == BARRED_GAPS_TRIED) {
+            if (find_site(self, hr_heap_largest(heap), out_site) && !out_site->fresh) return true;
+        }
+    }
+    *out_site = new_region_site(self, arena);
+    return is_affordable(self, out_site);
+}
+
+// Rather than fail, a buffer goes among those of another class, whose pages may be smaller or
+// already have a gap for it.
+static bool choose(search *self, patience level, placement *out_site) {
+    self->patience = level;
+    self->is_surveyed = false;
+    size_t home = (size_t)(self->request->arena - self->pool->arenas);
+    for (size_t difference = 0; difference < HR_ARENA_COUNT; difference++) {
+        if (choose_in(self, &self->pool->arenas[home ^ difference], out_site)) return true;
+    }
+    return false;
+}
+
+// ---- Taking memory ----
+
+static void release_cached(search *self, const placement *site) {
+    hr_cache_view view = view_from(self, site);
+    uint64_t needed = hr_subtract_or_zero(site->fresh, hr_min(self->room, self->supply));
+    if (needed == 0) return;
+    uint64_t released = hr_cache_release(self->pool, &view, needed);
+    self->room += released;
+    HR_LIST_EACH (hr_pool, pool, &self->pool->space->pools, link) {
+        needed = hr_subtract_or_zero(site->fresh, self->supply + released);
+        if (needed) released += hr_cache_release(pool, &view, needed);
+    }
+    self->supply += released;
+    self->supply_cap += released;
+}
+
+// The growth step if there is room for it, else a size that later buffers can share, else the
+// least.
+static uint64_t segment_size(const search *self, const placement *site) {
+    const hr_pool *pool = self->pool;
+    uint64_t page = site->arena->page_size, room = hr_min(self->room, self->supply);
+    uint64_t shared = hr_max(page, hr_round_up(site->fresh, pool->arenas[0].page_size));
+    uint64_t step = hr_round_up(hr_min(pool->growth_step, HR_MOST_SIZE), page);
+    if (self->request->size > HR_SMALL_SIZE && step > shared && step <= room) return step;
+    return shared <= room ? shared : site->fresh;
+}
+
+// Takes what the site needs from the driver: its pages, its segment or just its range.
+static hr_status supply(search *self, const placement *site, uint64_t *out_asked) {
+    const hr_request *request = self->request;
+    hr_pool *pool = self->pool;
+    *out_asked = 0;
+    if (pool->maps_pages && !site->gap) {
+        return hr_region_add_range(site->arena, request->size + request->alignment);
+    }
+    release_cached(self, site);
+    if (!pool->maps_pages) {
+        *out_asked = segment_size(self, site);
+        HR_TRY(hr_region_add_segment(site->arena, *out_asked, request->native_stream));
+    } else {
+        *out_asked = site->fresh;
+        HR_TRY(hr_region_map(site->gap->region, site->pages));
+        if (request->size > HR_SMALL_SIZE) {
+            hr_cache_grow(site->arena, hr_subtract_or_zero(pool->growth_step, site->fresh), NULL);
+        }
+    }
+    self->supply_cap = hr_subtract_or_zero(self->supply_cap, *out_asked);
+    return HR_OK;
+}
+
+// A refusal for want of memory only teaches the search how little there is.
+static hr_status try_to_supply(search *self, const placement *site) {
+    uint64_t asked, before = self->pool->ledger.now.reserved;
+    hr_status status = supply(self, site, &asked);
+    if (status != HR_ERROR_OUT_OF_MEMORY || asked == 0) return status;
+    uint64_t got = hr_subtract_or_zero(self->pool->ledger.now.reserved, before);
+    self->supply_cap = hr_min(hr_pool_ask_supply(self->pool), hr_subtract_or_zero(asked - 1, got));
+    self->refusal[0] = '\0';
+    hr_append(self->refusal, sizeof self->refusal, "%s", hr_error_message());
+    return HR_OK;
+}
+
+// ---- Waiting ----
+
+static hr_status find_awaited(search *self, const placement *site, hr_points *points) {
+    if (self->patience == WAIT_AT_SITE) {
+        HR_LIST_EACH (hr_hazard, hazard, &site->gap->hazards, in_gap) {
+            if (hazard->start >= site->address + self->request->size) break;
+            if (hazard->end > site->address) HR_TRY(hr_hazard_get_points(hazard, points));
+        }
+        return HR_OK;
+    }
+    hr_cache_view view = view_from(self, site);
+    const hr_hazard *hazard = hr_cache_oldest_hazard(self->pool, &view);
+    HR_LIST_EACH (hr_pool, pool, &self->pool->space->pools, link) {
+        if (!hazard) hazard = hr_cache_oldest_hazard(pool, &view);
+    }
+    return hazard ? hr_hazard_get_points(hazard, points) : HR_OK;
+}
+
+static hr_status wait_for(search *self, const placement *site) {
+    // Work may have ended since the less patient search, so that there is nothing to wait for.
+    if (self->patience == WAIT_AT_SITE && !site->gap) return HR_OK;
+    hr_pool *pool = self->pool;
+    hr_points points = {0};
+    hr_status status = find_awaited(self, site, &points);
+    hr_stream *waiter = self->patience == WAIT_AT_SITE ? self->claimant.stream : NULL;
+    if (points.count && waiter) pool->counts.stream_waits++;
+    if (points.count && !waiter && !self->has_host_waited) {
+        pool->counts.host_waits++;
+        self->has_host_waited = true;
+    }
+    hr_pool_unlock(pool);
+    for (size_t i = 0; i < points.count && status == HR_OK; i++) {
+        status = waiter ? hr_stream_follow(waiter, points.items[i], NULL, false)
+                        : hr_point_wait(points.items[i], WAIT_SLICE);
+    }
+    free(points.items);
+    hr_pool_lock(pool);
+    if (status != HR_ERROR_STATE) return status == HR_ERROR_TIMEOUT ? HR_OK : status;
+    hr_shortage_explain(self->request, HR_SHORTAGE_PENDING, "");
+    return HR_ERROR_OUT_OF_MEMORY;
+}
+
+// ---- The ladder ----
+
+static hr_status give_up(search *self) {
+    placement unused;
+    self->supply = ENDLESS;
+    bool is_drivers = choose(self, WAIT_FOR_PAGES, &unused);
+    hr_shortage_explain(self->request, is_drivers ? HR_SHORTAGE_DRIVER : HR_SHORTAGE_LIMIT,
+                        self->refusal);
+    return HR_ERROR_OUT_OF_MEMORY;
+}
+
+static hr_status climb(search *self, placement *site) {
+    hr_pool *pool = self->pool;
+    for (;;) {
+        HR_TRY(hr_pool_require_unpaused(pool));
+        self->claimant = (hr_claimant){.stream = self->request->stream};
+        self->room = hr_pool_room(pool);
+        self->supply = hr_min(hr_pool_supply(pool), self->supply_cap);
+
+        bool needs_no_wait = choose(self, NO_WAIT, site);
+        if (needs_no_wait && site->fresh == 0) return HR_OK;
+        if (self->is_surveyed && !self->has_retried) pool->counts.retries++;
+        self->has_retried |= self->is_surveyed;
+        if (needs_no_wait) {
+            HR_TRY(try_to_supply(self, site));
+        } else if (choose(self, WAIT_AT_SITE, site) || choose(self, WAIT_FOR_PAGES, site)) {
+            HR_TRY(wait_for(self, site));
+            self->supply_cap = ENDLESS;
+            self->has_asked = false;
+        } else {
+            return give_up(self);
+        }
+    }
+}
+
+hr_status hr_pool_place(const hr_request *request, hr_block **out_gap, hr_address *out_address) {
+    hr_pool *pool = request->pool;
+    search self = {.request = request, .pool = pool, .supply_cap = ENDLESS};
+    placement site;
+    hr_status status = climb(&self, &site);
+    if (status == HR_OK) {
+        *out_gap = site.gap;
+        *out_address = site.address;
+        return HR_OK;
+    }
+    if (status == HR_ERROR_OUT_OF_MEMORY) pool->counts.failures++;
+    if (!pool->is_paused) {
+        HR_ARENAS_EACH (arena, pool) hr_regions_prune(arena);
+    }
+    hr_pool_note_peaks(pool);
+    return status;
+}

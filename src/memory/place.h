@@ -1,0 +1,30 @@
+// Finding memory for a buffer when the best fit is not simply ready: the recovery ladder.
+#ifndef HR_MEMORY_PLACE_H
+#define HR_MEMORY_PLACE_H
+
+#include "memory/cache.h"
+
+typedef struct hr_request {
+    hr_pool *pool;
+    hr_arena *arena;     // the one for its class
+    hr_stream *stream;   // NULL for host order
+    uint64_t size;       // rounded, and positive
+    uint64_t alignment;  // at least HR_BUFFER_ALIGNMENT
+    const char *tag;     // may be NULL
+    void *native_stream; // for a pluggable allocator
+} hr_request;
+
+// Finds an address in a gap at which the request's pages are mapped and no hazard bars it. The
+// caller holds the space's lock, which is let go during any wait.
+hr_status hr_pool_place(const hr_request *request, hr_block **out_gap, hr_address *out_address);
+
+typedef enum hr_shortage {
+    HR_SHORTAGE_LIMIT,   // with no limit the driver might have had enough
+    HR_SHORTAGE_DRIVER,  // the limit would have allowed it
+    HR_SHORTAGE_PENDING, // it fits after a wait, which failed with the thread's current message
+} hr_shortage;
+
+// Sets the message for a request that cannot be met. `refusal` is the driver's own, or empty.
+void hr_shortage_explain(const hr_request *request, hr_shortage shortage, const char *refusal);
+
+#endif

@@ -1,0 +1,254 @@
+// Taking ranges, pages and segments from a driver, and giving them back.
+#include "memory/region.h"
+
+#include "base/text.h"
+#include "host/pages.h"
+
+// Gaps cost only addresses, so a range is made larger than the memory that can fill it.
+enum { RANGE_FACTOR = 4, PAGES_PER_WORD = 64 };
+#define SMALL_RANGE_SIZE (4 * HR_GIB)
+
+static hr_pool *pool_of(const hr_region *region) { return region->arena->pool; }
+static hr_device *device_of(const hr_region *region) { return pool_of(region)->space->device; }
+
+// Records one call to the driver, which took `size` bytes or gave them back.
+static void account(hr_region *region, uint64_t size, bool is_taken) {
+    hr_pool *pool = pool_of(region);
+    uint64_t change = is_taken ? size : 0 - size;
+    region->mapped_size += change;
+    HR_LEDGERS_EACH (ledger, pool) {
+        ledger->now.reserved += change;
+        ledger->now.idle += change;
+    }
+    pool->counts.driver_calls++;
+    pool->counts.page_operations += size / region->page_size;
+}
+
+// ---- Whole regions ----
+
+// The region holds the device, but is not yet part of its arena.
+static hr_status create(hr_arena *arena, uint64_t page_count, hr_region **out_region) {
+    HR_TRY(hr_heap_stock(&arena->heap, 1));
+    uint64_t words = hr_divide_up(page_count, PAGES_PER_WORD);
+    hr_region *region = calloc(1, sizeof *region + words * sizeof region->is_mapped[0]);
+    if (!region) return HR_NO_HOST_MEMORY();
+    region->arena = arena;
+    hr_status status = hr_device_hold(device_of(region));
+    if (status != HR_OK) free(region);
+    *out_region = region;
+    return status;
+}
+
+static void destroy(hr_region *region) {
+    hr_device_drop(device_of(region));
+    free(region);
+}
+
+static void attach(hr_region *region, hr_address start, uint64_t size, uint64_t page_size) {
+    region->range = (hr_range){start, start + size};
+    region->mapped_below = start;
+    region->page_size = page_size;
+    region->edge.region = region;
+    hr_heap_add(&region->arena->heap, &region->edge, start, size);
+    hr_list_insert_before(&region->arena->regions, &region->link);
+}
+
+static void detach(hr_region *region) {
+    hr_heap_remove(&region->arena->heap, hr_block_after(&region->edge));
+    hr_list_remove(&region->link);
+    destroy(region);
+}
+
+hr_status hr_region_add_range(hr_arena *arena, uint64_t size) {
+    hr_pool *pool = arena->pool;
+    const hr_device *device = pool->space->device;
+    uint64_t memory = hr_min(pool->space->capacity, HR_MOST_SIZE / RANGE_FACTOR);
+    uint64_t wanted =
+        (arena - pool->arenas) & HR_ARENA_LARGE ? RANGE_FACTOR * memory : SMALL_RANGE_SIZE;
+    size = hr_round_up(size, arena->page_size);
+    wanted = hr_max(hr_round_up(wanted, arena->page_size), size);
+
+    hr_region *region;
+    HR_TRY(create(arena, wanted / arena->page_size, &region));
+    hr_address start;
+    hr_status status;
+    // Addresses can be short too, as under `ulimit -v`.
+    while ((status = device->backend->range_reserve(device->handle, wanted, &start)) != HR_OK) {
+        if (wanted == size) {
+            destroy(region);
+            return status;
+        }
+        wanted = hr_max(hr_round_down(wanted / 2, arena->page_size), size);
+    }
+    attach(region, start, wanted, arena->page_size);
+    account(region, 0, true);
+    return HR_OK;
+}
+
+void hr_regions_prune(hr_arena *arena) {
+    HR_LIST_EACH (hr_region, region, &arena->regions, link) {
+        const hr_block *first = hr_block_after(&region->edge);
+        uint64_t size = hr_range_size(region->range);
+        if (region->mapped_size || !hr_block_is_gap(first) || first->size != size) continue;
+        const hr_device *device = device_of(region);
+        device->backend->range_free(device->handle, region->range.start, size);
+        account(region, 0, false);
+        detach(region);
+    }
+}
+
+// ---- Segments ----
+
+static hr_status allocate_segment(hr_region *region, uint64_t size, void *native_stream) {
+    const hr_pool *pool = pool_of(region);
+    const hr_device *device = device_of(region);
+    hr_address start = 0;
+    void *pointer = NULL;
+    if (pool->desc.allocate) {
+        pointer = pool->desc.allocate(size, device->index, native_stream);
+        if (!pointer) {
+            return HR_ERROR(HR_ERROR_OUT_OF_MEMORY, "its allocator refused %s", HR_SIZE(size));
+        }
+    } else if (!pool->space->is_pinned) {
+        HR_TRY(device->backend->memory_allocate(device->handle, size, &start));
+    } else if (device->backend->host_allocate) {
+        HR_TRY(device->backend->host_allocate(device->handle, size, &pointer));
+    } else {
+        HR_TRY(hr_pages_allocate(size, size > HR_HUGE_PAGE, &pointer));
+    }
+    if (pointer) start = hr_address_of(pointer);
+    region->segment = (hr_range){start, start + size};
+    return HR_OK;
+}
+
+static void free_segment(const hr_region *region) {
+    const hr_pool *pool = pool_of(region);
+    const hr_device *device = device_of(region);
+    void *pointer = hr_pointer_of(region->segment.start);
+    uint64_t size = hr_range_size(region->segment);
+    if (pool->desc.free) {
+        pool->desc.free(pointer, size, device->index, NULL);
+    } else if (!pool->space->is_pinned) {
+        device->backend->memory_free(device->handle, region->segment.start, size);
+    } else if (device->backend->host_allocate) {
+        device->backend->host_free(device->handle, pointer, size);
+    } else {
+        hr_pages_free(pointer, size);
+    }
+}
+
+hr_status hr_region_add_segment(hr_arena *arena, uint64_t size, void *native_stream) {
+    hr_pool *pool = arena->pool;
+    hr_region *region;
+    HR_TRY(create(arena, 1, &region));
+    hr_status status = allocate_segment(
+        region, size + (pool->needs_slack ? HR_BUFFER_ALIGNMENT : 0), native_stream);
+    if (status == HR_OK && !pool->needs_slack && region->segment.start % HR_BUFFER_ALIGNMENT) {
+        free_segment(region);
+        pool->counts.driver_calls += 2;
+        pool->needs_slack = true;
+        status = allocate_segment(region, size + HR_BUFFER_ALIGNMENT, native_stream);
+    }
+    if (status != HR_OK) {
+        destroy(region);
+        return status;
+    }
+    attach(region, hr_round_up(region->segment.start, HR_BUFFER_ALIGNMENT), size, size);
+    region->is_mapped[0] = 1;
+    region->mapped_below = region->range.end;
+    account(region, size, true);
+    return HR_OK;
+}
+
+// ---- Pages ----
+
+static uint64_t page_at(const hr_region *region, hr_address address) {
+    return (address - region->range.start) / region->page_size;
+}
+
+static hr_address address_of(const hr_region *region, uint64_t page) {
+    return region->range.start + page * region->page_size;
+}
+
+hr_range hr_region_pages_around(const hr_region *region, hr_range range) {
+    return (hr_range){address_of(region, page_at(region, range.start)),
+                      address_of(region, page_at(region, range.end + region->page_size - 1))};
+}
+
+hr_range hr_region_pages_inside(const hr_region *region, hr_range range) {
+    return (hr_range){address_of(region, page_at(region, range.start + region->page_size - 1)),
+                      address_of(region, page_at(region, range.end))};
+}
+
+// The first page from `page` on that is in the given state, or `end`.
+static uint64_t find_page(const hr_region *region, uint64_t page, uint64_t end, bool mapped) {
+    while (page < end) {
+        uint64_t word = region->is_mapped[page / PAGES_PER_WORD];
+        uint64_t matches = (mapped ? word : ~word) >> page % PAGES_PER_WORD;
+        if (matches) return hr_min(page + (uint64_t)__builtin_ctzll(matches), end);
+        page = hr_round_up(page + 1, PAGES_PER_WORD);
+    }
+    return end;
+}
+
+hr_range hr_region_find_run(const hr_region *region, hr_range pages, bool mapped) {
+    if (pages.start >= pages.end) return (hr_range){pages.end, pages.end};
+    uint64_t end = page_at(region, pages.end);
+    uint64_t first = find_page(region, page_at(region, pages.start), end, mapped);
+    return (hr_range){address_of(region, first),
+                      address_of(region, find_page(region, first, end, !mapped))};
+}
+
+uint64_t hr_region_count_mapped(const hr_region *region, hr_range pages) {
+    uint64_t size = 0;
+    for (hr_range run; pages.start < pages.end; pages.start = run.end) {
+        run = hr_region_find_run(region, pages, true);
+        size += hr_range_size(run);
+    }
+    return size;
+}
+
+static void mark(hr_region *region, hr_range run, bool mapped) {
+    for (uint64_t page = page_at(region, run.start); page < page_at(region, run.end); page++) {
+        region->is_mapped[page / PAGES_PER_WORD] ^= (uint64_t)1 << page % PAGES_PER_WORD;
+    }
+    uint64_t known = page_at(region, hr_min(region->mapped_below, run.start));
+    region->mapped_below =
+        address_of(region, find_page(region, known, page_at(region, region->range.end), false));
+    account(region, hr_range_size(run), mapped);
+}
+
+hr_status hr_region_map(hr_region *region, hr_range pages) {
+    const hr_device *device = device_of(region);
+    for (hr_range run; hr_range_size(run = hr_region_find_run(region, pages, false));) {
+        HR_TRY(device->backend->pages_map(device->handle, run.start, region->page_size,
+                                          hr_range_size(run) / region->page_size));
+        mark(region, run, true);
+        pages.start = run.end;
+    }
+    return HR_OK;
+}
+
+uint64_t hr_region_unmap(hr_region *region, hr_range pages, uint64_t enough) {
+    uint64_t mapped = hr_region_count_mapped(region, pages);
+    uint64_t size = enough >= mapped ? mapped : hr_round_up(enough, region->page_size);
+    if (size && !pool_of(region)->maps_pages) {
+        free_segment(region);
+        account(region, size, false);
+        detach(region);
+        return size;
+    }
+    const hr_device *device = device_of(region);
+    for (uint64_t kept = mapped - size; size && pages.start < pages.end;) {
+        hr_range run = hr_region_find_run(region, pages, true);
+        uint64_t keep = hr_min(kept, hr_range_size(run));
+        kept -= keep;
+        run.start += keep;
+        pages.start = run.end;
+        if (run.start == run.end) continue;
+        device->backend->pages_unmap(device->handle, run.start, region->page_size,
+                                     hr_range_size(run) / region->page_size);
+        mark(region, run, false);
+    }
+    return size;
+}

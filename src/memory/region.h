@@ -1,0 +1,76 @@
+// Regions: what a pool holds from its driver. The caller of each function holds the space's lock,
+// and notes the ledgers' peaks afterwards.
+#ifndef HR_MEMORY_REGION_H
+#define HR_MEMORY_REGION_H
+
+#include "memory/pool.h"
+
+// The addresses [start, end).
+typedef struct hr_range {
+    hr_address start, end;
+} hr_range;
+
+static inline uint64_t hr_range_size(hr_range range) {
+    return hr_subtract_or_zero(range.end, range.start);
+}
+
+static inline hr_range hr_range_within(hr_range a, hr_range b) {
+    return (hr_range){hr_max(a.start, b.start), hr_min(a.end, b.end)};
+}
+
+static inline hr_range hr_block_range(const hr_block *block) {
+    return (hr_range){block->address, hr_block_end(block)};
+}
+
+// A range of addresses whose pages are mapped one by one, or a segment. A segment counts as a
+// single page that is mapped for as long as it exists, so most code need not tell them apart.
+//
+// Invariants: the pages under buffers and hazards are mapped, unless the pool is vacated. Each
+// region holds the device.
+typedef struct hr_region {
+    hr_address mapped_below; // so are all the pages below this address
+    hr_arena *arena;
+    hr_range range;
+    uint64_t page_size;
+    uint64_t mapped_size;
+    hr_range segment; // as its allocator gave it, which may be wider than `range`
+    void **saved;     // the contents of each page, or NULL, while the pool is paused
+    hr_link link;
+    hr_block edge;
+    uint64_t is_mapped[]; // a bit for each page
+} hr_region;
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define HR_BLOCKS_EACH(block, region) \
+    for (hr_block *block = hr_block_after(&(region)->edge); block != &(region)->edge; \
+         block = hr_block_after(block))
+// NOLINTEND(bugprone-macro-parentheses)
+
+// Adds a range with room for at least `size` bytes, and no pages.
+hr_status hr_region_add_range(hr_arena *arena, uint64_t size);
+
+// `native_stream` is for a pluggable allocator.
+hr_status hr_region_add_segment(hr_arena *arena, uint64_t size, void *native_stream);
+
+// Removes the arena's ranges that have no pages and no buffers.
+void hr_regions_prune(hr_arena *arena);
+
+// The pages that a range touches, and those that it covers.
+hr_range hr_region_pages_around(const hr_region *region, hr_range range);
+hr_range hr_region_pages_inside(const hr_region *region, hr_range range);
+
+// These take whole pages.
+
+uint64_t hr_region_count_mapped(const hr_region *region, hr_range pages);
+
+// The first run of mapped pages, or of unmapped ones, that `pages` has. Empty if there is none.
+hr_range hr_region_find_run(const hr_region *region, hr_range pages, bool mapped);
+
+// Maps those that are not mapped. A failure may leave some of them so.
+hr_status hr_region_map(hr_region *region, hr_range pages);
+
+// Unmaps the highest mapped ones, until `enough` bytes are given back, and returns how many were.
+// A segment ceases to exist.
+uint64_t hr_region_unmap(hr_region *region, hr_range pages, uint64_t enough);
+
+#endif

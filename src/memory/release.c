@@ -1,0 +1,113 @@
+// Releasing buffers.
+#include "device/observer.h"
+#include "device/retire.h"
+#include "memory/buffer.h"
+#include "memory/hazard.h"
+#include "memory/region.h"
+
+// Returns a dead buffer's memory to its pool, and unlocks it.
+HR_INLINE void unbind_and_unlock(hr_buffer_record *record, hr_buffer buffer, bool is_pending) {
+    hr_pool *pool = record->pool;
+    hr_block *block = record->block;
+    uint64_t size = record->size;
+    HR_OBSERVE(.kind = HR_OBSERVED_RELEASE, .name = hr_record_tag(record), .pool = pool,
+               .access_count = 1, .accesses = &(hr_access){buffer, record->address, size, 0});
+    if (HR_UNLIKELY(pool->is_vacated)) {
+        pool->vacated.requested -= size;
+        pool->vacated.allocated -= hr_padded(size);
+    } else {
+        hr_ledger_release(&pool->ledger, size, hr_padded(size), is_pending);
+        hr_ledger_release(&pool->space->ledger, size, hr_padded(size), is_pending);
+    }
+    if (block) hr_heap_give(&block->region->arena->heap, block);
+    hr_record_recycle(record);
+    pool->live_buffers--;
+    if (HR_UNLIKELY(hr_pool_is_unused(pool))) {
+        hr_pool_unlock_and_retire(pool);
+    } else {
+        hr_pool_unlock(pool);
+    }
+}
+
+// With one queue on the device, only a later stream could want the fence, and it can record one.
+static bool needs_fence(const hr_buffer_record *record, hr_point end) {
+    // Some drivers forbid every call from a host function.
+    if (hr_this_thread.inside.stream) return false;
+    return !record->pool || record->space->is_pinned || end.stream->device->open_queues > 1;
+}
+
+// Leaves in `record->ends` the points that have yet to end. If there is no room to note one, or
+// `must_wait`, it waits for it instead.
+static void find_ends(hr_buffer_record *record, bool must_wait) {
+    hr_points *ends = &record->ends;
+    ends->count = 0;
+    hr_point end = record->uses.birth;
+    for (hr_use *use = &record->uses.first;; use = use->next) {
+        if (end.stream && !hr_point_has_ended(end)) {
+            if (needs_fence(record, end)) (void)hr_point_mark(end); // a poll would try again
+            while ((must_wait || hr_points_add(ends, end) != HR_OK) &&
+                   hr_point_wait(end, HR_FOREVER) == HR_ERROR_INTERRUPTED) {
+            }
+        }
+        if (!use || !use->stream) return;
+        end = hr_use_end(use);
+    }
+}
+
+// The handle is dead, so the record is this thread's alone until it is recycled.
+static HR_NOINLINE void release_used(hr_buffer_record *record, hr_buffer buffer) {
+    hr_space *space = record->space;
+    hr_mutex_unlock(&space->lock);
+    find_ends(record, false);
+    hr_mutex_lock(&space->lock);
+    bool is_pending = record->block && record->ends.count && !record->pool->is_vacated;
+    if (is_pending && hr_hazard_add(record->pool, record->block, &record->ends) != HR_OK) {
+        hr_mutex_unlock(&space->lock);
+        find_ends(record, true);
+        hr_mutex_lock(&space->lock);
+        is_pending = false;
+    }
+    hr_uses_reset(&record->uses);
+    unbind_and_unlock(record, buffer, is_pending);
+}
+
+static HR_NOINLINE void release_wrapped(hr_buffer_record *record) {
+    hr_space *space = record->space;
+    hr_release_function release = record->release;
+    void *user = record->user;
+    hr_points ends = {0};
+    hr_mutex_unlock(&space->lock);
+    if (release) {
+        find_ends(record, false);
+        ends = record->ends;
+        record->ends = (hr_points){0};
+    }
+    hr_uses_reset(&record->uses);
+    hr_mutex_lock(&space->lock);
+    space->wrapped_buffers--;
+    hr_record_recycle(record);
+    hr_mutex_unlock(&space->lock);
+    if (release) hr_retire_after(space->device, ends, release, user);
+}
+
+hr_status hr_buffer_release(hr_buffer buffer) {
+    hr_buffer_record *record;
+    HR_TRY(hr_buffer_lock(buffer, &record));
+    hr_space *space = record->space;
+    if (HR_UNLIKELY(--record->references > 0)) {
+        hr_mutex_unlock(&space->lock);
+        return HR_OK;
+    }
+    atomic_store_explicit(&record->id, 0, memory_order_relaxed);
+    if (HR_UNLIKELY(space->is_indexed) && record->block) {
+        hr_tree_remove(&space->index, &record->in_index);
+    }
+    if (HR_UNLIKELY(!record->pool)) {
+        release_wrapped(record);
+    } else if (!hr_uses_are_none(&record->uses)) {
+        release_used(record, buffer);
+    } else {
+        unbind_and_unlock(record, buffer, false);
+    }
+    return HR_OK;
+}

@@ -1,0 +1,160 @@
+// Statistics and watchers.
+#include "memory/hazard.h"
+
+// What is being asked about: one pool, or all of a space's if that is NULL.
+typedef struct scope {
+    hr_space *space;
+    hr_pool *pool;
+} scope;
+
+static scope of_pool(hr_pool *pool) { return (scope){pool->space, pool}; }
+
+static hr_status of_device(hr_device *device, scope *out_subject) {
+    hr_memory *memory;
+    HR_TRY(hr_memory_of(device, &memory));
+    *out_subject = (scope){&memory->own, NULL};
+    return HR_OK;
+}
+
+// Locks the subject, and brings its ledger up to date.
+static hr_ledger *open_ledger(scope subject) {
+    hr_mutex_lock(&subject.space->lock);
+    if (subject.pool) {
+        hr_hazards_collect(subject.pool);
+        return &subject.pool->ledger;
+    }
+    HR_LIST_EACH (hr_pool, pool, &subject.space->pools, link) hr_hazards_collect(pool);
+    return &subject.space->ledger;
+}
+
+static void close_ledger(scope subject) { hr_mutex_unlock(&subject.space->lock); }
+
+// ---- Statistics ----
+
+void hr_pool_counts_add(hr_pool_counts *sum, const hr_pool_counts *counts) {
+    sum->allocations += counts->allocations;
+    sum->driver_calls += counts->driver_calls;
+    sum->page_operations += counts->page_operations;
+    sum->retries += counts->retries;
+    sum->stream_waits += counts->stream_waits;
+    sum->host_waits += counts->host_waits;
+    sum->failures += counts->failures;
+}
+
+static hr_status get_stats(scope subject, hr_memory_stats *out_stats) {
+    hr_ledger *ledger = open_ledger(subject);
+    hr_memory_stats stats = {.current = ledger->now, .peak = hr_ledger_read(ledger, &ledger->own)};
+    hr_pool_counts counts = subject.pool ? (hr_pool_counts){0} : subject.space->departed;
+    HR_LIST_EACH (hr_pool, pool, &subject.space->pools, link) {
+        if (subject.pool && pool != subject.pool) continue;
+        hr_pool_counts_add(&counts, &pool->counts);
+        stats.live_buffers += pool->live_buffers;
+        stats.paused_bytes += pool->vacated.allocated;
+    }
+    close_ledger(subject);
+    stats.allocations = counts.allocations;
+    stats.driver_calls = counts.driver_calls;
+    stats.page_operations = counts.page_operations;
+    stats.retries = counts.retries;
+    stats.stream_waits = counts.stream_waits;
+    stats.host_waits = counts.host_waits;
+    stats.failures = counts.failures;
+    return hr_struct_write(out_stats, &stats, sizeof stats, "hr_memory_stats");
+}
+
+hr_status hr_pool_get_stats(hr_pool *pool, hr_memory_stats *stats) {
+    HR_REQUIRE(pool);
+    HR_REQUIRE(stats);
+    return get_stats(of_pool(pool), stats);
+}
+
+hr_status hr_device_get_memory_stats(hr_device *device, hr_memory_stats *stats) {
+    HR_REQUIRE(stats);
+    scope subject;
+    HR_TRY(of_device(device, &subject));
+    return get_stats(subject, stats);
+}
+
+static hr_status reset_peaks(scope subject, unsigned peaks) {
+    if (peaks & ~(unsigned)HR_PEAK_ALL)
+        return HR_ERROR(HR_ERROR_INVALID, "unknown peaks: %#x", peaks);
+    hr_ledger *ledger = open_ledger(subject);
+    hr_ledger_restart(ledger, &ledger->own, peaks);
+    close_ledger(subject);
+    return HR_OK;
+}
+
+hr_status hr_pool_reset_peaks(hr_pool *pool, unsigned peaks) {
+    HR_REQUIRE(pool);
+    return reset_peaks(of_pool(pool), peaks);
+}
+
+hr_status hr_device_reset_peaks(hr_device *device, unsigned peaks) {
+    scope subject;
+    HR_TRY(of_device(device, &subject));
+    return reset_peaks(subject, peaks);
+}
+
+hr_status hr_device_get_memory_info(hr_device *device, uint64_t *out_free, uint64_t *out_total) {
+    HR_REQUIRE(out_free);
+    HR_REQUIRE(out_total);
+    scope subject;
+    HR_TRY(of_device(device, &subject));
+    device = subject.space->device;
+    HR_TRY(hr_device_hold(device));
+    hr_status status = HR_OK;
+    if (device->backend->memory_info) {
+        status = device->backend->memory_info(device->handle, out_free, out_total);
+    } else {
+        *out_total = device->properties.total_memory;
+        *out_free = hr_subtract_or_zero(*out_total, open_ledger(subject)->now.reserved);
+        close_ledger(subject);
+    }
+    hr_device_drop(device);
+    return status;
+}
+
+// ---- Watchers ----
+
+struct hr_watcher {
+    scope subject;  // it retains the pool
+    hr_peaks peaks; // the space's lock
+};
+
+static hr_status watch(scope subject, hr_watcher **out_watcher) {
+    HR_REQUIRE(out_watcher);
+    hr_watcher *watcher = calloc(1, sizeof *watcher);
+    if (!watcher) return HR_NO_HOST_MEMORY();
+    watcher->subject = subject;
+    hr_pool_retain(subject.pool);
+    hr_ledger_watch(open_ledger(subject), &watcher->peaks);
+    close_ledger(subject);
+    *out_watcher = watcher;
+    return HR_OK;
+}
+
+hr_status hr_watcher_create_for_pool(hr_pool *pool, hr_watcher **out_watcher) {
+    HR_REQUIRE(pool);
+    return watch(of_pool(pool), out_watcher);
+}
+
+hr_status hr_watcher_create_for_device(hr_device *device, hr_watcher **out_watcher) {
+    scope subject;
+    HR_TRY(of_device(device, &subject));
+    return watch(subject, out_watcher);
+}
+
+hr_memory_usage hr_watcher_peak(hr_watcher *watcher) {
+    hr_memory_usage peak = hr_ledger_read(open_ledger(watcher->subject), &watcher->peaks);
+    close_ledger(watcher->subject);
+    return peak;
+}
+
+void hr_watcher_release(hr_watcher *watcher) {
+    if (!watcher) return;
+    hr_mutex_lock(&watcher->subject.space->lock);
+    hr_list_remove(&watcher->peaks.link);
+    hr_mutex_unlock(&watcher->subject.space->lock);
+    hr_pool_release(watcher->subject.pool);
+    free(watcher);
+}

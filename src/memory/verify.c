@@ -1,0 +1,120 @@
+// Checking a pool's invariants.
+#include "memory/buffer.h"
+#include "memory/cache.h"
+
+#define EXPECT(condition) \
+    do { \
+        if (!(condition)) return HR_ERROR(HR_ERROR_STATE, "untrue: %s", #condition); \
+    } while (0)
+
+// What the blocks add up to.
+typedef struct tally {
+    hr_memory_usage usage;
+    uint64_t buffers, gaps, hazards;
+} tally;
+
+static bool is_mapped(const hr_region *region, hr_range range) {
+    hr_range pages = hr_region_pages_around(region, range);
+    return hr_region_count_mapped(region, pages) == hr_range_size(pages);
+}
+
+static hr_status verify_gap(hr_block *gap, tally *sums) {
+    EXPECT(!hr_block_is_gap(hr_block_after(gap)));
+    EXPECT(gap->bin == hr_heap_bin_of(gap->size));
+    hr_address clear_from = gap->address;
+    HR_LIST_EACH (hr_hazard, hazard, &gap->hazards, in_gap) {
+        EXPECT(clear_from <= hazard->start && hazard->start < hazard->end);
+        EXPECT(hazard->end <= hr_block_end(gap) && hazard->points.count > 0);
+        EXPECT(is_mapped(gap->region, (hr_range){hazard->start, hazard->end}));
+        clear_from = hazard->end;
+        sums->usage.pending += hazard->end - hazard->start;
+        sums->hazards++;
+    }
+    sums->gaps++;
+    return HR_OK;
+}
+
+static hr_status verify_buffer(const hr_pool *pool, hr_block *block, tally *sums) {
+    const hr_buffer_record *record = block->buffer;
+    EXPECT(record->block == block && record->pool == pool && record->address == block->address);
+    EXPECT(hr_padded(record->size) == block->size && hr_list_is_empty(&block->hazards));
+    EXPECT(pool->is_vacated || is_mapped(block->region, hr_block_range(block)));
+    sums->usage.requested += record->size;
+    sums->usage.allocated += block->size;
+    sums->buffers++;
+    return HR_OK;
+}
+
+static hr_status verify_region(const hr_pool *pool, hr_region *region, tally *sums) {
+    hr_address address = region->range.start;
+    HR_BLOCKS_EACH (block, region) {
+        EXPECT(block->address == address && address % HR_BUFFER_ALIGNMENT == 0);
+        EXPECT(block->region == region && block->size > 0);
+        HR_TRY(hr_block_is_gap(block) ? verify_gap(block, sums) : verify_buffer(pool, block, sums));
+        address = hr_block_end(block);
+    }
+    EXPECT(address == region->range.end);
+    EXPECT(region->mapped_size == hr_region_count_mapped(region, region->range));
+    EXPECT(region->mapped_below == hr_region_find_run(region, region->range, false).start);
+    sums->usage.reserved += region->mapped_size;
+    return HR_OK;
+}
+
+// Counts the gaps that a search can reach, off the tally.
+static hr_status verify_bins(const hr_heap *heap, tally *sums) {
+    const hr_block *previous = NULL;
+    for (hr_block *gap = hr_heap_best_fit(heap, 0); gap; gap = hr_heap_next_larger(heap, gap)) {
+        EXPECT(!previous || previous->size < gap->size ||
+               (previous->size == gap->size && previous->address < gap->address));
+        previous = gap;
+        sums->gaps--;
+    }
+    EXPECT(previous == hr_heap_largest(heap));
+    return HR_OK;
+}
+
+static hr_status verify_ledgers(hr_pool *pool, const tally *sums) {
+    const hr_memory_usage *now = &pool->ledger.now;
+    EXPECT(now->requested + pool->vacated.requested == sums->usage.requested);
+    EXPECT(now->allocated + pool->vacated.allocated == sums->usage.allocated);
+    EXPECT(now->pending == sums->usage.pending && now->reserved == sums->usage.reserved);
+    EXPECT(now->reserved == now->allocated + now->pending + now->idle);
+    EXPECT(now->idle <= now->reserved && now->reserved <= pool->limit);
+    EXPECT(!pool->is_vacated || now->reserved == 0);
+    EXPECT(sums->buffers <= pool->live_buffers); // empty buffers have no block
+
+    hr_memory_usage all = pool->space->ledger.now;
+    HR_LIST_EACH (hr_pool, each, &pool->space->pools, link) {
+        all.requested -= each->ledger.now.requested;
+        all.allocated -= each->ledger.now.allocated;
+        all.pending -= each->ledger.now.pending;
+        all.idle -= each->ledger.now.idle;
+        all.reserved -= each->ledger.now.reserved;
+    }
+    EXPECT(!all.requested && !all.allocated && !all.pending && !all.idle && !all.reserved);
+    return HR_OK;
+}
+
+static hr_status verify(hr_pool *pool) {
+    tally sums = {0};
+    HR_ARENAS_EACH (arena, pool) {
+        HR_LIST_EACH (hr_region, region, &arena->regions, link) {
+            HR_TRY(verify_region(pool, region, &sums));
+        }
+        HR_TRY(verify_bins(&arena->heap, &sums));
+        EXPECT(sums.gaps == 0);
+    }
+    for (hr_link *link = pool->hazards.next; link != &pool->hazards; link = link->next) {
+        sums.hazards--;
+    }
+    EXPECT(sums.hazards == 0);
+    return verify_ledgers(pool, &sums);
+}
+
+hr_status hr_pool_verify(hr_pool *pool) {
+    HR_REQUIRE(pool);
+    hr_pool_lock(pool);
+    hr_status status = verify(pool);
+    hr_pool_unlock(pool);
+    return hr_explain(status, "the pool '%s' is corrupt", pool->desc.name);
+}
