@@ -1,0 +1,122 @@
+// Checking a launch's arguments against the kernel's parameters.
+#include "launch/launch.h"
+
+#include <float.h>
+
+hr_status hr_kernel_explain(hr_status status, const hr_kernel *kernel, size_t index) {
+    const hr_parameter *parameter = &kernel->info.parameters[index];
+    return hr_explain(status, "kernel '%s', argument %zu (%s %s)", kernel->info.name, index + 1,
+                      hr_parameter_kind_name(parameter->kind), parameter->name);
+}
+
+hr_status hr_kernel_check_count(const hr_kernel *kernel, const hr_arg *args, size_t count) {
+    const hr_kernel_info *info = &kernel->info;
+    if (HR_UNLIKELY(count != info->parameter_count)) {
+        return HR_ERROR(HR_ERROR_SIGNATURE, "kernel '%s' takes %u argument%s (%s), but got %zu",
+                        info->name, info->parameter_count, info->parameter_count == 1 ? "" : "s",
+                        info->signature, count);
+    }
+    if (HR_UNLIKELY(count && !args)) {
+        return HR_ERROR(HR_ERROR_INVALID, "kernel '%s': args is NULL", info->name);
+    }
+    return HR_OK;
+}
+
+static hr_status refuse_kind(const char *expected, const hr_arg *arg) {
+    static const char *const kinds[] = {
+        [HR_ARG_BUFFER] = "a buffer",         [HR_ARG_INT] = "an integer",
+        [HR_ARG_UINT] = "an integer",         [HR_ARG_FLOAT] = "a float",
+        [HR_ARG_TENSOR] = "a graph's tensor", [HR_ARG_VARIABLE] = "a graph's variable",
+    };
+    const char *got = (size_t)arg->kind < HR_COUNT_OF(kinds) ? kinds[arg->kind] : NULL;
+    return HR_ERROR(HR_ERROR_SIGNATURE, "expected %s, but got %s", expected,
+                    got ? got : "an argument that was never set");
+}
+
+static hr_status to_real(const hr_arg *arg, double most, double *out_real) {
+    switch (arg->kind) {
+    case HR_ARG_INT:
+        *out_real = (double)arg->as.integer;
+        return HR_OK;
+    case HR_ARG_UINT:
+        *out_real = (double)arg->as.natural;
+        return HR_OK;
+    case HR_ARG_FLOAT:
+        *out_real = arg->as.real;
+        break;
+    default:
+        return refuse_kind("a number", arg);
+    }
+    if (!isfinite(*out_real) || fabs(*out_real) <= most) return HR_OK;
+    return HR_ERROR(HR_ERROR_SIGNATURE, "%g does not fit", *out_real);
+}
+
+// If it passes, the two integer members of `arg` hold the same bits for the parameter.
+static hr_status check_integer(const hr_arg *arg, int64_t least, uint64_t most) {
+    if (arg->kind == HR_ARG_INT && arg->as.integer < 0) {
+        if (arg->as.integer >= least) return HR_OK;
+        return HR_ERROR(HR_ERROR_SIGNATURE, "%" PRId64 " does not fit", arg->as.integer);
+    }
+    if (arg->kind == HR_ARG_INT || arg->kind == HR_ARG_UINT) {
+        if (arg->as.natural <= most) return HR_OK;
+        return HR_ERROR(HR_ERROR_SIGNATURE, "%" PRIu64 " does not fit", arg->as.natural);
+    }
+    if (arg->kind != HR_ARG_FLOAT) return refuse_kind("an integer", arg);
+    return HR_ERROR(HR_ERROR_SIGNATURE, "expected an integer, but got the float %g", arg->as.real);
+}
+
+static hr_status convert(hr_parameter_kind kind, const hr_arg *arg, hr_value *value) {
+    value->u64 = 0;
+    switch (kind) {
+    case HR_PARAMETER_I32:
+        value->i32 = (int32_t)arg->as.integer;
+        return check_integer(arg, INT32_MIN, INT32_MAX);
+    case HR_PARAMETER_U32:
+        value->u32 = (uint32_t)arg->as.natural;
+        return check_integer(arg, 0, UINT32_MAX);
+    case HR_PARAMETER_I64:
+        value->i64 = arg->as.integer;
+        return check_integer(arg, INT64_MIN, INT64_MAX);
+    case HR_PARAMETER_U64:
+        value->u64 = arg->as.natural;
+        return check_integer(arg, 0, UINT64_MAX);
+    case HR_PARAMETER_F32: {
+        double real = 0;
+        HR_TRY(to_real(arg, FLT_MAX, &real));
+        value->f32 = (float)real;
+        return HR_OK;
+    }
+    default:
+        return to_real(arg, DBL_MAX, &value->f64);
+    }
+}
+
+hr_status hr_kernel_convert(const hr_kernel *kernel, size_t index, const hr_arg *arg,
+                            hr_value *out_value) {
+    hr_status status = convert(kernel->info.parameters[index].kind, arg, out_value);
+    return HR_LIKELY(status == HR_OK) ? HR_OK : hr_kernel_explain(status, kernel, index);
+}
+
+static_assert((int)HR_PARAMETER_IN == HR_ACCESS_READ && (int)HR_PARAMETER_OUT == HR_ACCESS_WRITE,
+              "a buffer parameter's kind is its access mode");
+
+static hr_status resolve(const hr_kernel *kernel, unsigned mode, const hr_arg *arg,
+                         hr_place *out_place) {
+    if (HR_UNLIKELY(arg->kind != HR_ARG_BUFFER)) return refuse_kind("a buffer", arg);
+    HR_TRY(hr_span_resolve(arg->as.span, mode, out_place));
+    const hr_space *space = out_place->record->space;
+    if (HR_LIKELY(space->device == kernel->device && !space->is_pinned)) return HR_OK;
+    if (hr_device_can(kernel->device, HR_CAN_HOST_ACCESS) &&
+        hr_device_can(kernel->device, HR_CAN_HOST_KERNELS) &&
+        hr_record_is_on_host(out_place->record))
+        return HR_OK;
+    return HR_ERROR(HR_ERROR_INVALID, "the buffer is %s %s, but the kernel runs on %s",
+                    space->is_pinned ? "pinned host memory of" : "on", space->device->name,
+                    kernel->device->name);
+}
+
+hr_status hr_kernel_resolve(const hr_kernel *kernel, size_t index, const hr_arg *arg,
+                            hr_place *out_place) {
+    hr_status status = resolve(kernel, kernel->info.parameters[index].kind, arg, out_place);
+    return HR_LIKELY(status == HR_OK) ? HR_OK : hr_kernel_explain(status, kernel, index);
+}

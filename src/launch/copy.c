@@ -1,0 +1,244 @@
+// Copies and fills, and the staging that some copies need.
+#include "launch/launch.h"
+
+#include <headrace/copy.h>
+
+// What passes through pinned memory at once.
+#define STAGE_SIZE (16 * HR_MIB)
+
+static hr_device *device_of(hr_place place) { return place.record->space->device; }
+
+static hr_place part_of(hr_place place, uint64_t offset, uint64_t size) {
+    place.access.address += offset;
+    place.access.size = hr_min(size, place.access.size - offset);
+    return place;
+}
+
+// ---- One command ----
+
+typedef struct host_copy {
+    hr_call call;
+    hr_address target, source;
+    uint64_t size;
+} host_copy;
+
+static void run_host_copy(hr_call *call) {
+    const host_copy *copy = (const host_copy *)call;
+    if (hr_stream_has_failed(call->point.stream)) return;
+    memcpy(hr_pointer_of(copy->target), hr_pointer_of(copy->source), copy->size);
+}
+
+static bool is_device_side(const hr_device *device, hr_place place) {
+    const hr_device *home = device_of(place);
+    return !place.record->space->is_pinned &&
+           (home == device ||
+            (home->backend == device->backend && hr_device_can(device, HR_CAN_COPY_PEER)));
+}
+
+// Whether one of the device's copy commands can name the place.
+static bool can_reach(const hr_device *device, hr_place place) {
+    return device_of(place) == device || is_device_side(device, place) ||
+           (hr_record_is_on_host(place.record) && !device->backend->host_allocate);
+}
+
+// The stream's device can reach both places, or else the host can.
+static hr_status copy_once(hr_stream *stream, hr_place target, hr_place source) {
+    uint64_t size = source.access.size;
+    hr_access accesses[] = {{target.access.buffer, target.access.address, size, HR_ACCESS_WRITE},
+                            {source.access.buffer, source.access.address, size, HR_ACCESS_READ}};
+    hr_use *uses[HR_COUNT_OF(accesses)];
+    HR_TRY(hr_uses_claim(&target.record->uses, stream, &uses[0]));
+    HR_TRY(hr_uses_claim(&source.record->uses, stream, &uses[1]));
+    hr_operation operation = {
+        .name = "copy", .access_count = HR_COUNT_OF(accesses), .accesses = accesses, .uses = uses};
+
+    hr_device *device = stream->device;
+    bool to_device = is_device_side(device, target), from_device = is_device_side(device, source);
+    if ((!to_device && !from_device) || !can_reach(device, target) || !can_reach(device, source)) {
+        host_copy copy = {{.run = run_host_copy}, accesses[0].address, accesses[1].address, size};
+        return hr_stream_call(stream, &operation, &copy.call, sizeof copy);
+    }
+    // Wrapped memory holds no device, so this may be the first use of one.
+    HR_TRY(hr_device_hold(device_of(target)));
+    hr_status status = hr_device_hold(device_of(source));
+    if (status == HR_OK) {
+        operation.command.kind = HR_COMMAND_COPY;
+        operation.command.as.copy = (hr_copy_command){
+            accesses[0].address, accesses[1].address, to_device ? device_of(target)->handle : NULL,
+            from_device ? device_of(source)->handle : NULL, size};
+        status = hr_stream_submit(stream, &operation);
+        hr_device_drop(device_of(source));
+    }
+    hr_device_drop(device_of(target));
+    return status;
+}
+
+// ---- Staging ----
+
+// Pinned memory of `device` for up to `size` bytes, which the host may touch at once.
+static hr_status stage_create(hr_device *device, uint64_t size, hr_place *out_stage) {
+    hr_buffer_desc desc = {.struct_size = sizeof desc, .tag = "staging"};
+    HR_TRY(hr_pinned_pool(device, &desc.pool));
+    hr_buffer buffer;
+    HR_TRY(hr_buffer_allocate_with(&desc, hr_min(size, STAGE_SIZE), &buffer));
+    return hr_span_resolve(hr_whole(buffer), 0, out_stage);
+}
+
+static void stage_release(hr_place stage) { hr_buffer_release(stage.access.buffer); }
+
+static hr_status copy_between(hr_stream *stream, hr_place target, hr_place source);
+
+// `reader` fills the stage and `writer` empties it, turn and turn about.
+// NOLINTNEXTLINE(misc-no-recursion): each level moves a side nearer, and there are at most two
+static hr_status relay(hr_stream *writer, hr_stream *reader, hr_place target, hr_place source,
+                       hr_place stage) {
+    for (uint64_t done = 0; done < source.access.size; done += STAGE_SIZE) {
+        hr_place piece = part_of(source, done, STAGE_SIZE);
+        hr_place staged = part_of(stage, 0, piece.access.size);
+        HR_TRY(hr_stream_wait_stream(reader, writer));
+        HR_TRY(copy_between(reader, staged, piece));
+        HR_TRY(hr_stream_wait_stream(writer, reader));
+        HR_TRY(copy_between(writer, part_of(target, done, STAGE_SIZE), staged));
+    }
+    return hr_stream_wait_stream(reader, writer);
+}
+
+// At least one of the places is on the stream's device, or on the host.
+// NOLINTNEXTLINE(misc-no-recursion)
+static hr_status copy_between(hr_stream *stream, hr_place target, hr_place source) {
+    hr_device *device = stream->device;
+    bool target_is_far = !can_reach(device, target);
+    if ((!target_is_far && can_reach(device, source)) ||
+        (hr_record_is_on_host(target.record) && hr_record_is_on_host(source.record)))
+        return copy_once(stream, target, source);
+
+    // The host moves the far side's bytes if it can, and otherwise a stream of that device does.
+    hr_place far = target_is_far ? target : source;
+    hr_stream *helper = NULL;
+    if (!hr_record_is_on_host(far.record)) HR_TRY(hr_stream_create(device_of(far), 0, &helper));
+    hr_stream *mover = helper ? helper : stream;
+    hr_place stage;
+    hr_status status = stage_create(mover->device, source.access.size, &stage);
+    if (status == HR_OK) {
+        status = target_is_far ? relay(mover, stream, target, source, stage)
+                               : relay(stream, mover, target, source, stage);
+        stage_release(stage);
+    }
+    hr_stream_release(helper);
+    return status;
+}
+
+// ---- The public calls ----
+
+static hr_status resolve(hr_span span, const char *role, hr_place *out_place) {
+    hr_status status = hr_span_resolve(span, 0, out_place);
+    if (status != HR_OK) hr_explain(status, "the %s", role);
+    return status;
+}
+
+// Also cuts the place down to that size.
+static hr_status require_size(hr_place *place, const char *role, uint64_t size) {
+    if (place->access.size < size) {
+        return HR_ERROR(HR_ERROR_INVALID, "cannot copy %" PRIu64 " bytes: the %s has only %" PRIu64,
+                        size, role, place->access.size);
+    }
+    place->access.size = size;
+    return HR_OK;
+}
+
+static bool overlap(hr_place a, hr_place b) {
+    bool share_addresses = a.record->space == b.record->space ||
+                           (hr_record_is_on_host(a.record) && hr_record_is_on_host(b.record));
+    return share_addresses && a.access.address < b.access.address + b.access.size &&
+           b.access.address < a.access.address + a.access.size;
+}
+
+hr_status hr_copy(hr_stream *stream, hr_span target, hr_span source) {
+    hr_place to, from;
+    HR_TRY(resolve(target, "target", &to));
+    HR_TRY(resolve(source, "source", &from));
+    HR_TRY(require_size(&to, "target", from.access.size));
+    if (overlap(to, from)) return HR_ERROR(HR_ERROR_INVALID, "the target and the source overlap");
+    if (!stream || stream->device != device_of(from)) {
+        HR_TRY(hr_stream_resolve(&stream, device_of(to)));
+    }
+    if (from.access.size == 0) return HR_OK;
+    HR_TRY(copy_between(stream, to, from));
+    return hr_stream_after_launch(stream);
+}
+
+typedef struct host_fill {
+    hr_call call;
+    hr_fill_command fill;
+} host_fill;
+
+static void run_host_fill(hr_call *call) {
+    const hr_fill_command *fill = &((const host_fill *)call)->fill;
+    if (hr_stream_has_failed(call->point.stream)) return;
+    memset(hr_pointer_of(fill->target), fill->byte, fill->size);
+}
+
+hr_status hr_fill(hr_stream *stream, hr_span target, uint8_t byte) {
+    hr_place to;
+    HR_TRY(hr_span_resolve(target, HR_ACCESS_WRITE, &to));
+    HR_TRY(hr_stream_resolve(&stream, device_of(to)));
+    if (to.access.size == 0) return HR_OK;
+    hr_use *use;
+    HR_TRY(hr_uses_claim(&to.record->uses, stream, &use));
+    hr_fill_command fill = {to.access.address, to.access.size, byte};
+    hr_operation operation = {.command = {.kind = HR_COMMAND_FILL, .as.fill = fill},
+                              .name = "fill",
+                              .access_count = 1,
+                              .accesses = &to.access,
+                              .uses = &use};
+    if (to.record->space->is_pinned) {
+        host_fill call = {{.run = run_host_fill}, fill};
+        HR_TRY(hr_stream_call(stream, &operation, &call.call, sizeof call));
+    } else {
+        HR_TRY(hr_stream_submit(stream, &operation));
+    }
+    return hr_stream_after_launch(stream);
+}
+
+// Checks the buffer's side of a copy to or from ordinary host memory.
+static hr_status prepare(hr_stream **stream, hr_span span, const char *role, const void *host,
+                         size_t size, hr_place *out_place) {
+    if (!host && size) return HR_ERROR(HR_ERROR_INVALID, "the host pointer is NULL");
+    HR_TRY(resolve(span, role, out_place));
+    HR_TRY(require_size(out_place, role, size));
+    return hr_stream_resolve(stream, device_of(*out_place));
+}
+
+hr_status hr_copy_from_host(hr_stream *stream, hr_span target, const void *source, size_t size) {
+    hr_place to;
+    HR_TRY(prepare(&stream, target, "target", source, size, &to));
+    for (uint64_t done = 0; done < size; done += STAGE_SIZE) {
+        hr_place stage;
+        HR_TRY(stage_create(stream->device, size - done, &stage));
+        memcpy(hr_pointer_of(stage.access.address), (const char *)source + done, stage.access.size);
+        hr_status status = copy_once(stream, part_of(to, done, STAGE_SIZE), stage);
+        stage_release(stage);
+        HR_TRY(status);
+    }
+    return hr_stream_after_launch(stream);
+}
+
+hr_status hr_copy_to_host(hr_stream *stream, void *target, hr_span source, size_t size,
+                          uint64_t timeout) {
+    hr_place from, stage;
+    HR_TRY(prepare(&stream, source, "source", target, size, &from));
+    if (size == 0) return hr_stream_synchronize(stream, timeout);
+    uint64_t deadline = hr_deadline_after(timeout);
+    HR_TRY(stage_create(stream->device, size, &stage));
+    hr_status status = HR_OK;
+    for (uint64_t done = 0; done < size && status == HR_OK; done += STAGE_SIZE) {
+        hr_place piece = part_of(from, done, STAGE_SIZE);
+        status = copy_once(stream, stage, piece);
+        if (status == HR_OK) status = hr_stream_synchronize(stream, hr_time_until(deadline));
+        if (status == HR_OK) {
+            memcpy((char *)target + done, hr_pointer_of(stage.access.address), piece.access.size);
+        }
+    }
+    stage_release(stage);
+    return status;
+}

@@ -1,0 +1,113 @@
+// A kernel's life.
+#include "launch/kernel.h"
+
+#include "device/retire.h"
+
+// Enough cheap items to repay waking a thread for them.
+enum { ELEMENTWISE_GRAIN = 4096 };
+
+static void destroy(void *object) {
+    hr_kernel *kernel = object;
+    if (kernel->release) kernel->release(kernel->user);
+    hr_symbol_detach(&kernel->symbol);
+    free((void *)kernel->info.name);
+    free((void *)kernel->info.signature);
+    free((void *)kernel->info.parameters);
+    free(kernel);
+}
+
+static hr_status check_code(hr_device **device, const hr_kernel_desc *desc) {
+    if (!!desc->module + !!desc->function + !!desc->native != 1) {
+        return HR_ERROR(HR_ERROR_INVALID, "give exactly one of module, function and native");
+    }
+    if (!desc->module) {
+        HR_TRY(hr_device_resolve(device));
+        return desc->native ? hr_device_require(*device, HR_CAN_CALL_NATIVE, "make native calls")
+                            : hr_device_require(*device, HR_CAN_HOST_KERNELS, "run a C function");
+    }
+    hr_device *home = hr_module_device(desc->module);
+    if (*device && *device != home) {
+        return HR_ERROR(HR_ERROR_INVALID, "its module belongs to %s, not to %s", home->name,
+                        (*device)->name);
+    }
+    *device = home;
+    return HR_OK;
+}
+
+// `own` is the signature that kernel.h gave a module's kernel, or NULL.
+static hr_status describe(hr_kernel *kernel, const hr_kernel_desc *desc, const char *own) {
+    if (own && desc->signature) {
+        return HR_ERROR(HR_ERROR_INVALID, "it was made with kernel.h, so it takes no signature");
+    }
+    if (!own && !desc->signature) {
+        return HR_ERROR(HR_ERROR_INVALID, "it was not made with kernel.h, so it needs a signature");
+    }
+    hr_kernel_info *info = &kernel->info;
+    HR_TRY(hr_explain(hr_signature_parse(own ? own : desc->signature, info), "bad signature"));
+    if (info->portable && !own && !desc->function) {
+        return HR_ERROR(HR_ERROR_INVALID, "it has kernel.h's signature, but was not made with it");
+    }
+    if (desc->grain < 0) {
+        return HR_ERROR(HR_ERROR_INVALID, "the grain is negative: %" PRId64, desc->grain);
+    }
+    bool is_elementwise = info->portable && !info->grouped;
+    info->grain = desc->grain ? desc->grain : is_elementwise ? ELEMENTWISE_GRAIN : 1;
+    return HR_OK;
+}
+
+static hr_status init(hr_kernel *kernel, const hr_kernel_desc *desc) {
+    HR_TRY(check_code(&kernel->device, desc));
+    kernel->info.name = strdup(desc->name);
+    if (!kernel->info.name) return HR_NO_HOST_MEMORY();
+    kernel->native = desc->native;
+    kernel->symbol.entry = (void *)desc->function;
+
+    char *own_signature = NULL;
+    if (desc->module) {
+        HR_TRY(hr_symbol_attach(&kernel->symbol, desc->module, kernel->info.name, &own_signature));
+    }
+    hr_status status = describe(kernel, desc, own_signature);
+    free(own_signature);
+    return status;
+}
+
+hr_status hr_kernel_create(hr_device *device, const hr_kernel_desc *desc, hr_kernel **out_kernel) {
+    HR_REQUIRE(desc);
+    HR_REQUIRE(out_kernel);
+    hr_kernel_desc wanted;
+    HR_TRY(hr_struct_read(&wanted, sizeof wanted, desc, "hr_kernel_desc"));
+    if (!wanted.name || !*wanted.name) return HR_ERROR(HR_ERROR_INVALID, "a kernel needs a name");
+
+    hr_kernel *kernel = malloc(sizeof *kernel);
+    if (!kernel) return HR_NO_HOST_MEMORY();
+    *kernel = (hr_kernel){.device = device, .references = 1};
+    hr_status status = init(kernel, &wanted);
+    if (status != HR_OK) {
+        destroy(kernel);
+        return hr_explain(status, "kernel '%s'", wanted.name);
+    }
+    kernel->user = wanted.user;
+    kernel->release = wanted.release;
+    *out_kernel = kernel;
+    return HR_OK;
+}
+
+hr_status hr_kernel_create_from_module(hr_module *module, const char *name,
+                                       hr_kernel **out_kernel) {
+    HR_REQUIRE(module);
+    hr_kernel_desc desc = {.struct_size = sizeof desc, .name = name, .module = module};
+    return hr_kernel_create(NULL, &desc, out_kernel);
+}
+
+void hr_kernel_retain(hr_kernel *kernel) {
+    if (kernel) hr_refcount_retain(&kernel->references);
+}
+
+void hr_kernel_release(hr_kernel *kernel) {
+    if (kernel && hr_refcount_release(&kernel->references)) {
+        hr_retire(kernel->device, destroy, kernel);
+    }
+}
+
+hr_device *hr_kernel_device(const hr_kernel *kernel) { return kernel->device; }
+const hr_kernel_info *hr_kernel_get_info(const hr_kernel *kernel) { return &kernel->info; }

@@ -1,0 +1,87 @@
+// Launching a kernel or a native call.
+#include "launch/launch.h"
+
+hr_status hr_kernel_submit(hr_stream *stream, hr_kernel *kernel, int64_t items, const hr_grid *grid,
+                           const hr_value *values, hr_operation *operation) {
+    hr_command *command = &operation->command;
+    operation->name = kernel->info.name;
+    if (kernel->native) {
+        command->kind = HR_COMMAND_NATIVE;
+        command->as.native =
+            (hr_native_command){&kernel->info, kernel->native, kernel->user, values, items};
+    } else {
+        command->kind = HR_COMMAND_LAUNCH;
+        command->as.launch = (hr_launch_command){&kernel->info, NULL, values, items, grid};
+        operation->entry = &kernel->symbol.entry;
+    }
+    for (;;) {
+        hr_status status = hr_stream_submit(stream, operation);
+        if (HR_LIKELY(status == HR_OK)) return HR_OK;
+        if (status == HR_STALE_ENTRY) status = hr_symbol_reload(&kernel->symbol);
+        if (status != HR_OK) return hr_explain(status, "kernel '%s'", kernel->info.name);
+    }
+}
+
+static hr_status launch(hr_stream *stream, hr_kernel *kernel, int64_t items, const hr_grid *grid,
+                        const hr_arg *args, size_t arg_count) {
+    hr_status status = hr_stream_resolve(&stream, kernel->device);
+    if (HR_UNLIKELY(status != HR_OK)) return hr_explain(status, "kernel '%s'", kernel->info.name);
+    HR_TRY(hr_kernel_check_count(kernel, args, arg_count));
+
+    hr_value values[HR_MAX_PARAMETERS];
+    hr_access accesses[HR_MAX_PARAMETERS];
+    hr_buffer_record *records[HR_MAX_PARAMETERS];
+    size_t access_count = 0;
+    for (size_t i = 0; i < arg_count; i++) {
+        if (!hr_parameter_is_buffer(kernel->info.parameters[i].kind)) {
+            HR_TRY(hr_kernel_convert(kernel, i, &args[i], &values[i]));
+            continue;
+        }
+        hr_place place;
+        HR_TRY(hr_kernel_resolve(kernel, i, &args[i], &place));
+        values[i].address = place.access.address;
+        records[access_count] = place.record;
+        accesses[access_count++] = place.access;
+    }
+    if (items == 0 && !kernel->native) return HR_OK;
+
+    // Only now that nothing is left to refuse, since a claim may queue a wait.
+    hr_use *uses[HR_MAX_PARAMETERS];
+    for (size_t i = 0; i < access_count; i++) {
+        HR_TRY(hr_uses_claim(&records[i]->uses, stream, &uses[i]));
+    }
+    hr_operation operation = {.access_count = access_count, .accesses = accesses, .uses = uses};
+    HR_TRY(hr_kernel_submit(stream, kernel, items, grid, values, &operation));
+    return hr_stream_after_launch(stream);
+}
+
+hr_status hr_launch(hr_stream *stream, hr_kernel *kernel, int64_t items, const hr_arg *args,
+                    size_t arg_count) {
+    HR_REQUIRE(kernel);
+    if (HR_UNLIKELY(items < 0)) {
+        return HR_ERROR(HR_ERROR_INVALID, "kernel '%s' cannot run over %" PRId64 " items",
+                        kernel->info.name, items);
+    }
+    return launch(stream, kernel, items, NULL, args, arg_count);
+}
+
+hr_status hr_launch_grid(hr_stream *stream, hr_kernel *kernel, const hr_grid *grid,
+                         const hr_arg *args, size_t arg_count) {
+    HR_REQUIRE(kernel);
+    HR_REQUIRE(grid);
+    HR_TRY(hr_device_require(kernel->device, HR_CAN_LAUNCH_GRID, "launch a grid"));
+    if (kernel->native || kernel->info.portable) {
+        return HR_ERROR(
+            HR_ERROR_INVALID, "kernel '%s' %s, so it takes a count of items, not a grid",
+            kernel->info.name, kernel->native ? "is a native call" : "was made with kernel.h");
+    }
+    bool is_empty = false;
+    for (size_t axis = 0; axis < HR_COUNT_OF(grid->groups); axis++) {
+        if (grid->lanes[axis] == 0) {
+            return HR_ERROR(HR_ERROR_INVALID, "kernel '%s': the grid has no lanes on axis %zu",
+                            kernel->info.name, axis);
+        }
+        is_empty |= grid->groups[axis] == 0;
+    }
+    return launch(stream, kernel, is_empty ? 0 : 1, grid, args, arg_count);
+}

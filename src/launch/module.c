@@ -1,0 +1,225 @@
+// Modules: loading their code, and loading it again after the device has been released.
+#include "launch/module.h"
+
+#include "device/retire.h"
+
+// Code that the driver has loaded. It holds the device.
+typedef struct loaded_code {
+    hr_device *device;
+    void *handle;
+} loaded_code;
+
+// A device's modules. One lock covers them all, and is not held while compiling.
+typedef struct module_part {
+    hr_device_part part;
+    hr_device *device;
+    hr_mutex lock;
+    hr_link loaded; // lock; the modules that have code
+} module_part;
+
+// Invariant: its symbols have entries only while it has code.
+struct hr_module {
+    hr_refcount references;
+    module_part *owner;
+    hr_module_desc desc; // it owns the strings and the data
+    loaded_code *code;   // owner->lock
+    hr_link link;        // owner->lock
+    hr_link symbols;     // owner->lock
+};
+
+static void unload(void *object) {
+    loaded_code *code = object;
+    code->device->backend->module_unload(code->handle);
+    hr_device_drop(code->device);
+    free(code);
+}
+
+static hr_status load(const hr_module *module, loaded_code **out_code) {
+    hr_device *device = module->owner->device;
+    loaded_code code = {.device = device};
+    HR_TRY(hr_device_hold(device));
+    *out_code = malloc(sizeof code);
+    hr_status status =
+        *out_code ? device->backend->module_load(device->handle, &module->desc, &code.handle)
+                  : HR_NO_HOST_MEMORY();
+    if (status == HR_OK) {
+        **out_code = code;
+    } else {
+        free(*out_code);
+        hr_device_drop(device);
+    }
+    return status;
+}
+
+// On success the owner is locked, and the module has code.
+static hr_status lock_loaded(hr_module *module) {
+    module_part *owner = module->owner;
+    hr_mutex_lock(&owner->lock);
+    while (!module->code) {
+        hr_mutex_unlock(&owner->lock);
+        loaded_code *code;
+        HR_TRY(load(module, &code));
+        hr_mutex_lock(&owner->lock);
+        if (module->code) { // another thread was quicker
+            unload(code);
+        } else {
+            module->code = code;
+            hr_list_insert_before(&owner->loaded, &module->link);
+        }
+    }
+    return HR_OK;
+}
+
+// The caller holds the owner's lock.
+static loaded_code *take_code(hr_module *module) {
+    loaded_code *code = module->code;
+    if (code) hr_list_remove(&module->link);
+    module->code = NULL;
+    HR_LIST_EACH (hr_symbol, symbol, &module->symbols, link) symbol->entry = NULL;
+    return code;
+}
+
+static hr_status give_back(hr_device_part *part) {
+    module_part *owner = (module_part *)part;
+    for (;;) {
+        loaded_code *code = NULL;
+        hr_mutex_lock(&owner->lock);
+        if (!hr_list_is_empty(&owner->loaded)) {
+            code = take_code(HR_CONTAINER_OF(owner->loaded.next, hr_module, link));
+        }
+        hr_mutex_unlock(&owner->lock);
+        if (!code) return HR_OK;
+        // A launch on another thread may just have read an entry.
+        HR_TRY(hr_streams_settle(owner->device));
+        hr_retire(owner->device, unload, code);
+    }
+}
+
+static void init_part(hr_device_part *part, hr_device *device) {
+    module_part *owner = (module_part *)part;
+    part->give_back = give_back;
+    owner->device = device;
+    hr_list_init(&owner->loaded);
+}
+
+// ---- Modules ----
+
+static hr_status copy_desc(hr_module_desc *copy, const hr_module_desc *desc) {
+    size_t size = desc->size ? desc->size : strlen(desc->data);
+    char *data = size < SIZE_MAX ? malloc(size + 1) : NULL;
+    *copy = (hr_module_desc){sizeof *copy, strdup(desc->name ? desc->name : "module"),
+                             desc->format, data,
+                             size,         strdup(desc->options ? desc->options : "")};
+    if (!data || !copy->name || !copy->options) return HR_NO_HOST_MEMORY();
+    memcpy(data, desc->data, size);
+    data[size] = '\0';
+    return HR_OK;
+}
+
+hr_status hr_module_create(hr_device *device, const hr_module_desc *desc, hr_module **out_module) {
+    HR_REQUIRE(desc);
+    HR_REQUIRE(out_module);
+    hr_module_desc wanted;
+    HR_TRY(hr_struct_read(&wanted, sizeof wanted, desc, "hr_module_desc"));
+    if (wanted.format != HR_MODULE_SOURCE && wanted.format != HR_MODULE_BINARY) {
+        return HR_ERROR(HR_ERROR_INVALID, "%d is not a module format", (int)wanted.format);
+    }
+    if (!wanted.data) return HR_ERROR(HR_ERROR_INVALID, "the module's data is NULL");
+    if (wanted.format == HR_MODULE_BINARY && wanted.size == 0) {
+        return HR_ERROR(HR_ERROR_INVALID, "the size of a binary module is 0");
+    }
+    if (wanted.format == HR_MODULE_BINARY && wanted.options && *wanted.options) {
+        return HR_ERROR(HR_ERROR_INVALID, "a binary module takes no options, but got '%s'",
+                        wanted.options);
+    }
+    HR_TRY(hr_device_resolve(&device));
+    hr_device_part *part;
+    HR_TRY(hr_device_get_part(device, HR_PART_MODULES, sizeof(module_part), init_part, &part));
+
+    hr_module *module = malloc(sizeof *module);
+    if (!module) return HR_NO_HOST_MEMORY();
+    *module = (hr_module){.references = 1, .owner = (module_part *)part};
+    hr_list_init(&module->symbols);
+    hr_status status = copy_desc(&module->desc, &wanted);
+    if (status == HR_OK) status = lock_loaded(module);
+    if (status != HR_OK) {
+        hr_module_release(module);
+        return status;
+    }
+    hr_mutex_unlock(&module->owner->lock);
+    *out_module = module;
+    return HR_OK;
+}
+
+hr_status hr_module_create_from_source(hr_device *device, const char *source,
+                                       hr_module **out_module) {
+    HR_REQUIRE(source);
+    hr_module_desc desc = {.struct_size = sizeof desc, .data = source};
+    return hr_module_create(device, &desc, out_module);
+}
+
+void hr_module_retain(hr_module *module) {
+    if (module) hr_refcount_retain(&module->references);
+}
+
+void hr_module_release(hr_module *module) {
+    if (!module || !hr_refcount_release(&module->references)) return;
+    hr_mutex_lock(&module->owner->lock);
+    loaded_code *code = take_code(module);
+    hr_mutex_unlock(&module->owner->lock);
+    // Its kernels have outlived their launches, but this may be a host function, where some
+    // drivers forbid every call.
+    if (code) hr_retire_after(code->device, (hr_points){0}, unload, code);
+    free((void *)module->desc.name);
+    free((void *)module->desc.data);
+    free((void *)module->desc.options);
+    free(module);
+}
+
+hr_device *hr_module_device(const hr_module *module) { return module->owner->device; }
+
+// ---- Symbols ----
+
+// The caller holds the owner's lock, and the module has code.
+static hr_status find(hr_symbol *symbol, const char **out_signature) {
+    const loaded_code *code = symbol->module->code;
+    void *entry;
+    hr_status status =
+        code->device->backend->module_find(code->handle, symbol->name, &entry, out_signature);
+    if (status != HR_OK) return hr_explain(status, "%s", symbol->module->desc.name);
+    atomic_store_explicit(&symbol->entry, entry, memory_order_release);
+    return HR_OK;
+}
+
+hr_status hr_symbol_attach(hr_symbol *symbol, hr_module *module, const char *name,
+                           char **out_signature) {
+    HR_TRY(lock_loaded(module));
+    symbol->module = module;
+    symbol->name = name;
+    hr_module_retain(module);
+    hr_list_insert_before(&module->symbols, &symbol->link);
+    const char *signature = NULL;
+    hr_status status = find(symbol, &signature);
+    if (status == HR_OK && signature && !(*out_signature = strdup(signature))) {
+        status = HR_NO_HOST_MEMORY();
+    }
+    hr_mutex_unlock(&module->owner->lock);
+    return status;
+}
+
+void hr_symbol_detach(hr_symbol *symbol) {
+    hr_module *module = symbol->module;
+    if (!module) return;
+    hr_mutex_lock(&module->owner->lock);
+    hr_list_remove(&symbol->link);
+    hr_mutex_unlock(&module->owner->lock);
+    hr_module_release(module);
+}
+
+hr_status hr_symbol_reload(hr_symbol *symbol) {
+    HR_TRY(lock_loaded(symbol->module));
+    const char *signature;
+    hr_status status = find(symbol, &signature);
+    hr_mutex_unlock(&symbol->module->owner->lock);
+    return status;
+}
