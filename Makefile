@@ -3,7 +3,7 @@
 
 PYTHON_IN_VENV := .venv/bin/python
 
-.PHONY: help demo gpt2 test test-install test-models bench-gpt2 sanitize lint format clean
+.PHONY: help demo gpt2 test test-install test-models bench-gpt2 sanitize gpu-check lint format clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -36,6 +36,9 @@ bench-gpt2: ## Time GPT-2 against PyTorch and the memory floor (installs PyTorch
 
 sanitize: ## Run the C tests under ASan with UBSan, and under TSan
 	tools/sanitize.sh $(ARGS)
+
+gpu-check: ## Try everything on this machine's GPU, and write a report
+	tools/gpu-check.sh $(ARGS)
 
 lint: ## Check format, warnings, types, layers and exports
 	tools/lint.sh

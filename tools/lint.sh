@@ -5,6 +5,7 @@ source "$(dirname "$0")/common.sh"
 
 tools/install-system.sh lint test python
 tools/install-python.sh lint test
+tools/install-cuda.sh
 python=.venv/bin/python
 
 # Tracked or new, and not deleted.

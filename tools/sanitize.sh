@@ -14,6 +14,7 @@ export UBSAN_OPTIONS=print_stacktrace=1:${UBSAN_OPTIONS:-}
 export TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1:${TSAN_OPTIONS:-}
 
 tools/install-system.sh test
+tools/install-cuda.sh
 status=0
 for sanitizers in address,undefined thread; do
   name=sanitize-${sanitizers%%,*}

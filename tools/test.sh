@@ -5,6 +5,7 @@ source "$(dirname "$0")/common.sh"
 
 tools/install-system.sh test python
 tools/install-python.sh test
+tools/install-cuda.sh
 tools/build.sh release all -DHEADRACE_BUILD_TESTS=ON
 
 status=0
