@@ -1,0 +1,40 @@
+# Test doubles of the CUDA driver and of NVRTC, in a folder of their own. See README.md.
+
+find_path(CUDA_INCLUDE_DIR cuda.h HINTS $ENV{CUDA_INCLUDE_DIR} $ENV{CUDA_HOME}/include
+          ${PROJECT_SOURCE_DIR}/build/cuda/include /usr/local/cuda/include)
+if(NOT CUDA_INCLUDE_DIR OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  message(STATUS "No CUDA double: it needs x86-64 and CUDA's headers (set CUDA_INCLUDE_DIR)")
+  return()
+endif()
+
+include(Tables.cmake)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda_double)
+
+add_library(cuda_double_nvrtc SHARED nvrtc/nvrtc.c nvrtc/build.c)
+headrace_embed(cuda_double_nvrtc kernel_abi_text kernel_abi.h)
+headrace_embed(cuda_double_nvrtc prelude_text nvrtc/prelude.h)
+set_target_properties(cuda_double_nvrtc PROPERTIES OUTPUT_NAME nvrtc SOVERSION 13)
+
+file(GLOB sources CONFIGURE_DEPENDS driver/*.c)
+add_library(cuda_double SHARED ${sources})
+set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+add_dependencies(cuda_double cuda_double_nvrtc)
+# gcc 12's leak checker can crash on thread-local storage that is allocated after dlopen.
+target_compile_options(cuda_double PRIVATE -ftls-model=initial-exec)
+# A sanitizer would have to be told of every switch of stacks, at a hundred times the cost.
+set_source_files_properties(driver/block.c PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-O2")
+
+foreach(library cuda_double cuda_double_nvrtc)
+  target_include_directories(${library} SYSTEM PUBLIC ${CUDA_INCLUDE_DIR})
+  target_include_directories(${library} PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_options(${library} PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic)
+endforeach()
+
+file(GLOB programs CONFIGURE_DEPENDS test_*.c)
+foreach(source IN LISTS programs)
+  string(REGEX REPLACE ".*/test_(.*)\\.c" "cuda_double_\\1" name ${source})
+  headrace_add_test(${name} ${source})
+  target_link_libraries(test_${name} PRIVATE cuda_double cuda_double_nvrtc ${CMAKE_DL_LIBS})
+endforeach()
+headrace_embed(test_cuda_double_kernels kernel_header_text ../../include/headrace/kernel.h)

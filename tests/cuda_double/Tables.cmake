@@ -1,0 +1,27 @@
+# Lists of every entry point and every error, taken from CUDA's own headers.
+
+# The Nth version of cuName in cudaTypedefs.h is the symbol cuName_vN, and the first is cuName.
+file(READ ${CUDA_INCLUDE_DIR}/cudaTypedefs.h text)
+string(REGEX MATCHALL "PFN_cu[A-Za-z0-9]+_v[0-9]+\\)" typedefs "${text}")
+list(REMOVE_DUPLICATES typedefs)
+list(SORT typedefs COMPARE NATURAL)
+set(entries "")
+foreach(typedef IN LISTS typedefs)
+  string(REGEX MATCH "PFN_(.*)_v([0-9]+)" _ "${typedef}")
+  set(name ${CMAKE_MATCH_1})
+  if(DEFINED versions_of_${name})
+    math(EXPR versions_of_${name} "${versions_of_${name}} + 1")
+    set(symbol ${name}_v${versions_of_${name}})
+  else()
+    set(versions_of_${name} 1)
+    set(symbol ${name})
+  endif()
+  string(APPEND entries "ENTRY(${name}, ${CMAKE_MATCH_2}, ${symbol})\n")
+endforeach()
+file(CONFIGURE OUTPUT entries.inc CONTENT "${entries}")
+
+file(STRINGS ${CUDA_INCLUDE_DIR}/cuda.h lines REGEX "^ +CUDA_(SUCCESS|ERROR_[A-Z0-9_]+) += ")
+string(REGEX MATCHALL "CUDA_[A-Z0-9_]+" results "${lines}")
+list(TRANSFORM results REPLACE ".+" "RESULT(\\0)\n")
+string(JOIN "" results ${results})
+file(CONFIGURE OUTPUT results.inc CONTENT "${results}")

@@ -1,0 +1,25 @@
+// What a test can ask of the CUDA double, beyond cuda.h. See README.md.
+#ifndef CUDA_DOUBLE_H
+#define CUDA_DOUBLE_H
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+
+// How many of a kind have been made and not given back: "contexts" (references to primary ones),
+// "streams", "events", "modules", "allocations", "pinned", "reservations", "handles", "mappings",
+// "graphs" or "execs". Or how often an entry point, such as "cuEventRecord", has been called.
+long cuda_double_count(const char *what);
+
+// Prints the kinds whose count is not zero, and returns the total.
+long cuda_double_leaks(void);
+
+// Lets `after` calls of an entry point through, and fails the next with `result`.
+void cuda_double_fail(const char *entry, int after, CUresult result);
+
+// Misuse aborts the process, except between these two. The second returns the message of the
+// first misuse, or "".
+void cuda_double_expect_misuse(void);
+const char *cuda_double_misuse(void);
+
+#pragma GCC visibility pop
+#endif

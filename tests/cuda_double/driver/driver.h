@@ -1,0 +1,370 @@
+// The double's objects. One lock guards them all: each entry point holds it throughout, except
+// while it waits, and a stream's thread drops it to run a kernel, a copy or a host function.
+#ifndef CUDA_DOUBLE_DRIVER_H
+#define CUDA_DOUBLE_DRIVER_H
+
+#include "cuda_double.h"
+#include "kernel_abi.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DEVICES 2
+#define MULTIPROCESSORS 4
+#define MAX_THREADS 1024               // in a block
+#define MAX_SHARED (48 * 1024)         // bytes, unless a function opts in to...
+#define MAX_SHARED_OPT_IN (227 * 1024) // ...this
+#define GRANULARITY ((size_t)2 << 20)
+
+#define TRY(call) \
+    do { \
+        const CUresult tried_ = (call); \
+        if (tried_) return tried_; \
+    } while (0)
+
+// ---- Calls (call.c) ----
+
+// What an entry point needs.
+enum {
+    NOTHING = 0,
+    DRIVER = 1,           // cuInit has succeeded
+    CURRENT = DRIVER | 2, // a context is current, and has not failed
+    UNSAFE = 4,           // no capture forbids calls that are "potentially unsafe"
+};
+
+typedef struct entry {
+    const char *name;
+    long calls;
+    struct entry *next;
+} entry;
+
+extern pthread_mutex_t lock;
+
+CUresult enter(entry *called, int needs);
+void leave(const CUresult *entered);
+
+// Opens each entry point, and holds the lock until it returns.
+#define ENTER(needs) \
+    static entry entry_ = {.name = __func__}; \
+    __attribute__((cleanup(leave))) const CUresult entered_ = enter(&entry_, needs); \
+    if (entered_) return entered_
+
+// REFUSE is for what a real driver reports too, and MISUSE for what it may let pass.
+void report(bool is_misuse, const char *format, ...) __attribute__((format(printf, 2, 3)));
+#define REFUSE(code, ...) (report(false, __VA_ARGS__), CUDA_ERROR_##code)
+#define MISUSE(code, ...) (report(true, __VA_ARGS__), CUDA_ERROR_##code)
+#define REQUIRE(condition) \
+    TRY((condition) ? CUDA_SUCCESS : REFUSE(INVALID_VALUE, "%s", "not " #condition))
+
+// entries.c
+CUdriverProcAddressQueryResult find_entry_point(const char *name, int version, void **found);
+bool is_entry_point(const char *name);
+
+extern _Thread_local const char *current_call;
+extern _Thread_local bool in_host_function;
+
+// ---- Objects (object.c) ----
+
+// Kinds before FUNCTION are counted as leaks.
+typedef enum kind {
+    CONTEXT,
+    STREAM,
+    EVENT,
+    MODULE,
+    ALLOCATION,
+    PINNED,
+    RESERVATION,
+    HANDLE,
+    MAPPING,
+    GRAPH,
+    EXEC,
+    FUNCTION,
+    GLOBAL,
+    NODE,
+    KINDS
+} kind;
+
+extern const char *const kind_names[KINDS];
+extern long live[KINDS];
+
+typedef struct context context;
+
+// The start of whatever has a handle. Handles are never reused, so a stale one is recognised.
+typedef struct object {
+    kind kind;
+    void *handle;
+    context *context;            // which takes the object with it when it is reset, or NULL
+    void (*destroy)(void *self); // releases what it holds, and the object's own memory
+} object;
+
+void *new_object(size_t size, kind of, context *owner, void (*destroy)(void *));
+void destroy_object(void *self);
+void destroy_objects_of(const context *owner); // they still count as leaked
+void *lookup(const void *handle, kind of);     // or NULL
+CUresult check_found(const object *found, const void *handle, kind of);
+
+// Declares `name`, or returns if the handle is no good or its context has failed.
+#define FIND(type, name, handle, of) \
+    type *const name = lookup(handle, of); /* NOLINT(bugprone-macro-parentheses) */ \
+    TRY(check_found((const object *)(name), handle, of))
+
+typedef struct list {
+    size_t count;
+    void **items;
+} list;
+
+void append(list *self, void *item);
+bool contains(const list *self, const void *item);
+void remove_item(list *self, const void *item);
+void clear(list *self);
+
+// Declares `type *item` and visits each that is not NULL. The body may append, and not `break`.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define EACH(type, item, self) \
+    for (size_t item##_at_ = 0; item##_at_ < (self).count; item##_at_++) \
+        for (type *item = (self).items[item##_at_]; item; item = NULL)
+// NOLINTEND(bugprone-macro-parentheses)
+
+// ---- Devices and contexts (device.c, context.c) ----
+
+typedef struct settings {
+    int devices, version, architecture;
+    size_t memory; // of each device
+    bool mapping, peers, stream_values;
+} settings;
+
+const settings *configured(void);
+CUresult check_initialised(void);
+CUresult check_device(CUdevice device);
+
+typedef struct stream stream;
+
+// A device's primary context. Its address is its handle.
+struct context {
+    CUdevice device;
+    int references;
+    unsigned flags;
+    CUresult failure; // sticky: never cleared
+    size_t used;      // bytes of the device
+    bool reaches_peer;
+    stream *legacy;
+    pthread_mutex_t host_functions; // held while one runs; taken without `lock`
+};
+
+extern context contexts[DEVICES];
+
+context *current(void); // or NULL
+CUresult find_context(CUcontext handle, context **found);
+CUresult check_current(void);
+
+// ---- Work (queue.c) ----
+
+// The first `number` operations of a stream.
+typedef struct point {
+    stream *stream;
+    uint64_t number;
+} point;
+
+typedef enum action {
+    EMPTY,
+    WAIT,
+    RECORD,
+    COPY,
+    FILL,
+    KERNEL,
+    HOST,
+    WAIT_VALUE,
+    WRITE_VALUE
+} action;
+
+// Memory as the caller named it, and where its bytes really are.
+typedef struct place {
+    CUdeviceptr address;
+    char *bytes;
+    const context *home; // NULL if it is pageable
+    bool is_pinned;
+} place;
+
+typedef struct operation {
+    struct operation *next;
+    action action;
+    context *context;
+    place to, from; // COPY has both; FILL and the *_VALUEs have `to`
+    size_t size;    // of those
+    uint64_t value;
+    unsigned width, flags; // of `value`: its bytes, and how WAIT_VALUE compares it
+    point awaited;
+    CUevent event;
+    CUhostFn host_function;
+    CUstreamCallback callback;
+    void *user_data;
+    CUfunction function;
+    const cuda_double_kernel *kernel;
+    cuda_double_index grid, block;
+    // A staged copy's source, or a kernel's arguments: as given, and then as the kernel gets them.
+    size_t data_size;
+    _Alignas(16) char data[];
+} operation;
+
+typedef struct capture capture;
+
+// seen <= done <= queued. An operation stays listed until it is *seen*: until the host has been
+// told that it finished. What it names is in use until then, however fast the stream has been.
+// A stream's record outlives its handle, since points refer to it.
+struct stream {
+    object object;
+    unsigned flags;
+    int priority;
+    uint64_t seen, done, queued;
+    operation *first, *last, *next_to_run;
+    bool has_thread, is_destroyed;
+    pthread_cond_t changed;
+    capture *capture;
+    list frontier; // while capturing: the nodes that the next one will follow
+};
+
+extern list streams;
+
+stream *new_stream(context *owner, unsigned flags, int priority);
+CUresult find_stream(CUstream handle, stream **found);
+#define FIND_STREAM(name, handle) \
+    stream *name; /* NOLINT(bugprone-macro-parentheses) */ \
+    TRY(find_stream(handle, &(name)))
+
+bool is_blocking(const stream *self); // orders itself with the legacy stream
+
+operation *new_operation(operation fields); // with room for `data_size`
+operation *copy_operation(const operation *original);
+
+// Takes the operation: captures it, or checks it and queues it under the legacy stream's rules.
+CUresult submit(stream *self, operation *work);
+CUresult submit_to(CUstream handle, operation fields);
+
+point tail(stream *self);
+CUresult query(point at);
+CUresult await(point at);
+CUresult await_context(context *self);
+
+// Misuse if unseen work touches the range, or runs a kernel of the module.
+CUresult check_range_idle(CUdeviceptr address, size_t size);
+CUresult check_module_idle(const void *module);
+
+// ---- Events (event.c) ----
+
+typedef struct event {
+    object object;
+    unsigned flags;
+    point at; // no stream until it is recorded
+    uint64_t nanoseconds;
+    uint64_t capture_id; // if it was last recorded in a capture, with that stream's...
+    list frontier;       // ...frontier
+} event;
+
+void stamp_event(CUevent handle, point at);
+
+// ---- Memory (memory.c, mapping.c, copy.c) ----
+
+static inline bool overlaps(CUdeviceptr a, size_t a_size, CUdeviceptr b, size_t b_size) {
+    return a && a < b + b_size && b < a + a_size;
+}
+
+typedef struct page {
+    struct physical *physical; // or NULL
+    size_t first, count;       // the pages of its mapping
+    CUmemAccess_flags access[DEVICES];
+} page;
+
+// An allocation, pinned memory, a reservation or a module's variable. Except in pinned memory,
+// `address` is a range that always faults, and only the double knows `bytes`.
+typedef struct region {
+    object object;
+    CUdeviceptr address;
+    size_t size;
+    char *bytes;
+    void *span; // what to unmap, or NULL if the memory is the caller's
+    size_t span_size;
+    page *pages; // of a reservation
+} region;
+
+// With no `bytes`, makes room for them that cannot yet be touched. NULL if that fails.
+region *new_device_region(kind of, context *owner, size_t size, size_t alignment, char *bytes);
+region *region_at(CUdeviceptr address);                     // NULL in pageable memory
+context *owner_of(const region *self, CUdeviceptr address); // NULL where nothing is mapped
+CUresult take_memory(context *owner, size_t size);
+void scribble(char *bytes, size_t size);
+
+// Whether each page of the range is mapped and grants `access` to the device.
+bool pages_allow(const region *self, CUdeviceptr address, size_t size, CUdevice device,
+                 CUmemAccess_flags access);
+context *owner_of_page(const page *self);
+
+// Whether kernels and fills that run in `from` may touch the range.
+bool can_reach(const context *from, const region *self, CUdeviceptr address, size_t size);
+
+// Finds the bytes of a copy, fill or value operation.
+CUresult resolve_places(operation *work);
+
+// ---- Kernels (module.c, launch.c, block.c) ----
+
+typedef struct function {
+    object object;
+    const cuda_double_kernel *kernel;
+    void *module;
+    int max_dynamic_shared;
+    char name[];
+} function;
+
+// For a launch or a node. Checks the limits, and copies the arguments.
+CUresult new_launch(const CUDA_KERNEL_NODE_PARAMS *launch, operation **work);
+CUresult resolve_arguments(operation *work);
+CUdeviceptr pointer_argument(const operation *work, unsigned index); // 0 if it is no pointer
+
+// How a launch ended. `misuse` is set if hardware might have hung or carried on.
+typedef struct outcome {
+    CUresult result;
+    const char *misuse;
+} outcome;
+
+outcome run_grid(const operation *work); // without the lock
+void release_fibers(void);               // of the calling thread
+void catch_faults(void);
+
+// ---- Capture and graphs (capture.c, graph.c, exec.c) ----
+
+typedef struct graph {
+    object object;
+    list nodes;
+    bool is_capturing;
+} graph;
+
+typedef struct node {
+    object object;
+    graph *graph;
+    size_t index;
+    list dependencies; // their handles
+    operation *work;
+} node;
+
+graph *new_graph(void);
+node *add_node(graph *self, const list *dependencies, operation *work);
+size_t index_of_node(const void *handle);
+
+// The work of a node, from its parameters.
+CUresult new_copy(const CUDA_MEMCPY3D *parameters, CUcontext handle, operation **work);
+CUresult new_fill(const CUDA_MEMSET_NODE_PARAMS *parameters, CUcontext handle, operation **work);
+CUresult new_host_call(const CUDA_HOST_NODE_PARAMS *parameters, operation **work);
+
+CUresult capture_operation(stream *self, operation *work);
+CUresult capture_record(stream *self, event *recorded);
+CUresult capture_wait(stream *self, const event *awaited);
+
+// Each invalidates the captures that it finds in the way.
+CUresult check_unsafe_call(void);
+CUresult check_not_capturing(stream *self);
+CUresult check_legacy_use(const stream *self); // any other stream passes
+CUresult check_not_captured(const event *self);
+
+#endif

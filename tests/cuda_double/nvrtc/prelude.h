@@ -1,0 +1,130 @@
+// CUDA C++'s built-in names, for a host compiler. It follows kernel_abi.h and precedes the program.
+// __global__ and __launch_bounds__ outlive preprocessing, for build.c to find the kernels by.
+
+#define __CUDACC__ 1
+#define __CUDACC_RTC__ 1
+#define __device__
+#define __host__
+#define __constant__
+#define __forceinline__ inline
+#define __shared__ static thread_local // a host thread runs one block at a time
+
+typedef unsigned long size_t;
+
+// The alignment keeps gcc 12's leak checker from misreading this module's thread-local storage.
+alignas(64) static thread_local const cuda_double_block *cuda_double_running;
+
+#define threadIdx (cuda_double_running->thread_index)
+#define blockIdx (cuda_double_running->block_index)
+#define blockDim (cuda_double_running->block_size)
+#define gridDim (cuda_double_running->grid_size)
+#define warpSize 32
+
+#define __syncthreads() cuda_double_running->barrier(__COUNTER__)
+#define __trap() (cuda_double_running->trap(), __builtin_unreachable())
+#define __threadfence() __atomic_thread_fence(__ATOMIC_SEQ_CST)
+#define __threadfence_system() __threadfence()
+#define __nanosleep(nanoseconds) usleep((nanoseconds) / 1000)
+
+namespace cuda_double {
+
+template <class To, class From> To bits(From from) {
+    To to = 0;
+    __builtin_memcpy(&to, &from, sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
+    return to;
+}
+
+static unsigned lane() {
+    return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % warpSize;
+}
+
+template <class T> T shuffle(unsigned mask, T value, unsigned source) {
+    if (source >= warpSize) source = lane();
+    return bits<T>(cuda_double_running->shuffle(mask, bits<unsigned long>(value), source));
+}
+
+template <class T> constexpr bool is_pointer = false;
+template <class T> constexpr bool is_pointer<T *> = true;
+
+template <class... Types> constexpr cuda_double_kernel lay_out() {
+    static_assert(sizeof...(Types) <= CUDA_DOUBLE_MAX_PARAMETERS, "too many for the CUDA double");
+    cuda_double_kernel kernel = {};
+    auto add = [&](unsigned size, unsigned alignment, bool pointer) {
+        const unsigned offset = (kernel.size + alignment - 1) / alignment * alignment;
+        kernel.parameters[kernel.count++] = {offset, size, pointer};
+        kernel.size = offset + size;
+    };
+    (add(sizeof(Types), alignof(Types), is_pointer<Types>), ...);
+    return kernel;
+}
+
+// Calls `function` with the `taken` arguments and then the rest, from `arguments`.
+template <auto function, unsigned offset, class... Rest> struct caller {
+    template <class... Taken> static void call(const char *, Taken... taken) { function(taken...); }
+};
+template <auto function, unsigned offset, class T, class... Rest>
+struct caller<function, offset, T, Rest...> {
+    template <class... Taken> static void call(const char *arguments, Taken... taken) {
+        constexpr unsigned at = (offset + alignof(T) - 1) / alignof(T) * alignof(T);
+        caller<function, at + sizeof(T), Rest...>::call(arguments, taken...,
+                                                        *(const T *)(arguments + at));
+    }
+};
+
+template <auto function, class... Types>
+constexpr cuda_double_kernel describe(void (*)(Types...), unsigned max_threads = 1024, int = 0) {
+    cuda_double_kernel kernel = lay_out<Types...>();
+    kernel.max_threads = max_threads;
+    kernel.run = [](const cuda_double_block *block, const char *arguments) {
+        cuda_double_running = block;
+        caller<function, 0, Types...>::call(arguments);
+    };
+    return kernel;
+}
+
+} // namespace cuda_double
+
+#define __shfl_sync(mask, value, from) cuda_double::shuffle(mask, value, (from) % 32U)
+#define __shfl_up_sync(mask, value, by) \
+    cuda_double::shuffle(mask, value, cuda_double::lane() - (by))
+#define __shfl_down_sync(mask, value, by) \
+    cuda_double::shuffle(mask, value, cuda_double::lane() + (by))
+#define __shfl_xor_sync(mask, value, with) \
+    cuda_double::shuffle(mask, value, cuda_double::lane() ^ (with))
+#define __int_as_float(value) cuda_double::bits<float, int>(value)
+#define __float_as_int(value) cuda_double::bits<int, float>(value)
+
+template <class T, class Value> T atomicAdd(T *address, Value value) {
+    T before, after;
+    __atomic_load(address, &before, __ATOMIC_RELAXED);
+    do after = before + (T)value;
+    while (!__atomic_compare_exchange(address, &before, &after, false, __ATOMIC_RELAXED,
+                                      __ATOMIC_RELAXED));
+    return before;
+}
+
+template <class T> T min(T a, T b) { return a < b ? a : b; }
+template <class T> T max(T a, T b) { return a > b ? a : b; }
+template <class T> bool isnan(T x) { return __builtin_isnan(x); }
+template <class T> bool isinf(T x) { return __builtin_isinf(x); }
+template <class T> bool isfinite(T x) { return __builtin_isfinite(x); }
+static float rsqrtf(float x) { return 1 / __builtin_sqrtf(x); }
+
+// clang-format off
+#define UNARY(name) float name##f(float); double name(double);
+#define BINARY(name) float name##f(float, float); double name(double, double);
+extern "C" {
+UNARY(acos) UNARY(asin) UNARY(atan) UNARY(cbrt) UNARY(ceil) UNARY(cos) UNARY(cosh) UNARY(erf)
+UNARY(erfc) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(fabs) UNARY(floor) UNARY(log) UNARY(log10)
+UNARY(log1p) UNARY(log2) UNARY(rint) UNARY(round) UNARY(sin) UNARY(sinh) UNARY(sqrt) UNARY(tan)
+UNARY(tanh) UNARY(trunc)
+BINARY(atan2) BINARY(copysign) BINARY(fmax) BINARY(fmin) BINARY(fmod) BINARY(hypot) BINARY(pow)
+float fmaf(float, float, float);
+int printf(const char *, ...);
+int usleep(unsigned);
+void *memcpy(void *, const void *, size_t);
+void *memset(void *, int, size_t);
+}
+#undef UNARY
+#undef BINARY
+// clang-format on
