@@ -115,8 +115,8 @@ hr_status hr_cl_device_describe(int index, hr_device_properties *properties) {
     cl_uint units;
     HR_TRY(HR_CL(GetDeviceInfo, device->id, CL_DEVICE_MAX_COMPUTE_UNITS, HR_CL_INTO(units)));
     *properties = (hr_device_properties){
-        .capabilities =
-            HR_CAN_TIME | HR_CAN_CALL_NATIVE | HR_CAN_SHARE_STREAMS | HR_CAN_LAUNCH_GRID,
+        .capabilities = HR_CAN_TIME | HR_CAN_CALL_NATIVE | HR_CAN_SHARE_STREAMS |
+                        HR_CAN_LAUNCH_GRID | HR_CAN_BLOCK_CALLS,
         .total_memory = device->total_memory,
         .compute_units = (int32_t)units,
         .major = device->major,

@@ -1,0 +1,21 @@
+# The opencl back end, on PoCL. Without PoCL these tests fail.
+
+find_package(OpenCL REQUIRED)
+add_compile_definitions(CL_TARGET_OPENCL_VERSION=300 CL_USE_DEPRECATED_OPENCL_1_2_APIS)
+
+add_library(test_pocl OBJECT pocl.c)
+target_link_libraries(test_pocl PUBLIC test_support OpenCL::OpenCL)
+
+foreach(name api device driver kernel queue)
+  if(name STREQUAL driver)
+    headrace_add_test(opencl_${name} WHITE_BOX test_${name}.c)
+  else()
+    headrace_add_test(opencl_${name} test_${name}.c)
+  endif()
+  target_link_libraries(test_opencl_${name} PRIVATE test_pocl)
+endforeach()
+
+# PoCL is the only driver, whatever else is installed, and its own cache lasts between runs.
+get_property(tests DIRECTORY PROPERTY TESTS)
+set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT OCL_ICD_VENDORS=pocl.icd
+                                   POCL_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/pocl-cache)

@@ -1,0 +1,173 @@
+// What is asked of the driver, and what comes of its refusals. These cases replace entries of the
+// back end's table of OpenCL functions with ones that count, lie or fail.
+#include "../../backends/opencl/driver.h"
+#include "pocl.h"
+
+#include <glob.h>
+
+static hr_cl_driver real;
+
+static void intercept(void) {
+    opencl();
+    real = hr_cl;
+}
+
+TEST(a_missing_or_old_loader_is_explained) {
+    assert_fails(hr_cl_load("libOpenCL-absent.so"), HR_ERROR_NOT_FOUND, "ocl-icd-libopencl1");
+    assert_fails(hr_cl_load("libm.so.6"), HR_ERROR_UNSUPPORTED, "lacks clGetPlatformIDs");
+}
+
+// ---- Counting ----
+
+static int launches, events, source_builds;
+
+static cl_int count_launch(cl_command_queue queue, cl_kernel kernel, cl_uint axes,
+                           const size_t *offset, const size_t *size, const size_t *lanes,
+                           cl_uint wait_count, const cl_event *waits, cl_event *out_event) {
+    launches++;
+    events += out_event != NULL;
+    return real.EnqueueNDRangeKernel(queue, kernel, axes, offset, size, lanes, wait_count, waits,
+                                     out_event);
+}
+
+static cl_int count_marker(cl_command_queue queue, cl_uint wait_count, const cl_event *waits,
+                           cl_event *out_event) {
+    events++;
+    return real.EnqueueMarkerWithWaitList(queue, wait_count, waits, out_event);
+}
+
+TEST_BOTH(launches_make_no_events) {
+    intercept();
+    hr_kernel *kernel = increase_kernel();
+    hr_buffer y = zeros(4);
+    hr_cl.EnqueueNDRangeKernel = count_launch;
+    hr_cl.EnqueueMarkerWithWaitList = count_marker;
+    for (int i = 0; i < 100; i++) increase(NULL, kernel, y, 1);
+    finish(NULL);
+    assert_int_equal(launches, 100);
+    assert_int_equal(events, 1);
+}
+
+static cl_program count_source(cl_context context, cl_uint count, const char **parts,
+                               const size_t *sizes, cl_int *out_code) {
+    source_builds++;
+    return real.CreateProgramWithSource(context, count, parts, sizes, out_code);
+}
+
+static cl_program refuse_binary(cl_context context, cl_uint count, const cl_device_id *devices,
+                                const size_t *sizes, const unsigned char **binaries,
+                                cl_int *out_codes, cl_int *out_code) {
+    (void)context, (void)count, (void)devices, (void)sizes, (void)binaries, (void)out_codes;
+    *out_code = CL_INVALID_BINARY;
+    return NULL;
+}
+
+static void assert_runs_after_builds(int count) {
+    hr_buffer y = zeros(4);
+    increase(NULL, increase_kernel(), y, 3);
+    assert_int_equal(first_int(NULL, y), 3);
+    assert_int_equal(source_builds, count);
+}
+
+TEST(source_is_compiled_again_only_if_its_cached_binary_is_no_good) {
+    intercept();
+    hr_cl.CreateProgramWithSource = count_source;
+    assert_runs_after_builds(1);
+    assert_runs_after_builds(1);
+
+    glob_t files;
+    assert_int_equal(glob(scratch_path("cache/*"), 0, NULL, &files), 0);
+    assert_int_equal(files.gl_pathc, 1);
+    scratch_file(strstr(files.gl_pathv[0], "cache/"), "what a full disk might leave behind");
+    globfree(&files);
+    assert_runs_after_builds(2);
+    assert_runs_after_builds(2);
+
+    hr_cl.CreateProgramWithBinary = refuse_binary;
+    assert_runs_after_builds(3);
+}
+
+// ---- A smaller device ----
+
+static cl_int allow_three_lanes(cl_kernel kernel, cl_device_id device, cl_uint question,
+                                size_t size, void *answer, size_t *out_size) {
+    cl_int code = real.GetKernelWorkGroupInfo(kernel, device, question, size, answer, out_size);
+    if (question == CL_KERNEL_WORK_GROUP_SIZE) *(size_t *)answer = 3;
+    return code;
+}
+
+TEST(groups_shrink_to_what_the_device_allows) {
+    intercept();
+    hr_cl.GetKernelWorkGroupInfo = allow_three_lanes;
+    hr_module *module = compile("#include <headrace/kernel.h>\n"
+                                "HR_GROUP_KERNEL(total, HR_OUT(int, y)) {\n"
+                                "    float sum;\n"
+                                "    HR_SUM(sum, j, 101, (float)j);\n"
+                                "    if (HR_LEADER) y[0] = (int)sum * 10 + get_local_size(0);\n"
+                                "}\n");
+    hr_buffer y = zeros(4);
+    assert_ok(hr_launch(NULL, kernel_in(module, "total", NULL), 1, HR_ARGS(hr_arg_buffer(y))));
+    assert_int_equal(first_int(NULL, y), 50503);
+}
+
+// ---- Failures ----
+
+static cl_int refuse_migration(cl_command_queue queue, cl_uint count, const cl_mem *buffers,
+                               cl_ulong flags, cl_uint wait_count, const cl_event *waits,
+                               cl_event *out_event) {
+    (void)queue, (void)count, (void)buffers, (void)flags, (void)wait_count, (void)waits;
+    (void)out_event;
+    return CL_MEM_OBJECT_ALLOCATION_FAILURE;
+}
+
+TEST(memory_that_is_missing_on_first_use_fails_the_allocation) {
+    intercept();
+    assert_ok(hr_device_configure(opencl(), "memory", "buffers"));
+    hr_cl.EnqueueMigrateMemObjects = refuse_migration;
+    hr_buffer buffer;
+    assert_fails(hr_buffer_allocate(NULL, 4, &buffer), HR_ERROR_OUT_OF_MEMORY,
+                 "CL_MEM_OBJECT_ALLOCATION_FAILURE");
+    hr_cl = real;
+    assert_int_equal(first_int(NULL, zeros(4)), 0);
+}
+
+static cl_int refuse_barrier(cl_command_queue queue, cl_uint wait_count, const cl_event *waits,
+                             cl_event *out_event) {
+    (void)queue, (void)wait_count, (void)waits, (void)out_event;
+    return -9999;
+}
+
+TEST(a_host_call_that_cannot_be_queued_never_runs) {
+    intercept();
+    hr_stream *stream = stream_on(opencl());
+    atomic_int calls = 0;
+    hr_cl.EnqueueBarrierWithWaitList = refuse_barrier;
+    assert_fails(hr_stream_launch_host(stream, count_call, &calls, NULL), HR_ERROR_SYSTEM,
+                 "clEnqueueBarrierWithWaitList", "-9999");
+    hr_cl.EnqueueBarrierWithWaitList = real.EnqueueBarrierWithWaitList;
+    assert_ok(hr_stream_launch_host(stream, count_call, &calls, NULL));
+    finish(stream);
+    assert_int_equal(calls, 1);
+}
+
+static cl_int report_a_fault(cl_event event, cl_uint question, size_t size, void *answer,
+                             size_t *out_size) {
+    cl_int code = real.GetEventInfo(event, question, size, answer, out_size);
+    if (*(cl_int *)answer == CL_COMPLETE) *(cl_int *)answer = CL_OUT_OF_RESOURCES;
+    return code;
+}
+
+TEST(a_failed_command_loses_the_device_until_it_is_released) {
+    intercept();
+    hr_stream *stream = stream_on(opencl());
+    atomic_int calls = 0;
+    hr_cl.GetEventInfo = report_a_fault;
+    assert_ok(hr_stream_launch_host(stream, count_call, &calls, NULL));
+    assert_fails(hr_stream_synchronize(stream, HR_FOREVER), HR_ERROR_DEVICE_LOST,
+                 "CL_OUT_OF_RESOURCES");
+    hr_cl.GetEventInfo = real.GetEventInfo;
+    assert_ok(hr_device_release(opencl()));
+    assert_ok(hr_stream_launch_host(stream, count_call, &calls, NULL));
+    finish(stream);
+    assert_int_equal(calls, 2);
+}
