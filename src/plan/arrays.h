@@ -31,4 +31,12 @@ typedef struct hr_keyed {
 // `entries` has room for 2 * count, and the upper half is overwritten.
 void hr_sort_keyed(hr_keyed *entries, size_t count);
 
+#define HR_OCTAVE ((uint32_t)1 << 23)
+
+// About HR_OCTAVE * log2(value), for keys that are products. `value` must not be 0.
+static inline uint32_t hr_logarithm(uint64_t value) {
+    uint32_t zeros = (uint32_t)__builtin_clzll(value);
+    return (63 - zeros) * HR_OCTAVE + (uint32_t)(value << zeros >> 40) % HR_OCTAVE;
+}
+
 #endif

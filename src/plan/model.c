@@ -110,6 +110,26 @@ static hr_status add_groups(builder *self) {
 // Flipping the sign bit keeps the order.
 static uint64_t key_of_time(int64_t time) { return (uint64_t)time ^ ((uint64_t)1 << 63); }
 
+// In order of time, so that the order of the problem's buffers makes no difference.
+static hr_status add_singles(builder *self) {
+    const hr_plan_problem *problem = self->model->problem;
+    const hr_plan_buffer *buffers = problem->buffers;
+    hr_keyed *sorted = self->sorted;
+    size_t count = 0;
+    for (uint32_t i = 0; i < problem->buffer_count; i++) {
+        if (!self->is_piece[i]) sorted[count++] = (hr_keyed){~buffers[i].size, i};
+    }
+    hr_sort_keyed(sorted, count);
+    for (size_t i = 0; i < count; i++) sorted[i].key = ~key_of_time(buffers[sorted[i].index].upper);
+    hr_sort_keyed(sorted, count);
+    for (size_t i = 0; i < count; i++) sorted[i].key = key_of_time(buffers[sorted[i].index].lower);
+    hr_sort_keyed(sorted, count);
+    for (size_t i = 0; i < count; i++) {
+        HR_TRY(add_unit(self, &(hr_plan_piece){.buffer = sorted[i].index}, &(hr_keyed){0}, 1));
+    }
+    return HR_OK;
+}
+
 // A section closes wherever an item ends and another has started since the last one closed.
 static void cut_sections(hr_model *model, hr_keyed *events) {
     uint32_t count = model->item_count;
@@ -157,10 +177,7 @@ static hr_status build(builder *self) {
     hr_model *model = self->model;
     HR_TRY(add_groups(self));
     uint32_t group_count = model->unit_count;
-    for (size_t i = 0; i < model->problem->buffer_count; i++) {
-        if (self->is_piece[i]) continue;
-        HR_TRY(add_unit(self, &(hr_plan_piece){.buffer = i}, &(hr_keyed){0}, 1));
-    }
+    HR_TRY(add_singles(self));
     if (model->problem->piece_count || !model->grain) model->grain = model->alignment;
     cut_sections(model, self->sorted);
     for (uint32_t unit = 0; unit < group_count; unit++) HR_TRY(check_overlaps(model, unit));

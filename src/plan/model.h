@@ -18,7 +18,8 @@ typedef struct hr_item {
 } hr_item;
 
 // What moves as one is a unit: a group, or an item that is in none. Its items are neighbours in
-// `items`. Without groups, unit i is item i. Stacked one on another, all units stay below the sky.
+// `items`. Without groups, unit i is item i, and items are in the order of their starts. Stacked
+// one on another, all units stay below the sky.
 typedef struct hr_model {
     const hr_plan_problem *problem;
     uint32_t item_count, unit_count, section_count;

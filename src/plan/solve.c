@@ -1,18 +1,39 @@
-// The planner's entry point.
-#include "plan/fit.h"
+// The planner's entry point, and how its methods share the time.
+#include "plan/climb.h"
+#include "plan/search.h"
 
-static hr_status compete(hr_contest *contest) {
-    const hr_model *model = contest->model;
-    uint32_t count = model->unit_count;
-    hr_fit *fit;
-    hr_keyed *order;
-    uint64_t *offsets;
-    HR_TAKE(&contest->arrays, order, 2 * (size_t)count);
-    HR_TAKE(&contest->arrays, offsets, count);
-    HR_TRY(hr_fit_create(contest, &fit));
-    for (uint32_t i = 0; i < count; i++) order[i] = (hr_keyed){~model->extent[i], i};
-    hr_sort_keyed(order, count);
-    if (hr_fit_place(fit, order, offsets)) hr_contest_offer(contest, offsets);
+// Looks for plans between the goal and the best so far: far below that first, then just below.
+static hr_status narrow_the_gap(hr_search *search, uint64_t steps) {
+    static const int gap_shifts[] = {1, 3, 63};
+    hr_contest *contest = search->contest;
+    uint64_t grain = contest->model->grain, start = contest->steps;
+    for (size_t misses = 0; misses < HR_COUNT_OF(gap_shifts) && !contest->over;) {
+        uint64_t gap = contest->height - hr_contest_goal(contest);
+        uint64_t drop = hr_max(hr_round_down(gap >> gap_shifts[misses], grain), grain);
+        HR_TRY(hr_search_attempt(search, contest->height - drop, steps / 2));
+        misses += contest->height - hr_contest_goal(contest) == gap;
+        if (contest->steps - start > 2 * steps) break;
+    }
+    return HR_OK;
+}
+
+// Which method will win is not known in advance, so they take turns, each longer than the last.
+static hr_status compete(hr_contest *contest, hr_search *search) {
+    enum { FIRST_TURN = 100000 };
+    hr_climb climb;
+    HR_TRY(hr_climb_start(&climb, contest));
+    if (contest->over) return HR_OK;
+    uint64_t search_cost = hr_search_cost(contest->model);
+    for (uint64_t steps = FIRST_TURN; !contest->over; steps += steps / 2) {
+        // Once the search can afford a plan in each turn, it is the stronger by far.
+        bool searches = steps >= search_cost;
+        bool climbs = hr_climb_continue(&climb, searches ? steps / 4 : steps);
+        if (!climbs && search_cost == UINT64_MAX) break;
+        if (!searches || contest->over) continue;
+        if (!search->contest) HR_TRY(hr_search_init(search, contest));
+        HR_TRY(hr_search_attempt(search, hr_contest_goal(contest), 2 * steps));
+        HR_TRY(narrow_the_gap(search, steps));
+    }
     return HR_OK;
 }
 
@@ -33,14 +54,16 @@ hr_status hr_plan_solve(const hr_plan_problem *problem, const hr_plan_options *o
 
     hr_model model;
     hr_contest contest = {0};
+    hr_search search = {0};
     hr_status status = hr_model_init(&model, &our_problem);
     if (status == HR_OK) status = hr_contest_init(&contest, &model, &our_options);
-    if (status == HR_OK) status = compete(&contest);
+    if (status == HR_OK) status = compete(&contest, &search);
     if (status == HR_OK) {
         hr_model_expand(&model, contest.offsets, out_offsets);
         result = hr_contest_result(&contest);
         status = hr_struct_write(out_result, &result, sizeof result, "hr_plan_result");
     }
+    hr_search_destroy(&search);
     hr_arrays_free(&contest.arrays);
     hr_arrays_free(&model.arrays);
     return status;

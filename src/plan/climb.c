@@ -1,0 +1,167 @@
+// Each trial changes the priority of many units at once, chosen for their part in the plan's
+// height. A large problem has time for few trials, and repeats the same fault in every layer.
+#include "plan/climb.h"
+
+enum { STEPS_PER_UNIT = 25 };
+
+static void run_trial(hr_climb *self) {
+    hr_layout trial = self->trial;
+    uint32_t count = self->contest->model->unit_count;
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t unit = trial.backwards ? count - 1 - i : i;
+        self->order[i] = (hr_keyed){HR_PLAN_SKY - (uint64_t)trial.priority[unit], unit};
+    }
+    hr_sort_keyed(self->order, count);
+    hr_contest_spend(self->contest, STEPS_PER_UNIT * (uint64_t)count);
+    if (!hr_fit_place(self->fit, self->order, trial.offsets)) return;
+    trial.height = hr_contest_offer(self->contest, trial.offsets);
+    self->trials++;
+    if (trial.height < self->best.height) self->last_gain = self->trials;
+    if (trial.height <= self->best.height) {
+        self->trial = self->best;
+        self->best = trial;
+    }
+}
+
+hr_status hr_climb_start(hr_climb *self, hr_contest *contest) {
+    const hr_model *model = contest->model;
+    *self = (hr_climb){.contest = contest, .best.height = HR_PLAN_SKY};
+    HR_TAKE(&contest->arrays, self->best.priority, model->unit_count);
+    HR_TAKE(&contest->arrays, self->best.offsets, model->unit_count);
+    HR_TAKE(&contest->arrays, self->trial.priority, model->unit_count);
+    HR_TAKE(&contest->arrays, self->trial.offsets, model->unit_count);
+    HR_TAKE(&contest->arrays, self->order, 2 * (size_t)model->unit_count);
+    HR_TAKE(&contest->arrays, self->crowded_before, model->section_count + 1);
+    HR_TRY(hr_arrays_status(&contest->arrays));
+    HR_TRY(hr_fit_create(contest, &self->fit));
+    for (uint32_t unit = 0; unit < model->unit_count; unit++) {
+        self->trial.priority[unit] = hr_logarithm(model->extent[unit]);
+    }
+    run_trial(self);
+    return HR_OK;
+}
+
+// ---- Changes to the order ----
+
+static uint32_t unit_of_item(const hr_model *model, uint32_t item) {
+    return model->unit_of[model->buffer_of[item]];
+}
+
+static void promote(hr_climb *self, uint32_t unit, int64_t amount) {
+    self->trial.priority[unit] = self->best.priority[unit] + amount;
+}
+
+static void promote_above(hr_climb *self, uint64_t level, int64_t amount) {
+    const hr_model *model = self->contest->model;
+    for (uint32_t unit = 0; unit < model->unit_count; unit++) {
+        if (self->best.offsets[unit] + model->extent[unit] > level) promote(self, unit, amount);
+    }
+}
+
+// Those that are live when the load is within `margin` of its peak.
+static void promote_crowded(hr_climb *self, uint64_t margin, int64_t amount) {
+    const hr_model *model = self->contest->model;
+    uint64_t peak = 0;
+    uint32_t *before = self->crowded_before;
+    for (uint32_t s = 0; s < model->section_count; s++) peak = hr_max(peak, model->load[s]);
+    for (uint32_t s = 0; s < model->section_count; s++) {
+        before[s + 1] = before[s] + (peak - model->load[s] <= margin);
+    }
+    for (uint32_t i = 0; i < model->item_count; i++) {
+        if (before[model->items[i].end] > before[model->items[i].begin])
+            promote(self, unit_of_item(model, i), amount);
+    }
+}
+
+// Those that are live when the load is highest during the life of `item`.
+static void promote_busiest(hr_climb *self, const hr_item *item, int64_t amount) {
+    const hr_model *model = self->contest->model;
+    uint32_t busiest = item->begin;
+    for (uint32_t s = item->begin; s < item->end; s++) {
+        if (model->load[s] > model->load[busiest]) busiest = s;
+    }
+    for (uint32_t i = 0; i < model->item_count; i++) {
+        if (model->items[i].begin <= busiest && busiest < model->items[i].end)
+            promote(self, unit_of_item(model, i), amount);
+    }
+}
+
+static void promote_same_size(hr_climb *self, uint32_t sample, int64_t amount) {
+    const hr_model *model = self->contest->model;
+    for (uint32_t unit = 0; unit < model->unit_count; unit++) {
+        if (model->extent[unit] == model->extent[sample]) promote(self, unit, amount);
+    }
+}
+
+// Any item of a unit that reaches the plan's height.
+static uint32_t draw_topmost(hr_climb *self) {
+    const hr_model *model = self->contest->model;
+    uint32_t drawn = 0, seen = 0;
+    for (uint32_t i = 0; i < model->item_count; i++) {
+        uint32_t unit = unit_of_item(model, i);
+        bool is_topmost = self->best.offsets[unit] + model->extent[unit] == self->best.height;
+        if (is_topmost && hr_contest_random(self->contest, ++seen) == 0) drawn = i;
+    }
+    return drawn;
+}
+
+// The unit of an item that conflicts with `item`, or its own. Larger ones are likelier.
+static uint32_t draw_rival(hr_climb *self, uint32_t item) {
+    const hr_model *model = self->contest->model;
+    uint32_t drawn = item;
+    double seen = 0;
+    for (uint32_t i = 0; i < model->item_count; i++) {
+        if (hr_model_precedes(model, i, item) || hr_model_precedes(model, item, i)) continue;
+        double size = (double)model->items[i].size;
+        seen += size;
+        if (hr_contest_random(self->contest, UINT32_MAX) < size / seen * UINT32_MAX) drawn = i;
+    }
+    return unit_of_item(model, drawn);
+}
+
+static void change_order(hr_climb *self) {
+    enum { ABOVE, CROWDED, BUSIEST, RIVAL, RIVALS_SIZE, TIES, KINDS };
+    hr_contest *contest = self->contest;
+    const hr_model *model = contest->model;
+    memcpy(self->trial.priority, self->best.priority, model->unit_count * sizeof(int64_t));
+    self->trial.backwards = self->best.backwards;
+    if (self->trials == 1) { // the peak first: often optimal where there is only one
+        promote_crowded(self, 0, 64 * (int64_t)HR_OCTAVE);
+        return;
+    }
+    uint64_t excess = self->best.height - model->lower_bound;
+    uint32_t scale = hr_contest_random(contest, 5);
+    int64_t amount = hr_contest_random(contest, HR_OCTAVE << scale);
+    int64_t either_way = hr_contest_random(contest, 2) ? amount : -amount;
+    switch (hr_contest_random(contest, KINDS)) {
+    case ABOVE:
+        promote_above(self, self->best.height - (excess >> hr_contest_random(contest, 4)), amount);
+        break;
+    case CROWDED:
+        promote_crowded(self, 4 * excess >> hr_contest_random(contest, 8), amount);
+        break;
+    case BUSIEST:
+        promote_busiest(self, &model->items[draw_topmost(self)], amount);
+        break;
+    case RIVAL:
+        promote(self, draw_rival(self, draw_topmost(self)), either_way);
+        break;
+    case RIVALS_SIZE:
+        promote_same_size(self, draw_rival(self, draw_topmost(self)), either_way);
+        break;
+    default:
+        self->trial.backwards = !self->best.backwards;
+    }
+}
+
+bool hr_climb_continue(hr_climb *self, uint64_t steps) {
+    enum { LEAST_PATIENCE = 100, PATIENCE_PER_UNIT = 20 };
+    hr_contest *contest = self->contest;
+    uint64_t patience = LEAST_PATIENCE + PATIENCE_PER_UNIT * (uint64_t)contest->model->unit_count;
+    for (uint64_t start = contest->steps; !contest->over && contest->steps - start < steps;) {
+        if (self->trials - self->last_gain > patience) return false;
+        change_order(self);
+        run_trial(self);
+    }
+    return true;
+}
