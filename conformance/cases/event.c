@@ -1,0 +1,90 @@
+// Events, which show a back end's fences and stamps.
+#include "suite.h"
+
+static bool has_happened(hr_event *event) {
+    bool done;
+    OK(hr_event_query(event, &done));
+    return done;
+}
+
+CASE(it_waits_for_all_earlier_work) {
+    hr_stream *stream = new_stream();
+    mirror y = new_mirror(1000, 1);
+    for (unsigned flags = 0; flags <= HR_EVENT_BLOCKING; flags += HR_EVENT_BLOCKING) {
+        hr_event *event = new_event(flags);
+        hold(stream);
+        iota(stream, y, flags);
+        OK(hr_event_record(event, stream));
+        EXPECT(!has_happened(event));
+        EXPECT_ERROR(hr_event_synchronize(event, MOMENT), HR_ERROR_TIMEOUT, "");
+        let_go();
+        OK(hr_event_synchronize(event, HR_FOREVER));
+        EXPECT(has_happened(event));
+        EXPECT_MIRRORED(new_stream(), y);
+    }
+}
+
+CASE(it_waits_for_a_command_that_has_started) {
+    hr_stream *stream = new_stream();
+    hr_event *event = new_event(0);
+    hold(stream);
+    OK(hr_event_record(event, stream));
+    await_gate();
+    EXPECT_ERROR(hr_event_synchronize(event, MOMENT), HR_ERROR_TIMEOUT, "");
+}
+
+CASE(it_does_not_wait_for_later_work) {
+    hr_stream *stream = new_stream();
+    hr_event *event = new_event(0);
+    iota(stream, new_mirror(1000, 1), 2);
+    OK(hr_event_record(event, stream));
+    hold(stream);
+    OK(hr_event_synchronize(event, HR_FOREVER));
+    EXPECT(!is_done(stream));
+}
+
+CASE(it_outlives_its_stream) {
+    hr_event *event = new_event(HR_EVENT_TIMING);
+    hr_stream *stream;
+    OK(hr_stream_create(device, 0, &stream));
+    hold(stream);
+    OK(hr_event_record(event, stream));
+    hr_stream_release(stream);
+    EXPECT(!has_happened(event));
+    let_go();
+    OK(hr_device_synchronize(device, HR_FOREVER));
+    double milliseconds;
+    OK(hr_event_elapsed(event, event, &milliseconds));
+    EXPECT(milliseconds == 0);
+}
+
+CASE(it_may_be_recorded_again_and_again) {
+    hr_stream *stream = new_stream();
+    mirror y = new_mirror(64, 1), x = new_mirror(64, 2);
+    hr_event *event = new_event(HR_EVENT_TIMING);
+    for (uint32_t i = 0; i < 500; i++) {
+        mix(stream, y, x, i);
+        OK(hr_event_record(event, stream));
+    }
+    OK(hr_event_synchronize(event, HR_FOREVER));
+    EXPECT_MIRRORED(new_stream(), y);
+}
+
+// By the device if it claims `time`, and otherwise by the host. The bounds leave room for two
+// clocks to differ, but not for a wrong unit or for a stamp that is taken when it is queued.
+CASE(elapsed_time_is_that_of_the_stream) {
+    hr_stream *stream = new_stream();
+    hr_event *start = new_event(HR_EVENT_TIMING), *end = new_event(HR_EVENT_TIMING);
+    uint64_t before = now();
+    OK(hr_event_record(start, stream));
+    OK(hr_event_synchronize(start, HR_FOREVER));
+    hold(stream);
+    OK(hr_event_record(end, stream));
+    EXPECT_BLOCKED(stream);
+    let_go();
+    finish(stream);
+    double longest = (double)(now() - before) / 1e6, shortest = (double)MOMENT / 1e6, measured;
+    OK(hr_event_elapsed(start, end, &measured));
+    note("%g ms, where the host saw %g to %g", measured, shortest, longest);
+    EXPECT(measured >= 0.8 * shortest && measured <= 1.2 * longest);
+}

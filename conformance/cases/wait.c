@@ -1,0 +1,97 @@
+// Waits between streams. In each case a held producer will change x, and the consumer reads it.
+#include "suite.h"
+
+enum { WORDS = 1000 };
+
+typedef struct relay {
+    hr_stream *producer, *consumer;
+    mirror x, y;
+} relay;
+
+static relay start_relay(hr_device *from, hr_device *to) {
+    relay self = {new_stream_on(from, 0), new_stream_on(to, 0),
+                  new_mirror_in(pool_of(from), WORDS, 1), new_mirror_in(pool_of(to), WORDS, 2)};
+    mirror fresh = new_mirror_in(pool_of(from), WORDS, 3);
+    // Whatever a copy between the two needs is now there before the gate closes.
+    copy(self.consumer, self.y, self.x);
+    finish(self.consumer);
+    hold(self.producer);
+    copy(self.producer, self.x, fresh);
+    return self;
+}
+
+static void finish_relay(relay self) {
+    copy(self.consumer, self.y, self.x);
+    EXPECT_BLOCKED(self.consumer);
+    let_go();
+    EXPECT_MIRRORED(self.consumer, self.y);
+}
+
+static void relay_between(hr_device *from, hr_device *to) {
+    note("from %s to %s", hr_device_name(from), hr_device_name(to));
+    relay self = start_relay(from, to);
+    OK(hr_stream_wait_stream(self.consumer, self.producer));
+    finish_relay(self);
+}
+
+CASE(for_a_stream) { relay_between(device, device); }
+
+CASE(for_an_event_that_is_then_recorded_again) {
+    relay self = start_relay(device, device);
+    hr_event *event = new_event(0);
+    OK(hr_event_record(event, self.producer));
+    OK(hr_stream_wait_event(self.consumer, event));
+    OK(hr_event_record(event, new_stream()));
+    finish_relay(self);
+}
+
+CASE(through_a_stream_that_is_then_released) {
+    relay self = start_relay(device, device);
+    hr_stream *between;
+    OK(hr_stream_create(device, 0, &between));
+    OK(hr_stream_wait_stream(between, self.producer));
+    OK(hr_stream_wait_stream(self.consumer, between));
+    hr_stream_release(between);
+    finish_relay(self);
+}
+
+CASE(after_the_awaited_stream_is_gone) {
+    mirror y = new_mirror(WORDS, 1), x = new_mirror(WORDS, 2);
+    hr_stream *consumer = new_stream(), *producer;
+    OK(hr_stream_create(device, 0, &producer));
+    hr_event *event = new_event(0);
+    for (uint32_t i = 0; i < 20; i++) mix(producer, x, y, i);
+    OK(hr_event_record(event, producer));
+    hold(consumer);
+    OK(hr_stream_wait_event(consumer, event));
+    mix(consumer, y, x, 3);
+    finish(producer);
+    hr_stream_release(producer);
+    let_go();
+    EXPECT_MIRRORED(consumer, y);
+}
+
+CASE(it_covers_no_later_work) {
+    need(HR_CAN_BLOCK_CALLS);
+    mirror y = new_mirror(WORDS, 1), x = new_mirror(WORDS, 2);
+    hr_stream *producer = new_stream(), *consumer = new_stream();
+    hr_event *event = new_event(0);
+    iota(producer, x, 3);
+    OK(hr_event_record(event, producer));
+    hold(producer);
+    OK(hr_stream_wait_event(consumer, event));
+    mix(consumer, y, x, 4);
+    finish(consumer);
+    let_go();
+    EXPECT_MIRRORED(consumer, y);
+}
+
+CASE(with_the_cpu) {
+    relay_between(cpu(), device);
+    relay_between(device, cpu());
+}
+
+CASE(with_a_peer) {
+    relay_between(peer(), device);
+    relay_between(device, peer());
+}

@@ -1,0 +1,230 @@
+// Objects that last for a case, and the host's twins of the kernels.
+#include "suite.h"
+
+#include <time.h>
+
+// ---- What a case owns ----
+
+typedef enum fixture_kind { BYTES, STREAM, EVENT, POOL, GRAPH, KERNEL, BUFFER } fixture_kind;
+
+typedef struct fixture {
+    struct fixture *older;
+    fixture_kind kind;
+    void *object;
+} fixture;
+
+static _Atomic(fixture *) newest;
+static hr_module *module;
+
+static void *own(fixture_kind kind, void *object) {
+    fixture *entry = malloc(sizeof *entry);
+    EXPECT(entry && object);
+    *entry = (fixture){newest, kind, object};
+    while (!atomic_compare_exchange_weak(&newest, &entry->older, entry)) continue;
+    return object;
+}
+
+static void release(const fixture *entry) {
+    if (entry->kind == BYTES) free(entry->object);
+    if (entry->kind == STREAM) hr_stream_release(entry->object);
+    if (entry->kind == EVENT) hr_event_release(entry->object);
+    if (entry->kind == GRAPH) hr_graph_release(entry->object);
+    if (entry->kind == KERNEL) hr_kernel_release(entry->object);
+    if (entry->kind == BUFFER) OK(hr_buffer_release(*(hr_buffer *)entry->object));
+    if (entry->kind == POOL) {
+        OK(hr_pool_verify(entry->object));
+        hr_pool_release(entry->object);
+    }
+}
+
+void end_case(void) {
+    let_go();
+    for (const fixture *entry = newest; entry; entry = entry->older) {
+        if (entry->kind == STREAM) finish(entry->object);
+    }
+    OK(hr_device_synchronize(device, HR_FOREVER));
+    for (fixture *entry; (entry = newest); free(entry)) {
+        newest = entry->older;
+        release(entry);
+    }
+    OK(hr_device_synchronize(device, HR_FOREVER));
+    OK(hr_pool_verify(pool_of(device)));
+    EXPECT_EQUAL(stats_of(pool_of(device)).live_buffers, 0);
+}
+
+void end_suite(void) {
+    hr_module_release(module);
+    OK(hr_device_release(device));
+}
+
+// ---- Objects ----
+
+void *new_bytes(size_t size) { return own(BYTES, calloc(1, size)); }
+
+hr_stream *new_stream(void) { return new_stream_on(device, 0); }
+
+hr_stream *new_stream_on(hr_device *owner, int priority) {
+    hr_stream *stream;
+    OK(hr_stream_create(owner, priority, &stream));
+    return own(STREAM, stream);
+}
+
+hr_event *new_event(unsigned flags) {
+    hr_event *event;
+    OK(hr_event_create(flags, &event));
+    return own(EVENT, event);
+}
+
+hr_pool *new_pool(void) {
+    hr_pool *pool;
+    OK(hr_pool_create(device, NULL, &pool));
+    return own(POOL, pool);
+}
+
+hr_graph *new_graph(void) {
+    hr_graph *graph;
+    OK(hr_graph_create(device, NULL, &graph));
+    return own(GRAPH, graph);
+}
+
+hr_kernel *new_kernel(hr_kernel_desc desc) {
+    hr_kernel *created;
+    desc.struct_size = sizeof desc;
+    OK(hr_kernel_create(device, &desc, &created));
+    return own(KERNEL, created);
+}
+
+hr_module *suite_module(void) {
+    if (!module) OK(hr_module_create_from_source(device, kernel_source, &module));
+    return module;
+}
+
+hr_kernel *kernel(const char *name) {
+    for (const fixture *entry = newest; entry; entry = entry->older) {
+        if (entry->kind == KERNEL && strcmp(hr_kernel_get_info(entry->object)->name, name) == 0)
+            return entry->object;
+    }
+    return new_kernel((hr_kernel_desc){.name = name, .module = suite_module()});
+}
+
+hr_device *cpu(void) {
+    hr_device *found;
+    OK(hr_device_find("cpu", &found));
+    return found;
+}
+
+hr_device *peer(void) {
+    int count;
+    OK(hr_device_count(hr_device_type(device), &count, NULL));
+    if (count < 2) skip("there is no second %s device", hr_device_type(device));
+    char name[64];
+    snprintf(name, sizeof name, "%s:%d", hr_device_type(device), hr_device_index(device) == 0);
+    hr_device *found;
+    OK(hr_device_find(name, &found));
+    return found;
+}
+
+hr_pool *pool_of(hr_device *owner) {
+    hr_pool *pool;
+    OK(hr_default_pool(owner, &pool));
+    return pool;
+}
+
+hr_pool *pinned_pool(void) {
+    hr_pool *pool;
+    OK(hr_pinned_pool(device, &pool));
+    return pool;
+}
+
+// ---- Mirrors ----
+
+static void iota_on_host(mirror y, uint32_t seed) {
+    for (size_t i = 0; i < y.words; i++) y.host[i] = (seed + (uint32_t)i) * 2654435761U;
+}
+
+mirror allocate_mirror(hr_pool *pool, hr_stream *stream, size_t words) {
+    mirror pair = {.host = new_bytes(words * sizeof(uint32_t)), .words = words};
+    hr_buffer_desc desc = {.struct_size = sizeof desc, .pool = pool, .stream = stream};
+    OK(hr_buffer_allocate_with(&desc, words * sizeof(uint32_t), &pair.buffer));
+    return pair;
+}
+
+mirror new_mirror(size_t words, uint32_t seed) {
+    // Now, so that a case need not load code behind a gate.
+    kernel("iota");
+    kernel("mix");
+    return new_mirror_in(pool_of(device), words, seed);
+}
+
+mirror new_mirror_in(hr_pool *pool, size_t words, uint32_t seed) {
+    hr_stream *stream;
+    OK(hr_default_stream(hr_pool_device(pool), &stream));
+    mirror pair = allocate_mirror(pool, stream, words);
+    own(BUFFER, memcpy(new_bytes(sizeof pair.buffer), &pair.buffer, sizeof pair.buffer));
+    iota_on_host(pair, seed);
+    size_t size = words * sizeof(uint32_t);
+    if (pool == pinned_pool()) {
+        memcpy(info_of(pair.buffer).host_pointer, pair.host, size);
+    } else {
+        OK(hr_copy_from_host(stream, hr_whole(pair.buffer), pair.host, size));
+        finish(stream);
+    }
+    return pair;
+}
+
+void iota(hr_stream *stream, mirror y, uint32_t seed) {
+    OK(hr_launch(stream, kernel("iota"), (int64_t)y.words,
+                 HR_ARGS(hr_arg_buffer(y.buffer), hr_arg_uint(seed))));
+    iota_on_host(y, seed);
+}
+
+void mix_on_host(mirror y, mirror x, uint32_t salt) {
+    for (size_t i = 0; i < y.words; i++) y.host[i] = y.host[i] * 31U + (x.host[i] ^ salt);
+}
+
+void mix(hr_stream *stream, mirror y, mirror x, uint32_t salt) {
+    OK(hr_launch(stream, kernel("mix"), (int64_t)y.words,
+                 HR_ARGS(hr_arg_buffer(y.buffer), hr_arg_buffer(x.buffer), hr_arg_uint(salt))));
+    mix_on_host(y, x, salt);
+}
+
+void copy(hr_stream *stream, mirror target, mirror source) {
+    size_t size = source.words * sizeof(uint32_t);
+    OK(hr_copy(stream, hr_whole(target.buffer), hr_slice(source.buffer, 0, size)));
+    memcpy(target.host, source.host, size);
+}
+
+// ---- Questions ----
+
+hr_buffer_info info_of(hr_buffer buffer) {
+    hr_buffer_info info = {.struct_size = sizeof info};
+    OK(hr_buffer_get_info(buffer, &info));
+    return info;
+}
+
+hr_memory_stats stats_of(hr_pool *pool) {
+    hr_memory_stats stats = {.struct_size = sizeof stats};
+    OK(hr_pool_get_stats(pool, &stats));
+    return stats;
+}
+
+bool is_done(hr_stream *stream) {
+    bool done;
+    OK(hr_stream_query(stream, &done));
+    return done;
+}
+
+void finish(hr_stream *stream) { OK(hr_stream_synchronize(stream, HR_FOREVER)); }
+
+uint64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+hr_status count_call(void *counter) {
+    count_release(counter);
+    return HR_OK;
+}
+
+void count_release(void *counter) { atomic_fetch_add((atomic_int *)counter, 1); }

@@ -1,0 +1,60 @@
+// All the suite's kernels, in one module so that a slow compiler runs once. This file is embedded
+// as text and compiled by the back end under test. fixtures.c has the host's twins of iota and mix.
+#include <headrace/kernel.h>
+
+HR_KERNEL(iota, HR_OUT(uint32_t, y), HR_U32(seed)) {
+    HR_FOR (i) y[i] = (seed + (uint32_t)i) * 2654435761U;
+}
+
+// The order of any two launches shows in the result.
+HR_KERNEL(mix, HR_INOUT(uint32_t, y), HR_IN(uint32_t, x), HR_U32(salt)) {
+    HR_FOR (i) y[i] = y[i] * 31U + (x[i] ^ salt);
+}
+
+HR_KERNEL(add_range_size, HR_INOUT(uint32_t, y)) {
+    HR_FOR (i) y[i] += (uint32_t)HR_ITEMS;
+}
+
+// As many parameters as there can be, with sizes that alternate to expose wrong padding. There is
+// no f64, which not every device has.
+HR_KERNEL(echo, HR_I32(a), HR_OUT(int64_t, whole), HR_U32(b), HR_I64(c), HR_F32(d), HR_U64(e),
+          HR_I32(f), HR_OUT(float, real), HR_F32(g), HR_I64(h), HR_U32(j), HR_U32(k), HR_U64(l),
+          HR_I32(m), HR_I64(n), HR_F32(o)) {
+    HR_FOR (i) {
+        whole[0] = a, whole[1] = b, whole[2] = c, whole[3] = (int64_t)e, whole[4] = f;
+        whole[5] = h, whole[6] = j, whole[7] = k, whole[8] = (int64_t)l, whole[9] = m;
+        whole[10] = n;
+        real[0] = d, real[1] = g, real[2] = o;
+    }
+}
+
+// Each lane reads what others wrote before the barrier.
+HR_GROUP_KERNEL(row_facts, HR_OUT(float, facts), HR_INOUT(float, scratch), HR_IN(float, x),
+                HR_I32(width)) {
+    HR_FOR_GROUP (row) {
+        float sum, most;
+        HR_FOR_LANES (j, width) scratch[row * width + j] = x[row * width + width - 1 - j];
+        HR_BARRIER();
+        HR_SUM(sum, j, width, scratch[row * width + width - 1 - j]);
+        HR_MAX(most, j, width, x[row * width + j]);
+        if (HR_LEADER) facts[2 * row] = sum, facts[2 * row + 1] = most;
+    }
+}
+
+HR_KERNEL(give_up, HR_I32(should)) {
+    if (should) HR_FAIL("told to give up");
+}
+
+// A kernel in the device's own language. Each lane of a grid writes `base` plus its own index.
+#if defined(__CUDACC__)
+extern "C" __global__ void own_language(uint32_t *y, uint32_t base) {
+    uint32_t width = gridDim.x * blockDim.x;
+    uint32_t i = (blockIdx.y * blockDim.y + threadIdx.y) * width + blockIdx.x * blockDim.x;
+    y[i + threadIdx.x] = base + i + threadIdx.x;
+}
+#elif defined(__OPENCL_VERSION__)
+__kernel void own_language(__global uint *y, uint base) {
+    uint i = (uint)(get_global_id(1) * get_global_size(0) + get_global_id(0));
+    y[i] = base + i;
+}
+#endif
