@@ -48,15 +48,22 @@ static const char *name_of(const sim_job *job) {
     return job->info ? job->info->name : sim_call_name((sim_call)job->command.kind);
 }
 
+static bool is_legal(const sim_device *device, const sim_job *job, span used) {
+    if (!used.device && !(device->capabilities & HR_CAN_PIN_MEMORY)) {
+        return !(used.address & SIM_DEVICE_BIT);
+    }
+    // A kernel's buffer may be empty, and so start just past the end of its memory.
+    return sim_is_backed(used.device, used.address, used.size) ||
+           (job->info && sim_is_backed(used.device, used.address - 1, 1));
+}
+
 // Loses the device over a bad address, as hardware would. True if there are real bytes to work on.
 static bool check_addresses(const sim_queue *queue, const sim_job *job) {
     bool is_real = !queue->device->is_address_only;
     span spans[HR_MAX_PARAMETERS];
     for (size_t i = list_spans(queue, job, spans); i-- > 0;) {
         span used = spans[i];
-        // A kernel's buffer may be empty, and so start just past the end of its memory.
-        if (!sim_is_backed(used.device, used.address, used.size) &&
-            !(job->info && sim_is_backed(used.device, used.address - 1, 1))) {
+        if (!is_legal(queue->device, job, used)) {
             sim_lose(queue->device, "'%s' used the address %#" PRIx64 ", which is not %s memory",
                      name_of(job), used.address, used.device ? "the device's" : "pinned");
             return false;

@@ -163,15 +163,17 @@ static const struct option {
     {"block_calls", NULL, HR_CAN_BLOCK_CALLS, true},
 };
 
+static hr_status refuse_late(const char *name) {
+    return sim_core->fail(HR_ERROR_STATE, "%s is fixed by now; set it in " VARIABLE, name);
+}
+
 static hr_status set(sim_device *device, const char *name, const char *value, bool is_starting) {
     char names[SIM_MESSAGE_SIZE] = "";
     for (const struct option *option = options; option < options + SIM_COUNT_OF(options);
          option++) {
         snprintf(strchr(names, '\0'), sizeof names - strlen(names), " %s", option->name);
         if (strcmp(name, option->name) != 0) continue;
-        if (option->is_property && !is_starting) {
-            return sim_core->fail(HR_ERROR_STATE, "%s is fixed by now; set it in " VARIABLE, name);
-        }
+        if (option->is_property && !is_starting) return refuse_late(name);
         hr_status status = option->set ? option->set(device, value)
                                        : set_capability(device, option->capability, value);
         if (status == HR_OK) return HR_OK;
@@ -181,7 +183,7 @@ static hr_status set(sim_device *device, const char *name, const char *value, bo
 }
 
 hr_status sim_option_set(sim_device *device, const char *option, const char *value) {
-    return set(device, option, value, false);
+    return strcmp(option, "devices") == 0 ? refuse_late(option) : set(device, option, value, false);
 }
 
 // ---- The variable ----

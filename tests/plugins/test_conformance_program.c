@@ -1,0 +1,97 @@
+// The conformance program itself: that it catches broken back ends, and its command line.
+#include "support.h"
+
+#include <sys/wait.h>
+
+static char output[32768];
+
+// Runs the program with the arguments, as a shell splits them, and returns its exit status.
+static int run(const char *arguments) {
+    char command[4096];
+    snprintf(command, sizeof command, "'%s' %s 2>&1", CONFORMANCE, arguments);
+    FILE *program = popen(command, "r");
+    assert_non_null(program);
+    output[fread(output, 1, sizeof output - 1, program)] = '\0';
+    int status = pclose(program);
+    assert_true(WIFEXITED(status));
+    return WEXITSTATUS(status);
+}
+
+static void assert_caught(const char *variant, const char *arguments, const char *failure) {
+    char text[4096];
+    snprintf(text, sizeof text, VARIANTS "/%s.so", variant);
+    setenv("HEADRACE_PLUGIN_PATH", text, 1);
+    snprintf(text, sizeof text, "%s %s", variant, arguments);
+    int status = run(text);
+    assert_contains(output, failure);
+    assert_int_equal(status, 1);
+}
+
+// ---- Broken back ends ----
+
+TEST(a_wait_that_does_nothing_is_caught) {
+    assert_caught("idle_wait", "wait.for_a_stream", "FAIL wait.for_a_stream");
+    assert_caught("idle_wait", "'*changes_streams*'", "FAIL pool.memory_changes_streams");
+    assert_caught("idle_wait", "'*reuse_blocks'", "the program of --seed");
+}
+
+TEST(a_fence_that_signals_early_is_caught) {
+    assert_caught("early_fence", "'*has_started'", "gave HR_OK, not HR_ERROR_TIMEOUT");
+}
+
+TEST(a_short_copy_is_caught) {
+    assert_caught("short_copy", "copy.within_the_device", "1001 bytes from offset 5");
+}
+
+TEST(a_short_launch_is_caught) {
+    assert_caught("short_launch", "kernel.each_item_runs_once", "129 items");
+}
+
+TEST(a_clock_in_the_wrong_unit_is_caught) {
+    assert_caught("slow_clock", "'event.elapsed*'", "where the host saw");
+}
+
+TEST(a_hang_is_a_failure_and_later_cases_still_run) {
+    assert_caught("inline_call", "--timeout 1 '*has_started' '*.share_streams'",
+                  "has_started: still running after 1 s");
+    assert_contains(output, "0 passed, 1 failed, 1 skipped\n");
+}
+
+TEST(a_crash_is_a_failure_and_later_cases_still_run) {
+    assert_caught("crashing_fill", "'copy.fills*' '*plausible'", "alignment: crashed: Killed");
+    assert_contains(output, "1 passed, 1 failed, 0 skipped\n");
+}
+
+// ---- The command line ----
+
+TEST(cases_are_listed_by_group_name_or_pattern) {
+    assert_int_equal(run("--list random device.host_access '*.launch_grid'"), 0);
+    assert_string_equal(output, "device.host_access\n"
+                                "kernel.launch_grid\n"
+                                "random.programs_that_reuse_blocks\n"
+                                "random.programs_short_of_memory\n");
+}
+
+TEST(an_unclaimed_capability_is_skipped_by_name) {
+    assert_int_equal(run("sim '*.share_streams' '*plausible'"), 0);
+    assert_string_equal(output, "PASS device.properties_are_plausible\n"
+                                "SKIP stream.share_streams: share_streams is not claimed\n"
+                                "1 passed, 0 failed, 1 skipped\n");
+}
+
+TEST(bad_input_is_status_2) {
+    static const char *const mistakes[][2] = {
+        {"", "name a device"},
+        {"nosuch", "no back end for the device type 'nosuch'"},
+        {"sim:9", "there is no sim:9"},
+        {"cpu cop", "no case matches 'cop'"},
+        {"cpu --seed -1", "--seed: '-1' is not a number"},
+        {"cpu --timeout 0", "--timeout: '0' is not a number from 1"},
+        {"cpu --fast", "--fast"},
+    };
+    for (size_t i = 0; i < COUNT(mistakes); i++) {
+        assert_int_equal(run(mistakes[i][0]), 2);
+        assert_contains(output, mistakes[i][1]);
+        assert_null(strstr(output, "passed"));
+    }
+}

@@ -1,0 +1,382 @@
+// The simulator as users meet it: its separate memory, and the effect of each option.
+#include "support.h"
+
+#include <signal.h>
+#include <sys/resource.h>
+
+#define GIB ((size_t)1 << 30)
+
+static hr_device *sim;
+
+static void release_sim(void *unused) {
+    (void)unused;
+    assert_ok(hr_device_release(sim));
+}
+
+static void start(const char *variable) {
+    setenv("HEADRACE_SIM", variable, 1);
+    assert_ok(hr_device_find("sim", &sim));
+    hr_set_device(sim);
+    defer(release_sim, NULL);
+}
+
+static void configure(const char *option, const char *value) {
+    assert_ok(hr_device_configure(sim, option, value));
+}
+
+static void release_stream(void *stream) { hr_stream_release(stream); }
+
+static hr_stream *sim_stream(int priority) {
+    hr_stream *stream;
+    assert_ok(hr_stream_create(sim, priority, &stream));
+    defer(release_stream, stream);
+    return stream;
+}
+
+static hr_buffer allocate(size_t size) {
+    hr_buffer buffer;
+    assert_ok(hr_buffer_allocate(NULL, size, &buffer));
+    return buffer;
+}
+
+static hr_status queue_nothing(hr_stream *stream) {
+    static atomic_int calls;
+    return hr_stream_launch_host(stream, count_call, &calls, NULL);
+}
+
+// ---- A kernel that logs its turn, after passing a gate if it is given one ----
+
+static atomic_int turns[64], turn_count;
+
+static void log_turn(const hr_value *arguments, hr_tile *tile) {
+    if (arguments[1].pointer) gate_pass(arguments[1].pointer);
+    if (arguments[0].i32 < 0) tile->failure = "it was told to";
+    turns[turn_count++] = arguments[0].i32;
+}
+
+static void launch_logger(hr_stream *stream, int label, gate *held) {
+    hr_kernel_desc desc = {.struct_size = sizeof desc,
+                           .name = "log_turn",
+                           .signature = "i32 label, u64 gate",
+                           .function = log_turn};
+    hr_kernel *kernel;
+    assert_ok(hr_kernel_create(sim, &desc, &kernel));
+    assert_ok(
+        hr_launch(stream, kernel, 1, HR_ARGS(hr_arg_int(label), hr_arg_uint((uintptr_t)held))));
+    hr_kernel_release(kernel);
+}
+
+// ---- Memory ----
+
+__attribute__((no_sanitize("address", "thread"))) static void read_from_host(const void *unused) {
+    (void)unused;
+    start("");
+    hr_buffer buffer = allocate(512);
+    assert_ok(hr_fill(NULL, hr_whole(buffer), 1));
+    finish(NULL);
+    signal(SIGSEGV, SIG_DFL);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    exit(*(volatile char *)(uintptr_t)info_of(buffer).address);
+}
+
+TEST(the_host_faults_on_device_memory) {
+    assert_int_equal(run_in_subprocess(read_from_host, NULL), 128 + SIGSEGV);
+}
+
+TEST(a_bad_address_loses_the_device_until_it_is_released) {
+    start("");
+    hr_buffer real = allocate(512), stray;
+    assert_ok(hr_buffer_wrap(sim, info_of(real).address + 64 * MIB, 512, NULL, NULL, &stray));
+    assert_ok(hr_fill(NULL, hr_whole(stray), 1));
+    assert_fails(hr_stream_synchronize(NULL, PATIENCE), HR_ERROR_DEVICE_LOST, "used the address");
+    assert_ok(hr_buffer_release(stray));
+    assert_ok(hr_buffer_release(real));
+    assert_ok(hr_device_release(sim));
+    assert_ok(queue_nothing(NULL));
+    finish(NULL);
+}
+
+TEST(capacity) {
+    start("capacity=64MiB");
+    assert_int_equal(hr_device_get_properties(sim)->total_memory, 64 * MIB);
+    configure("capacity", "8MiB");
+    hr_buffer all = allocate(8 * MIB), more;
+    uint64_t free_bytes, total;
+    assert_ok(hr_device_get_memory_info(sim, &free_bytes, &total));
+    assert_true(free_bytes == 0 && total == 8 * MIB);
+    assert_fails(hr_buffer_allocate(NULL, 1, &more), HR_ERROR_OUT_OF_MEMORY, "sim:0");
+    assert_ok(hr_buffer_release(all));
+}
+
+static long peak_resident_bytes(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_maxrss * (long)KIB;
+}
+
+TEST(address_only_needs_no_memory) {
+    start("capacity=80GiB,address_only=on");
+    long before = peak_resident_bytes();
+    hr_buffer a = allocate(39 * GIB), b = allocate(39 * GIB), more;
+    assert_ok(hr_fill(NULL, hr_whole(a), 1));
+    assert_ok(hr_copy(NULL, hr_whole(b), hr_whole(a)));
+    launch_logger(NULL, 1, NULL);
+    finish(NULL);
+    assert_int_equal(turn_count, 0);
+    assert_true(peak_resident_bytes() - before < (long)(256 * MIB));
+    assert_fails(hr_buffer_allocate(NULL, 3 * GIB, &more), HR_ERROR_OUT_OF_MEMORY, "sim:0");
+    assert_fails(hr_device_configure(sim, "address_only", "off"), HR_ERROR_STATE, "holds memory");
+    assert_ok(hr_buffer_release(a));
+    assert_ok(hr_buffer_release(b));
+}
+
+// ---- Scheduling ----
+
+// Only a lower bound, which no load on the machine can break.
+TEST(launch_cost_is_spent_in_each_submission) {
+    start("launch_cost=5ms");
+    uint64_t before = now();
+    for (int i = 0; i < 4; i++) assert_ok(queue_nothing(NULL));
+    assert_true(now() - before >= 20000000);
+}
+
+static atomic_int submitted;
+
+static void *submit_three(void *stream) {
+    for (; submitted < 3; submitted++) assert_ok(queue_nothing(stream));
+    return NULL;
+}
+
+TEST(a_full_queue_holds_the_submitter) {
+    start("queue_depth=3");
+    hr_stream *stream = sim_stream(0);
+    gate *held = hold(stream);
+    pthread_t thread = start_thread(submit_three, stream);
+    assert_eventually(submitted == 2);
+    sleep_for(MOMENT);
+    assert_int_equal(submitted, 2);
+    gate_open(held);
+    join_thread(thread);
+}
+
+TEST(a_free_compute_unit_goes_to_the_more_urgent_stream) {
+    start("compute_units=1");
+    hr_stream *first = sim_stream(0), *idle = sim_stream(2), *urgent = sim_stream(-2);
+    gate *held = new_gate();
+    launch_logger(first, 0, held);
+    gate_await(held, 1);
+    launch_logger(idle, 2, NULL);
+    assert_times_out(hr_stream_synchronize(idle, MOMENT));
+    assert_ok(queue_nothing(urgent));
+    finish(urgent);
+    launch_logger(urgent, 1, NULL);
+    assert_times_out(hr_stream_synchronize(urgent, 5 * MOMENT));
+    gate_open(held);
+    assert_ok(hr_device_synchronize(sim, PATIENCE));
+    for (int i = 0; i < 3; i++) assert_int_equal(turns[i], i);
+}
+
+static int count_overtakings(bool with_wait) {
+    hr_stream *early = sim_stream(0), *late = sim_stream(0);
+    int overtakings = 0;
+    for (int seed = 0; seed < 100; seed++) {
+        char text[16];
+        snprintf(text, sizeof text, "%d", seed);
+        configure("reorder", text);
+        turn_count = 0;
+        launch_logger(early, 0, NULL);
+        if (with_wait) assert_ok(hr_stream_wait_stream(late, early));
+        launch_logger(late, 1, NULL);
+        finish(early); // which, without reordering, would all but settle the race
+        finish(late);
+        overtakings += turns[0];
+    }
+    return overtakings;
+}
+
+TEST(reordering_shows_a_missing_wait_and_honours_a_present_one) {
+    start("");
+    assert_in_range(count_overtakings(false), 15, 85);
+    assert_int_equal(count_overtakings(true), 0);
+}
+
+// ---- Faults ----
+
+TEST(a_fault_strikes_the_nth_call_once_or_from_then_on) {
+    start("fail=call:2");
+    assert_ok(queue_nothing(NULL));
+    assert_fails(queue_nothing(NULL), HR_ERROR_SYSTEM, "injected fault in 'call'");
+    assert_ok(queue_nothing(NULL));
+    configure("fail", "call:2+");
+    assert_ok(queue_nothing(NULL));
+    for (int i = 0; i < 3; i++) assert_fails(queue_nothing(NULL), HR_ERROR_SYSTEM, "injected");
+    configure("fail", "off");
+    assert_ok(queue_nothing(NULL));
+}
+
+static hr_status pass(void *held) {
+    gate_pass(held);
+    return HR_OK;
+}
+
+static hr_status do_nothing(const hr_native_call *call) {
+    (void)call;
+    return HR_OK;
+}
+
+// Makes every kind of call but `allocate`, which it makes instead of `reserve` and `map` where
+// there are no pages. It stops at the first failure, and releases the device.
+static hr_status use_everything(void) {
+    hr_stream *first = sim_stream(0), *second = sim_stream(0);
+    hr_kernel_desc desc = {
+        .struct_size = sizeof desc, .name = "native", .signature = "i32 x", .native = do_nothing};
+    hr_buffer a = {0}, b = {0};
+    hr_module *module = NULL;
+    hr_kernel *kernel = NULL, *native = NULL;
+    char bytes[4] = "";
+    gate *held = new_gate();
+    hr_status status = hr_buffer_allocate(first, 4, &a);
+#define THEN(call) status = status == HR_OK ? (call) : status
+    THEN(hr_buffer_allocate(first, 4, &b));
+    THEN(hr_module_create_from_source(
+        sim, "#include <headrace/kernel.h>\nHR_KERNEL(k, HR_OUT(char, y)) { y[1] = 7; }", &module));
+    THEN(hr_kernel_create_from_module(module, "k", &kernel));
+    THEN(hr_kernel_create(sim, &desc, &native));
+    THEN(hr_fill(first, hr_whole(a), 3));
+    THEN(hr_launch(first, kernel, 1, HR_ARGS(hr_arg_buffer(a))));
+    THEN(hr_launch(first, native, 1, HR_ARGS(hr_arg_int(0))));
+    THEN(hr_stream_launch_host(first, pass, held, NULL)); // so that the wait is needed
+    THEN(hr_event_record(new_event(HR_EVENT_TIMING), first));
+    THEN(hr_stream_wait_stream(second, first));
+    gate_open(held);
+    THEN(hr_copy(second, hr_whole(b), hr_whole(a)));
+    THEN(hr_copy_to_host(second, bytes, hr_whole(b), 4, PATIENCE));
+#undef THEN
+    if (status == HR_OK) assert_memory_equal(bytes, "\3\7\3\3", 4);
+    if (status != HR_OK) assert_contains(hr_error_message(), "injected");
+
+    configure("fail", "off");
+    if (a.id) assert_ok(hr_buffer_release(a));
+    if (b.id) assert_ok(hr_buffer_release(b));
+    hr_kernel_release(kernel);
+    hr_kernel_release(native);
+    hr_module_release(module);
+    assert_ok(hr_device_release(sim));
+    return status;
+}
+
+TEST(each_kind_of_call_can_fail) {
+    static const char *const faults[] = {
+        "open:1+", "queue:1+", "module:1+", "reserve:1+", "map:1+",   "pin:1+",   "launch:1+",
+        "copy:1+", "fill:1+",  "call:1+",   "native:1+",  "fence:1+", "stamp:1+", "wait:1+"};
+    start("");
+    for (size_t i = 0; i < COUNT(faults); i++) {
+        configure("fail", faults[i]);
+        if (use_everything() == HR_OK) fail_because("%s had no effect", faults[i]);
+    }
+    assert_ok(use_everything());
+}
+
+// Anything that a failed call left behind would lose the device when it is closed.
+static void fail_each_call_in_turn(const char *variable) {
+    start(variable);
+    for (int nth = 1;; nth++) {
+        char text[32];
+        snprintf(text, sizeof text, "any:%d", nth);
+        configure("fail", text);
+        use_everything();
+        snprintf(text, sizeof text, "any:%d+", nth);
+        configure("fail", text);
+        if (use_everything() != HR_OK) continue;
+        assert_true(nth > 10);
+        return;
+    }
+}
+
+TEST(every_call_may_fail_with_pages) { fail_each_call_in_turn(""); }
+TEST(every_call_may_fail_with_segments) { fail_each_call_in_turn("map_pages=off"); }
+
+TEST(a_loss_strikes_at_the_nth_piece_of_work_and_spares_other_devices) {
+    start("0:lose=3");
+    for (int i = 0; i < 4; i++) launch_logger(NULL, i, NULL);
+    assert_fails(hr_stream_synchronize(NULL, PATIENCE), HR_ERROR_DEVICE_LOST, "injected loss");
+    assert_int_equal(turn_count, 2);
+
+    hr_device *other;
+    hr_stream *stream;
+    assert_ok(hr_device_find("sim:1", &other));
+    assert_ok(hr_default_stream(other, &stream));
+    assert_ok(queue_nothing(stream));
+    finish(stream);
+    assert_ok(hr_device_configure(other, "lose", "now"));
+    assert_ok(queue_nothing(stream));
+    assert_fails(hr_stream_synchronize(stream, PATIENCE), HR_ERROR_DEVICE_LOST, "sim:1 is lost");
+    assert_ok(hr_device_release(other));
+}
+
+TEST(without_skip_work_a_failed_kernel_loses_the_device) {
+    start("skip_work=off");
+    launch_logger(NULL, -1, NULL);
+    assert_fails(hr_stream_synchronize(NULL, PATIENCE), HR_ERROR_DEVICE_LOST,
+                 "'log_turn' failed: it was told to");
+}
+
+// ---- Setting options ----
+
+TEST(the_variable_sets_all_devices_or_one) {
+    start("compute_units=3,2:map_pages=off,devices=3");
+    int count;
+    assert_ok(hr_device_count("sim", &count, NULL));
+    assert_int_equal(count, 3);
+    hr_device *last;
+    assert_ok(hr_device_find("sim:2", &last));
+    const hr_device_properties *plain = hr_device_get_properties(sim);
+    const hr_device_properties *special = hr_device_get_properties(last);
+    assert_true(plain->compute_units == 3 && special->compute_units == 3);
+    assert_true(plain->page_size == 2 * MIB && special->page_size == 0);
+    assert_int_equal(plain->capabilities ^ special->capabilities, HR_CAN_MAP_PAGES);
+}
+
+static void find_with_variable(const void *argument) {
+    const char *const *mistake = argument;
+    setenv("HEADRACE_SIM", mistake[0], 1);
+    assert_fails(hr_device_find("sim", &sim), HR_ERROR_NOT_FOUND, "HEADRACE_SIM", mistake[1]);
+}
+
+TEST(a_bad_variable_is_explained) {
+    static const char *const mistakes[][2] = {
+        {"capacity", "'capacity' is not option=value"},
+        {"capacity=1GiB,", "'' is not option=value"},
+        {"devices=17", "from 1 to 16"},
+        {"2:time=off", "no device 2"},
+        {"99:time=off", "no option '99:time'"},
+        {"time=no", "time: 'no' is neither on nor off"},
+    };
+    for (size_t i = 0; i < COUNT(mistakes); i++) {
+        assert_int_equal(run_in_subprocess(find_with_variable, mistakes[i]), 0);
+    }
+}
+
+TEST(a_bad_option_is_explained) {
+    static const char *const mistakes[][2] = {
+        {"capacity", "lots"},
+        {"launch_cost", "5"},
+        {"launch_cost", "1001ms"},
+        {"queue_depth", "0"},
+        {"reorder", "-1"},
+        {"fail", "map:0"},
+        {"fail", "map:1++"},
+        {"fail", "mapping:1"},
+        {"lose", "later"},
+        {"address_only", ""},
+        {"reorder", "99999999999999999999"},
+    };
+    start("");
+    for (size_t i = 0; i < COUNT(mistakes); i++) {
+        assert_fails(hr_device_configure(sim, mistakes[i][0], mistakes[i][1]), HR_ERROR_INVALID,
+                     mistakes[i][0], mistakes[i][1]);
+    }
+    assert_fails(hr_device_configure(sim, "size", "1"), HR_ERROR_NOT_FOUND, "'size'", "capacity");
+    assert_fails(hr_device_configure(sim, "map_pages", "off"), HR_ERROR_STATE, "HEADRACE_SIM");
+    assert_fails(hr_device_configure(sim, "devices", "4"), HR_ERROR_STATE, "HEADRACE_SIM");
+}

@@ -1,0 +1,111 @@
+// Plug-ins that are sim with one thing changed. The build gives each a name, which picks the
+// change and is its device type.
+#include <headrace/backend.h>
+
+#include <dlfcn.h>
+#include <signal.h>
+#include <string.h>
+
+extern const char variant_name[];
+
+static const hr_backend *sim;
+
+// ---- Wrong behaviour ----
+
+static hr_status idle_wait(void *queue, const hr_command *command) {
+    (void)queue, (void)command;
+    return HR_OK;
+}
+
+// The next fence behind a call is one that was recorded just before it. One such fence is kept at
+// a time, and the cases that try this submit from one thread.
+static void *latest_queue;
+static hr_fence before_latest;
+
+static void drop_early_fence(void) {
+    if (latest_queue) sim->fence_release(before_latest);
+    latest_queue = NULL;
+}
+
+static hr_status call_behind_a_fence(void *queue, const hr_command *command) {
+    drop_early_fence();
+    if (sim->fence_record(queue, &before_latest) == HR_OK) latest_queue = queue;
+    return sim->queue_call(queue, command);
+}
+
+static hr_status record_early_fence(void *queue, hr_fence *out_fence) {
+    if (queue != latest_queue) return sim->fence_record(queue, out_fence);
+    latest_queue = NULL;
+    *out_fence = before_latest;
+    return HR_OK;
+}
+
+// As if it moved only whole words within the device.
+static hr_status short_copy(void *queue, const hr_command *command) {
+    hr_command shorter = *command;
+    hr_copy_command *copy = &shorter.as.copy;
+    if (copy->source_device == copy->target_device && copy->size > 4) copy->size &= ~(uint64_t)3;
+    return sim->queue_copy(queue, &shorter);
+}
+
+// As if it rounded the number of groups down.
+static hr_status short_launch(void *queue, const hr_command *command) {
+    hr_command shorter = *command;
+    int64_t *items = &shorter.as.launch.items;
+    if (*items > HR_GROUP_LANES) *items -= *items % HR_GROUP_LANES;
+    return sim->queue_launch(queue, &shorter);
+}
+
+static hr_status inline_call(void *queue, const hr_command *command) {
+    (void)queue;
+    command->as.call.function(command->as.call.argument);
+    return HR_OK;
+}
+
+static hr_status crashing_fill(void *queue, const hr_command *command) {
+    raise(SIGKILL);
+    return sim->queue_fill(queue, command);
+}
+
+static hr_status elapsed_in_seconds(void *start, void *end, double *out_milliseconds) {
+    hr_status status = sim->stamp_elapsed(start, end, out_milliseconds);
+    *out_milliseconds /= 1000;
+    return status;
+}
+
+// ---- The table ----
+
+static bool is(const char *name) { return strcmp(variant_name, name) == 0; }
+
+const hr_backend *hr_plugin_entry(const hr_core *core) {
+    void *library = is("declining") ? NULL : dlopen(SIM_PATH, RTLD_NOW);
+    if (!library) {
+        core->fail(HR_ERROR_NOT_FOUND, "its driver is not installed");
+        return NULL;
+    }
+    const hr_backend *(*entry)(const hr_core *);
+    *(void **)&entry = dlsym(library, "hr_plugin_entry");
+    sim = entry(core);
+
+    static hr_backend table;
+    table = *sim;
+    table.type = is("named_cpu") ? "cpu" : is("named_sim") ? "sim" : variant_name;
+    if (is("idle_wait")) table.queue_wait = idle_wait;
+    if (is("short_copy")) table.queue_copy = short_copy;
+    if (is("short_launch")) table.queue_launch = short_launch;
+    if (is("inline_call")) table.queue_call = inline_call;
+    if (is("crashing_fill")) table.queue_fill = crashing_fill;
+    if (is("slow_clock")) table.stamp_elapsed = elapsed_in_seconds;
+    if (is("newer_major")) table.version_major++;
+    if (is("no_queue_launch")) table.queue_launch = NULL;
+    if (is("early_fence")) {
+        table.queue_call = call_behind_a_fence;
+        table.fence_record = record_early_fence;
+    }
+    if (is("older_table")) {
+        // Whatever lay behind an older table would be no function.
+        table.struct_size = offsetof(hr_backend, fence_wait);
+        memset((char *)&table + table.struct_size, 0xff, sizeof table - table.struct_size);
+    }
+    return &table;
+}
