@@ -48,7 +48,7 @@ static void run_on_host(mirror out, mirror in, size_t words, uint32_t salt) {
 }
 
 // The runs are all queued before any is checked, each with its own buffers and scalar.
-static void check_runs(diamond self) {
+static void check_runs(diamond self, int streams) {
     static const int64_t sizes[] = {MOST_WORDS, MOST_WORDS, MOST_WORDS, 7, 7, MOST_WORDS};
     hr_stream *stream = new_stream();
     mirror ins[COUNT_OF(sizes)], outs[COUNT_OF(sizes)];
@@ -64,9 +64,48 @@ static void check_runs(diamond self) {
         run_on_host(outs[i], ins[i], (size_t)sizes[i], i);
     }
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        note("run %zu", i);
+        note("run %zu on %d streams", i, streams);
         EXPECT_MIRRORED(stream, outs[i]);
     }
 }
 
-CASE(node_by_node) { check_runs(build_diamond()); }
+static void check_with(hr_graph_dispatch dispatch, hr_graph_memory memory) {
+    for (int streams = 1; streams <= 2; streams++) {
+        diamond self = build_diamond();
+        OK(hr_graph_set_option(self.graph, HR_GRAPH_DISPATCH, dispatch));
+        OK(hr_graph_set_option(self.graph, HR_GRAPH_MEMORY, memory));
+        OK(hr_graph_set_option(self.graph, HR_GRAPH_STREAMS, streams));
+        check_runs(self, streams);
+    }
+}
+
+CASE(with_dynamic_memory) { check_with(HR_DISPATCH_NODES, HR_MEMORY_DYNAMIC); }
+CASE(with_planned_memory) { check_with(HR_DISPATCH_NODES, HR_MEMORY_PLANNED); }
+CASE(in_launch_groups) { check_with(HR_DISPATCH_GROUPS, HR_MEMORY_PLANNED); }
+
+// As one command if the device claims run_graphs, and otherwise from the core's own list.
+CASE(replayed) { check_with(HR_DISPATCH_REPLAY, HR_MEMORY_PLANNED); }
+
+CASE(captured_from_two_streams) {
+    hr_stream *origin = new_stream(), *fork = new_stream();
+    mirror y = new_mirror(MOST_WORDS, 1), x = new_mirror(MOST_WORDS, 2);
+    mirror constant = new_mirror(MOST_WORDS, 3);
+    hr_graph *graph = new_graph();
+    OK(hr_capture_begin(origin, graph));
+    OK(hr_stream_wait_stream(fork, origin));
+    mix(fork, x, constant, 4);
+    mix(origin, y, constant, 5);
+    OK(hr_stream_wait_stream(origin, fork));
+    mix(origin, y, x, 6);
+    OK(hr_capture_end(origin));
+
+    // The mirrors have had the first run already.
+    OK(hr_graph_launch(graph, origin));
+    for (int i = 0; i < 3; i++) {
+        OK(hr_graph_launch(graph, origin));
+        mix_on_host(x, constant, 4);
+        mix_on_host(y, constant, 5);
+        mix_on_host(y, x, 6);
+    }
+    EXPECT_MIRRORED(origin, y);
+}
