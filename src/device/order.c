@@ -62,7 +62,7 @@ static bool may_end_badly(hr_stream *waiter, hr_point point) {
 }
 
 hr_status hr_stream_follow(hr_stream *stream, hr_point point, const hr_clock *clock, bool inherit) {
-    if (point.stream == stream) return HR_OK;
+    if (point.stream == stream && point.number >= stream->first_number) return HR_OK;
     hr_status status = hr_stream_follows(stream, point) ? HR_OK : queue_wait(stream, point);
     follow_call follow = {{.run = run_follow},
                           point,

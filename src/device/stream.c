@@ -87,6 +87,7 @@ static hr_stream *take_stream(hr_device *device, uint64_t id, hr_queue_desc desc
         hr_list_remove(&stream->link);
     }
     stream->id = id;
+    stream->first_number = stream->submitted;
     stream->desc = desc;
     stream->desc.stream = stream;
     stream->references = 1;

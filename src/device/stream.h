@@ -35,6 +35,7 @@ struct hr_stream {
 
     // Fixed while the stream has an owner.
     uint64_t id;
+    uint64_t first_number; // earlier points are those of the handle's earlier streams
     hr_queue_desc desc;
     hr_refcount references;
     hr_link link; // device->lock

@@ -48,7 +48,8 @@ static hr_status load(const hr_module *module, loaded_code **out_code) {
         free(*out_code);
         hr_device_drop(device);
     }
-    return status;
+    // A compiler's log names the module itself.
+    return status == HR_ERROR_COMPILE ? status : hr_explain(status, "%s", module->desc.name);
 }
 
 // On success the owner is locked, and the module has code.
