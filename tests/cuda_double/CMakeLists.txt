@@ -21,7 +21,7 @@ set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 add_dependencies(cuda_double cuda_double_nvrtc)
 # gcc 12's leak checker can crash on thread-local storage that is allocated after dlopen.
 target_compile_options(cuda_double PRIVATE -ftls-model=initial-exec)
-# A sanitizer would have to be told of every switch of stacks, at a hundred times the cost.
+# A sanitizer would have to be told of every switch of stacks, which is slow.
 set_source_files_properties(driver/block.c PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-O2")
 
 foreach(library cuda_double cuda_double_nvrtc)

@@ -13,6 +13,9 @@ long cuda_double_count(const char *what);
 // Prints the kinds whose count is not zero, and returns the total.
 long cuda_double_leaks(void);
 
+// The exit status of a process that leaks, if CUDA_DOUBLE_LEAKS is set.
+#define CUDA_DOUBLE_LEAKED 70
+
 // Lets `after` calls of an entry point through, and fails the next with `result`.
 void cuda_double_fail(const char *entry, int after, CUresult result);
 

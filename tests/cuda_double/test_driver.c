@@ -42,6 +42,17 @@ TEST(misuse_aborts_unless_it_is_expected) {
     assert_int_equal(run_in_subprocess(release_too_often, NULL), 128 + SIGABRT);
 }
 
+static void leak(const void *unused) {
+    (void)unused;
+    setenv("CUDA_DOUBLE_LEAKS", "1", 1);
+    use_device(0);
+    exit(EXIT_SUCCESS);
+}
+
+TEST(a_leak_can_fail_the_process) {
+    assert_int_equal(run_in_subprocess(leak, NULL), CUDA_DOUBLE_LEAKED);
+}
+
 static void *allocate(void *result) {
     CUdeviceptr address;
     *(CUresult *)result = cuMemAlloc(&address, 1);
@@ -123,6 +134,35 @@ TEST(a_wait_binds_to_the_record_in_force) {
     assert_true(milliseconds >= MOMENT / 1e6);
     use_device(1);
     assert_refused(cuEventRecord(event, NULL), INVALID_HANDLE);
+}
+
+TEST(device_work_can_be_held_back) {
+    setenv("CUDA_DOUBLE_DELAY", "2000", 1);
+    use_device(0);
+    CUstream slow = cuda_stream(1);
+    CUevent start = cuda_event(0), end = cuda_event(0);
+    CUdeviceptr word = device_memory(4);
+    float milliseconds;
+    assert_cuda(cuEventRecord(start, slow));
+    for (int i = 0; i < 50; i++) assert_cuda(cuMemsetD32Async(word, 0, 1, slow));
+    assert_cuda(cuEventRecord(end, slow));
+    assert_cuda(cuEventSynchronize(end));
+    assert_cuda(cuEventElapsedTime(&milliseconds, start, end));
+    assert_true(milliseconds > 25);
+}
+
+TEST(features_can_be_taken_away) {
+    setenv("CUDA_DOUBLE_WITHOUT", "mapping,peers,stream_values", 1);
+    CUcontext peer = use_device(1);
+    use_device(0);
+    int has_mapping;
+    CUdeviceptr address;
+    assert_cuda(cuDeviceGetAttribute(&has_mapping,
+                                     CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 0));
+    assert_false(has_mapping);
+    assert_refused(cuMemAddressReserve(&address, 2 * MIB, 0, 0, 0), NOT_SUPPORTED);
+    assert_refused(cuCtxEnablePeerAccess(peer, 0), PEER_ACCESS_UNSUPPORTED);
+    assert_refused(cuStreamWriteValue32(NULL, device_memory(4), 0, 0), NOT_SUPPORTED);
 }
 
 static void call_cuda(void *result) { allocate(result); }

@@ -117,6 +117,39 @@ TEST(plain_kernels_have_their_layout_limits_and_module) {
     assert_misuse(store(function, 0, packed.to, 0), "none of the live functions");
 }
 
+TEST(a_kernel_node_keeps_its_arguments_until_they_are_set_and_needs_its_module) {
+    use_device(0);
+    unsigned *total = pinned_memory(4);
+    char base = 1;
+    short at = 0;
+    const CUDA_KERNEL_NODE_PARAMS launch = {
+        load("store"), 1, 1, 1, 1, 1, 1, .kernelParams = (void *[]){&base, &total, &at}};
+    CUgraph graph;
+    CUgraphNode node;
+    CUgraphExec exec;
+    assert_cuda(cuGraphCreate(&graph, 0));
+    assert_cuda(cuGraphAddKernelNode(&node, graph, NULL, 0, &launch));
+    base = 10;
+    assert_cuda(cuGraphInstantiateWithFlags(&exec, graph, 0));
+    atomic_uint *flag = stall(NULL);
+    assert_cuda(cuGraphLaunch(exec, NULL));
+    assert_cuda(cuGraphExecKernelNodeSetParams(exec, node, &launch));
+    CUstream other = cuda_stream(CU_STREAM_NON_BLOCKING);
+    assert_cuda(cuGraphLaunch(exec, other));
+    sleep_for(MOMENT);
+    assert_refused(cuStreamQuery(other), NOT_READY);
+    *flag = 1;
+    assert_cuda(cuStreamSynchronize(other));
+    assert_int_equal(*total, 11);
+    assert_cuda(cuModuleUnload(module));
+    assert_misuse(cuGraphLaunch(exec, NULL), "has been unloaded");
+}
+
+static void note_status(CUstream stream, CUresult status, void *noted) {
+    (void)stream;
+    *(CUresult *)noted = status;
+}
+
 static void count(void *counter) { ++*(int *)counter; }
 
 TEST(a_trap_and_an_overrun_are_sticky_in_their_own_context) {
@@ -127,8 +160,11 @@ TEST(a_trap_and_an_overrun_are_sticky_in_their_own_context) {
     atomic_uint *flag = stall(NULL);
     assert_cuda(store(function, -1, memory, 0));
     assert_cuda(cuLaunchHostFunc(NULL, count, &calls));
+    CUresult noted = CUDA_SUCCESS;
+    assert_cuda(cuStreamAddCallback(NULL, note_status, &noted, 0));
     *flag = 1;
     assert_refused(cuStreamSynchronize(NULL), LAUNCH_FAILED);
+    assert_refused(noted, LAUNCH_FAILED);
     assert_refused(cuMemAlloc(&memory, 1), LAUNCH_FAILED);
     assert_int_equal(calls, 0);
 

@@ -110,7 +110,10 @@ long cuda_double_leaks(void) {
 }
 
 __attribute__((destructor)) static void check_leaks(void) {
-    if (getenv("CUDA_DOUBLE_LEAKS") && cuda_double_leaks()) _exit(EXIT_FAILURE);
+    if (getenv("CUDA_DOUBLE_LEAKS") && cuda_double_leaks()) {
+        fflush(NULL);
+        _exit(CUDA_DOUBLE_LEAKED);
+    }
 }
 
 // ---- Errors ----

@@ -21,6 +21,7 @@ const settings *configured(void) {
                         .version = (int)number("CUDA_DOUBLE_VERSION", CUDA_VERSION),
                         .architecture = (int)number("CUDA_DOUBLE_ARCHITECTURE", 90),
                         .memory = (size_t)number("CUDA_DOUBLE_MEMORY", 4LL << 30),
+                        .delay = (long)number("CUDA_DOUBLE_DELAY", 0),
                         .mapping = !strstr(without, "mapping"),
                         .peers = !strstr(without, "peers"),
                         .stream_values = !strstr(without, "stream_values")};

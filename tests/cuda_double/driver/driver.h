@@ -133,6 +133,7 @@ void clear(list *self);
 typedef struct settings {
     int devices, version, architecture;
     size_t memory; // of each device
+    long delay;    // the most microseconds by which device work is held back
     bool mapping, peers, stream_values;
 } settings;
 

@@ -3,6 +3,7 @@
 
 #include <signal.h>
 #include <time.h>
+#include <unistd.h>
 
 list streams;
 
@@ -129,8 +130,11 @@ static void call_host(stream *self, const operation *work) {
 }
 
 static void use_device(const operation *work) {
+    static unsigned seed;
+    const long delay = rand_r(&seed) % (configured()->delay + 1);
     outcome ending = {0};
     pthread_mutex_unlock(&lock);
+    if (delay) usleep((useconds_t)delay);
     if (work->action == KERNEL) {
         ending = run_grid(work);
     } else if (work->action == COPY) {
