@@ -11,6 +11,8 @@
 
 #include <headrace/headrace.h>
 
+#include <stdlib.h>
+
 // Owns one reference to `handle`, which is NULL only until the object's constructor succeeds.
 typedef struct handle_object {
     PyObject_HEAD

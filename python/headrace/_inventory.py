@@ -37,7 +37,7 @@ def get_include() -> str:
 
 def get_library() -> str:
     """The path of the shared library that the package uses."""
-    return _installed("lib", "libheadrace.so.0")
+    return _installed("lib", "libheadrace.so")
 
 
 def get_cmake_dir() -> str:

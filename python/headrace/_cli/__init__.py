@@ -1,23 +1,23 @@
 """The `headrace` command.
 
-Each subcommand is a module of this package, listed in _COMMANDS. Its docstring is its help, and it
-has `add_arguments(parser)` and `run(arguments)`, which returns 0, or 1 for a negative answer. Bad
-input is raised, and becomes one line and exit status 2.
+Each module of this package that has `add_arguments(parser)` and `run(arguments)` is a subcommand,
+and its docstring is its help. `run` returns 0, or 1 for a negative answer. Bad input is raised, and
+becomes one line and exit status 2.
 """
 
 from __future__ import annotations
 
 import argparse
+import importlib
 import os
+import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
-from . import devices
 
-_COMMANDS = (devices,)
 _BAD_INPUT = 2
 
 
@@ -30,8 +30,10 @@ def _make_parser() -> _Parser:
     parser = _Parser(prog="headrace", description="A device runtime for machine learning.")
     parser.add_argument("--version", action="version", version=f"headrace {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in _COMMANDS:
-        name = module.__name__.rpartition(".")[2]
+    for _, name, _ in pkgutil.iter_modules(__path__):
+        module = importlib.import_module(f"{__name__}.{name}")
+        if not hasattr(module, "add_arguments"):
+            continue
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.add_argument("--json", action="store_true", help="print JSON instead of a table")
         command.set_defaults(run=module.run)
