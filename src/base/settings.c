@@ -3,7 +3,13 @@
 
 #include "base/text.h"
 
-typedef enum setting_type { TEXT, SWITCH, NUMBER } setting_type;
+typedef enum setting_type {
+    TEXT,
+    SWITCH,
+    NUMBER,
+    COUNT,
+    DISPATCH
+} setting_type; // a COUNT is not 0
 
 static const struct definition {
     const char *name, *variable, *fallback;
@@ -23,6 +29,17 @@ static const struct definition {
     [HR_SETTING_CC] = {"cc", "HEADRACE_CC", "cc", TEXT, 0, NULL},
     [HR_SETTING_PLUGIN_PATH] = {"plugin_path", "HEADRACE_PLUGIN_PATH", "", TEXT, 0,
                                 "it has been searched; load further plug-ins by their paths"},
+    [HR_SETTING_GRAPH_DISPATCH] = {"graph_dispatch", "HEADRACE_GRAPH_DISPATCH", "nodes", DISPATCH,
+                                   0, NULL},
+    [HR_SETTING_CAPTURE_LIMIT] = {"capture_limit", "HEADRACE_CAPTURE_LIMIT", "16", COUNT, 65536,
+                                  NULL},
+    [HR_SETTING_CAPTURE_SKIP] = {"capture_skip", "HEADRACE_CAPTURE_SKIP", "", TEXT, 0, NULL},
+    [HR_SETTING_LAUNCH_THREADS] = {"launch_threads", "HEADRACE_LAUNCH_THREADS", "2", COUNT, 64,
+                                   NULL},
+    [HR_SETTING_LAUNCH_GROUPS] = {"launch_groups", "HEADRACE_LAUNCH_GROUPS", "8", COUNT, 65536,
+                                  NULL},
+    [HR_SETTING_DISPATCH_THREADS] = {"dispatch_threads", "HEADRACE_DISPATCH_THREADS", "0", NUMBER,
+                                     4096, NULL},
 };
 
 // Every distinct text that a setting has had, so that readers never see one freed.
@@ -50,28 +67,45 @@ static const char *keep(const char *text) {
     return memcpy(kept->text, text, size);
 }
 
-static hr_status parse(const struct definition *definition, const char *text, uint64_t *out) {
-    static const char *const words[] = {"0", "1", "false", "true", "off", "on", "no", "yes"};
-    size_t length = strlen(text);
+static bool find_word(const char *text, const char *const *words, size_t count, uint64_t *out) {
+    for (*out = 0; *out < count; ++*out) {
+        if (hr_is_word(text, strlen(text), words[*out])) return true;
+    }
+    return false;
+}
+
+// Where a value has several spellings, `*text` becomes the usual one.
+static hr_status parse(const struct definition *definition, const char **text, uint64_t *out) {
+    static const char *const switches[] = {"0", "1", "false", "true", "off", "on", "no", "yes"};
+    static const char *const dispatches[] = {"nodes", "capture", "groups"};
     *out = 0;
-    if (definition->type == NUMBER && !hr_parse_natural(text, length, definition->most, out)) {
-        return HR_ERROR(HR_ERROR_INVALID, "'%s' is not a whole number from 0 to %" PRIu64, text,
-                        definition->most);
+    if (definition->type == SWITCH) {
+        if (!find_word(*text, switches, HR_COUNT_OF(switches), out)) {
+            return HR_ERROR(HR_ERROR_INVALID, "'%s' is neither on (1, true) nor off (0, false)",
+                            *text);
+        }
+        *text = switches[*out %= 2];
+    } else if (definition->type == DISPATCH) {
+        if (!find_word(*text, dispatches, HR_COUNT_OF(dispatches), out)) {
+            return HR_ERROR(HR_ERROR_INVALID, "'%s' is not nodes, capture or groups", *text);
+        }
+        *text = dispatches[*out];
+    } else if (definition->type != TEXT) {
+        uint64_t least = definition->type == COUNT;
+        if (!hr_parse_natural(*text, strlen(*text), definition->most, out) || *out < least) {
+            return HR_ERROR(HR_ERROR_INVALID,
+                            "'%s' is not a whole number from %" PRIu64 " to %" PRIu64, *text, least,
+                            definition->most);
+        }
     }
-    if (definition->type != SWITCH) return HR_OK;
-    for (size_t i = 0; i < HR_COUNT_OF(words); i++) {
-        *out = i % 2;
-        if (hr_is_word(text, length, words[i])) return HR_OK;
-    }
-    return HR_ERROR(HR_ERROR_INVALID, "'%s' is neither on (1, true) nor off (0, false)", text);
+    return HR_OK;
 }
 
 static hr_status store(hr_setting setting, const char *text) {
     const struct definition *definition = &definitions[setting];
     if (!text || !*text) text = definition->fallback;
     uint64_t number;
-    HR_TRY(parse(definition, text, &number));
-    if (definition->type == SWITCH) text = number ? "1" : "0";
+    HR_TRY(parse(definition, &text, &number));
     if (frozen[setting] && strcmp(text, texts[setting]) != 0) {
         return HR_ERROR(HR_ERROR_STATE, "too late to change: %s", definition->once_frozen);
     }
@@ -111,7 +145,7 @@ void hr_setting_freeze(hr_setting setting) {
 }
 
 static hr_status find(const char *name, hr_setting *out_setting) {
-    char known[256] = "";
+    char known[512] = "";
     for (int i = 0; i < HR_SETTING_COUNT; i++) {
         *out_setting = i;
         if (hr_is_word(name, strlen(name), definitions[i].name)) return HR_OK;

@@ -1,7 +1,8 @@
 // A device, as the layers above see it.
 //
-// Locks are taken in this order, and none is held while waiting for queued work:
-//   a graph's, a module's or an event's
+// Locks are taken in this order, and none but a graph's is held while waiting for queued work:
+//   a graph's, and those that graph/ takes after it
+//   a module's or an event's
 //   a memory space's
 //   hr_stream.submit_lock
 //   hr_stream.order_lock

@@ -1,5 +1,6 @@
-// Events: a point, the clock that its stream had there, and perhaps a stamp.
+// Events: a mark, and perhaps a stamp.
 #include "base/settings.h"
+#include "device/recorder.h"
 #include "device/stamp.h"
 
 #include <headrace/event.h>
@@ -7,8 +8,7 @@
 // One record of an event. It never changes, so waits can use it with the event unlocked.
 typedef struct record {
     hr_refcount references;
-    hr_point point;
-    hr_clock clock;
+    hr_mark mark;
     hr_stamp *stamp; // NULL without timing
 } record;
 
@@ -22,7 +22,7 @@ struct hr_event {
 static void release_record(record *entry) {
     if (!entry || !hr_refcount_release(&entry->references)) return;
     hr_stamp_release(entry->stamp);
-    hr_clock_free(&entry->clock);
+    hr_clock_free(&entry->mark.clock);
     free(entry);
 }
 
@@ -34,12 +34,18 @@ static record *retain_latest(hr_event *event) {
     return latest;
 }
 
-// Its stream is NULL if the event was never recorded.
-static hr_point latest_point(hr_event *event) {
+// Without its clock. Its stream is NULL if the event was never recorded.
+static hr_mark latest_mark(hr_event *event) {
     hr_mutex_lock(&event->lock);
-    hr_point point = event->latest ? event->latest->point : (hr_point){0};
+    hr_mark mark = event->latest ? event->latest->mark : (hr_mark){0};
     hr_mutex_unlock(&event->lock);
-    return point;
+    mark.clock = (hr_clock){0};
+    return mark;
+}
+
+static hr_status require_real(const hr_mark *mark) {
+    if (!mark->recorder) return HR_OK;
+    return HR_ERROR(HR_ERROR_STATE, "the event was recorded in a capture, where nothing runs");
 }
 
 hr_status hr_event_create(unsigned flags, hr_event **out_event) {
@@ -71,9 +77,11 @@ hr_status hr_event_record(hr_event *event, hr_stream *stream) {
     if (!entry) return HR_NO_HOST_MEMORY();
     *entry = (record){.references = 1};
     hr_status status = HR_OK;
-    if (event->flags & HR_EVENT_TIMING) status = hr_stamp_record(stream, &entry->stamp);
-    if (status == HR_OK) status = hr_stream_read_clock(stream, &entry->clock, &entry->point);
-    if (status == HR_OK) status = hr_point_mark(entry->point);
+    if ((event->flags & HR_EVENT_TIMING) && !hr_stream_is_recorded(stream)) {
+        status = hr_stamp_record(stream, &entry->stamp);
+    }
+    if (status == HR_OK) status = hr_stream_mark(stream, &entry->mark);
+    if (status == HR_OK) status = hr_point_mark(entry->mark.point);
     if (status == HR_OK) {
         hr_mutex_lock(&event->lock);
         record *previous = event->latest;
@@ -86,23 +94,25 @@ hr_status hr_event_record(hr_event *event, hr_stream *stream) {
 }
 
 hr_device *hr_event_device(hr_event *event) {
-    hr_point point = latest_point(event);
+    hr_point point = latest_mark(event).point;
     return point.stream ? point.stream->device : NULL;
 }
 
 hr_status hr_event_query(hr_event *event, bool *out_done) {
     HR_REQUIRE(event);
     HR_REQUIRE(out_done);
-    hr_point point = latest_point(event);
+    hr_mark mark = latest_mark(event);
+    HR_TRY(require_real(&mark));
     *out_done = true;
-    return point.stream ? hr_point_query(point, out_done) : HR_OK;
+    return mark.point.stream ? hr_point_query(mark.point, out_done) : HR_OK;
 }
 
 hr_status hr_event_synchronize(hr_event *event, uint64_t timeout) {
     HR_REQUIRE(event);
-    hr_point point = latest_point(event);
+    hr_mark mark = latest_mark(event);
+    HR_TRY(require_real(&mark));
     uint64_t spin = event->flags & HR_EVENT_BLOCKING ? 0 : hr_spin_time();
-    return point.stream ? hr_point_synchronize(point, spin, timeout) : HR_OK;
+    return mark.point.stream ? hr_point_synchronize(mark.point, spin, timeout) : HR_OK;
 }
 
 hr_status hr_stream_wait_event(hr_stream *stream, hr_event *event) {
@@ -110,7 +120,7 @@ hr_status hr_stream_wait_event(hr_stream *stream, hr_event *event) {
     HR_TRY(hr_stream_resolve(&stream, NULL));
     record *latest = retain_latest(event);
     if (!latest) return HR_OK;
-    hr_status status = hr_stream_follow(stream, latest->point, &latest->clock, true);
+    hr_status status = hr_stream_follow_mark(stream, &latest->mark);
     release_record(latest);
     return status;
 }
@@ -119,17 +129,19 @@ static hr_status check_timed(const hr_event *event, const record *latest, const 
     if (!(event->flags & HR_EVENT_TIMING)) {
         return HR_ERROR(HR_ERROR_STATE, "the %s event was created without timing", role);
     }
-    if (!latest) return HR_ERROR(HR_ERROR_STATE, "the %s event has never been recorded", role);
-    return HR_OK;
+    if (latest) HR_TRY(require_real(&latest->mark));
+    if (latest && latest->stamp) return HR_OK;
+    return HR_ERROR(HR_ERROR_STATE, "the %s event has never been recorded", role);
 }
 
 static hr_status check_done(const record *latest, const char *role) {
-    if (hr_point_poll(latest->point)) return hr_failure_report(latest->point);
+    if (hr_point_poll(latest->mark.point)) return hr_failure_report(latest->mark.point);
     return HR_ERROR(HR_ERROR_STATE, "the %s event has not finished; synchronize it first", role);
 }
 
 static hr_status measure(const record *start, const record *end, double *out_milliseconds) {
-    const hr_device *first = start->point.stream->device, *second = end->point.stream->device;
+    const hr_device *first = start->mark.point.stream->device,
+                    *second = end->mark.point.stream->device;
     if (first != second) {
         return HR_ERROR(HR_ERROR_INVALID, "the events are on %s and %s, which share no clock",
                         first->name, second->name);

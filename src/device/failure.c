@@ -128,6 +128,11 @@ static void run_clear(hr_call *call) {
     hr_mutex_unlock(&stream->failure_lock);
 }
 
+hr_status hr_stream_queue_clear(hr_stream *stream, const char *name) {
+    hr_operation operation = {.name = name};
+    return hr_stream_call(stream, &operation, &(hr_call){.run = run_clear}, sizeof(hr_call));
+}
+
 // Clearing is itself a command, so exactly the work before it is affected, however far the stream
 // has got.
 hr_status hr_stream_clear_error(hr_stream *stream) {
@@ -138,7 +143,5 @@ hr_status hr_stream_clear_error(hr_stream *stream) {
         status = hr_fail(HR_ERROR_DEVICE_LOST, "%s", message_of(&stream->failure));
     }
     hr_mutex_unlock(&stream->failure_lock);
-    if (status != HR_OK) return status;
-    hr_operation operation = {.name = "clear error"};
-    return hr_stream_call(stream, &operation, &(hr_call){.run = run_clear}, sizeof(hr_call));
+    return status == HR_OK ? hr_stream_queue_clear(stream, "clear error") : status;
 }

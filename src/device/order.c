@@ -11,12 +11,14 @@ bool hr_stream_follows(hr_stream *stream, hr_point point) {
     return follows;
 }
 
-hr_status hr_stream_read_clock(hr_stream *stream, hr_clock *clock, hr_point *out_tail) {
+hr_status hr_stream_mark(hr_stream *stream, hr_mark *mark) {
+    const hr_recorder *recorder = stream->recorder;
+    if (HR_UNLIKELY(recorder)) return recorder->mark(stream, mark);
     // The clock first: a wait enters it only after getting a number, so the tail then covers it.
     hr_mutex_lock(&stream->order_lock);
-    hr_status status = hr_clock_assign(clock, &stream->clock);
+    hr_status status = hr_clock_assign(&mark->clock, &stream->clock);
     hr_mutex_unlock(&stream->order_lock);
-    *out_tail = hr_stream_tail(stream);
+    *mark = (hr_mark){.point = hr_stream_tail(stream), .clock = mark->clock};
     return status;
 }
 
@@ -83,13 +85,18 @@ hr_status hr_stream_follow(hr_stream *stream, hr_point point, const hr_clock *cl
     return status;
 }
 
+hr_status hr_stream_follow_mark(hr_stream *stream, const hr_mark *mark) {
+    const hr_recorder *recorder = mark->recorder ? mark->recorder : stream->recorder;
+    if (HR_UNLIKELY(recorder)) return recorder->follow(stream, mark);
+    return hr_stream_follow(stream, mark->point, &mark->clock, true);
+}
+
 hr_status hr_stream_wait_stream(hr_stream *stream, hr_stream *other) {
     HR_REQUIRE(other);
     HR_TRY(hr_stream_resolve(&stream, NULL));
-    hr_clock clock = {0};
-    hr_point tail;
-    hr_status status = hr_stream_read_clock(other, &clock, &tail);
-    if (status == HR_OK) status = hr_stream_follow(stream, tail, &clock, true);
-    hr_clock_free(&clock);
+    hr_mark mark = {0};
+    hr_status status = hr_stream_mark(other, &mark);
+    if (status == HR_OK) status = hr_stream_follow_mark(stream, &mark);
+    hr_clock_free(&mark.clock);
     return status;
 }

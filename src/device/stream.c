@@ -293,6 +293,7 @@ uint64_t hr_stream_id(const hr_stream *stream) { return stream->id; }
 hr_status hr_stream_query(hr_stream *stream, bool *out_done) {
     HR_REQUIRE(out_done);
     HR_TRY(hr_stream_resolve(&stream, NULL));
+    HR_TRY(hr_stream_require_live(stream, "query"));
     HR_TRY(hr_point_query(hr_stream_latest(stream), out_done));
     if (!*out_done || HR_LIKELY(!stream->is_shared)) return HR_OK;
 
@@ -305,5 +306,6 @@ hr_status hr_stream_query(hr_stream *stream, bool *out_done) {
 
 hr_status hr_stream_synchronize(hr_stream *stream, uint64_t timeout) {
     HR_TRY(hr_stream_resolve(&stream, NULL));
+    HR_TRY(hr_stream_require_live(stream, "synchronize"));
     return hr_point_synchronize(hr_stream_tail(stream), hr_spin_time(), timeout);
 }

@@ -11,6 +11,7 @@
 #include <stdalign.h>
 
 typedef struct hr_operation hr_operation;
+typedef struct hr_recorder hr_recorder;
 
 // Where a stream's operations go; see submit.h.
 typedef hr_status (*hr_sink)(hr_stream *stream, hr_operation *operation);
@@ -31,7 +32,8 @@ typedef struct hr_failure {
 // `queue` is NULL, they are equal. The clock holds a point only if all later commands follow it.
 struct hr_stream {
     hr_device *device;
-    size_t slot; // in clocks; unique among all streams
+    size_t slot;                           // in clocks; unique among all streams
+    _Atomic(const hr_recorder *) recorder; // set during a capture; see recorder.h
 
     // Fixed while the stream has an owner.
     uint64_t id;
@@ -152,9 +154,6 @@ void hr_fences_release_all(hr_stream *stream);
 // Whether work queued on `stream` from now on is known to follow the point.
 bool hr_stream_follows(hr_stream *stream, hr_point point);
 
-// Copies the stream's clock and gives its tail: all that an event is.
-hr_status hr_stream_read_clock(hr_stream *stream, hr_clock *clock, hr_point *out_tail);
-
 // Makes later work on `stream` follow the point and, with it, `clock`, which may be NULL. It gets
 // the point's failure if `inherit`: the user's waits do, and waits for reused memory do not.
 hr_status hr_stream_follow(hr_stream *stream, hr_point point, const hr_clock *clock, bool inherit);
@@ -179,6 +178,9 @@ static inline bool hr_point_may_be_poisoned(hr_point point) {
     uint64_t until = atomic_load_explicit(&point.stream->poisoned_until, memory_order_acquire);
     return until != 0 && point.number <= until;
 }
+
+// Queues the end of any failure, as an operation of that name.
+hr_status hr_stream_queue_clear(hr_stream *stream, const char *name);
 
 // Ends any failure at `last`, a lost device's too. Returns its message, to free, if nobody saw it.
 char *hr_failure_close(hr_stream *stream, uint64_t last);

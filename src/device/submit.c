@@ -51,7 +51,7 @@ hr_status hr_sink_to_backend(hr_stream *stream, hr_operation *operation) {
 }
 
 hr_status hr_stream_block(hr_stream *stream) {
-    if (hr_this_thread.inside.stream == stream) return HR_OK;
+    if (hr_this_thread.inside.stream == stream || hr_stream_is_recorded(stream)) return HR_OK;
     return hr_stream_synchronize(stream, HR_FOREVER);
 }
 
@@ -96,18 +96,27 @@ static void run_host_function(hr_call *call) {
     if (host->release) host->release(host->user);
 }
 
-static hr_status queue_host_function(hr_stream **stream, const host_call *host) {
-    HR_REQUIRE(host->function);
-    HR_TRY(hr_stream_resolve(stream, NULL));
-    hr_operation operation = {.name = "host function", .may_fail = true};
-    return hr_stream_call(*stream, &operation, &host->call, sizeof *host);
+hr_status hr_stream_submit_host(hr_stream *stream, hr_operation *operation,
+                                hr_host_function function, void *user,
+                                hr_release_function release) {
+    host_call host = {{.run = run_host_function}, function, user, release};
+    const hr_recorder *recorder = stream->recorder;
+    operation->may_fail = true;
+    hr_status status = recorder ? recorder->call_host(stream, operation, function, user, release)
+                                : hr_stream_call(stream, operation, &host.call, sizeof host);
+    if (status != HR_OK && release) release(user);
+    return status;
 }
 
 hr_status hr_stream_launch_host(hr_stream *stream, hr_host_function function, void *user,
                                 hr_release_function release) {
-    host_call host = {{.run = run_host_function}, function, user, release};
-    hr_status status = queue_host_function(&stream, &host);
-    if (status == HR_OK) return hr_stream_after_launch(stream);
-    if (release) release(user);
-    return status;
+    hr_status status = function ? hr_stream_resolve(&stream, NULL)
+                                : HR_ERROR(HR_ERROR_INVALID, "%s: function is NULL", __func__);
+    if (status != HR_OK) {
+        if (release) release(user);
+        return status;
+    }
+    hr_operation operation = {.name = "host function"};
+    HR_TRY(hr_stream_submit_host(stream, &operation, function, user, release));
+    return hr_stream_after_launch(stream);
 }

@@ -3,7 +3,7 @@
 #define HR_DEVICE_SUBMIT_H
 
 #include "base/settings.h"
-#include "device/stream.h"
+#include "device/recorder.h"
 #include "device/uses.h"
 
 // A command, and what the core knows about it.
@@ -49,5 +49,9 @@ typedef struct hr_call {
 // Queues a copy of the `size` bytes at `call`, as the command of `operation`.
 hr_status hr_stream_call(hr_stream *stream, hr_operation *operation, const hr_call *call,
                          size_t size);
+
+// Queues a host function as the command of `operation`. `release` is as in hr_stream_launch_host.
+hr_status hr_stream_submit_host(hr_stream *stream, hr_operation *operation,
+                                hr_host_function function, void *user, hr_release_function release);
 
 #endif

@@ -112,6 +112,8 @@ static hr_status copy_between(hr_stream *stream, hr_place target, hr_place sourc
         (hr_record_is_on_host(target.record) && hr_record_is_on_host(source.record)))
         return copy_once(stream, target, source);
 
+    HR_TRY(hr_stream_require_live(stream, "stage a copy between devices on"));
+
     // The host moves the far side's bytes if it can, and otherwise a stream of that device does.
     hr_place far = target_is_far ? target : source;
     hr_stream *helper = NULL;
@@ -227,6 +229,7 @@ hr_status hr_copy_to_host(hr_stream *stream, void *target, hr_span source, size_
                           uint64_t timeout) {
     hr_place from, stage;
     HR_TRY(prepare(&stream, source, "source", target, size, &from));
+    HR_TRY(hr_stream_require_live(stream, "copy to the host on"));
     if (size == 0) return hr_stream_synchronize(stream, timeout);
     uint64_t deadline = hr_deadline_after(timeout);
     HR_TRY(stage_create(stream->device, size, &stage));

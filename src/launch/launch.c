@@ -65,10 +65,7 @@ hr_status hr_launch(hr_stream *stream, hr_kernel *kernel, int64_t items, const h
     return launch(stream, kernel, items, NULL, args, arg_count);
 }
 
-hr_status hr_launch_grid(hr_stream *stream, hr_kernel *kernel, const hr_grid *grid,
-                         const hr_arg *args, size_t arg_count) {
-    HR_REQUIRE(kernel);
-    HR_REQUIRE(grid);
+hr_status hr_kernel_check_grid(const hr_kernel *kernel, const hr_grid *grid, int64_t *out_items) {
     HR_TRY(hr_device_require(kernel->device, HR_CAN_LAUNCH_GRID, "launch a grid"));
     if (kernel->native || kernel->info.portable) {
         return HR_ERROR(
@@ -83,5 +80,15 @@ hr_status hr_launch_grid(hr_stream *stream, hr_kernel *kernel, const hr_grid *gr
         }
         is_empty |= grid->groups[axis] == 0;
     }
-    return launch(stream, kernel, is_empty ? 0 : 1, grid, args, arg_count);
+    *out_items = is_empty ? 0 : 1;
+    return HR_OK;
+}
+
+hr_status hr_launch_grid(hr_stream *stream, hr_kernel *kernel, const hr_grid *grid,
+                         const hr_arg *args, size_t arg_count) {
+    HR_REQUIRE(kernel);
+    HR_REQUIRE(grid);
+    int64_t items;
+    HR_TRY(hr_kernel_check_grid(kernel, grid, &items));
+    return launch(stream, kernel, items, grid, args, arg_count);
 }

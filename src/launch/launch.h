@@ -24,6 +24,9 @@ hr_status hr_kernel_explain(hr_status status, const hr_kernel *kernel, size_t in
 
 // ---- Submitting (launch.c) ----
 
+// Gives the item count that goes with the grid: 1, or 0 if it is empty.
+hr_status hr_kernel_check_grid(const hr_kernel *kernel, const hr_grid *grid, int64_t *out_items);
+
 // Queues a launch or a native call, once `operation` has its accesses and uses, loading the
 // kernel again if need be. `grid` may be NULL. hr_stream_after_launch is left to the caller.
 hr_status hr_kernel_submit(hr_stream *stream, hr_kernel *kernel, int64_t items, const hr_grid *grid,

@@ -1,5 +1,6 @@
 // Allocating buffers from a pool.
 #include "device/observer.h"
+#include "device/recorder.h"
 #include "memory/buffer.h"
 #include "memory/place.h"
 
@@ -65,6 +66,7 @@ static hr_status allocate_locked(const hr_request *request, hr_stream *stream, c
         }
         hr_buffer_record *record = bind(pool, block, sizes[i]);
         if (block) record->uses.birth = birth;
+        record->is_born_recorded = request->stream && hr_stream_is_recorded(stream);
         if (request->tag) memcpy(record->tag, request->tag, strlen(request->tag) + 1);
         out_buffers[i] = publish(record, stream);
     }
@@ -130,6 +132,7 @@ HR_INLINE bool allocate_at_once(hr_pool *pool, hr_stream *stream, uint64_t size,
     }
     hr_buffer_record *record = bind(pool, hr_heap_take(heap, gap, hr_padded(size)), size);
     record->uses.birth = birth;
+    record->is_born_recorded = hr_stream_is_recorded(stream);
     *out_buffer = publish(record, stream);
     return true;
 }

@@ -24,7 +24,8 @@ typedef struct hr_buffer_record {
         hr_block *block; // NULL if it is wrapped or empty
         struct hr_buffer_record *next_spare;
     };
-    size_t references; // the space's lock
+    bool is_born_recorded; // allocated in the order of a stream that was being captured
+    size_t references;     // the space's lock
     uint64_t last_id;
 
     hr_uses uses;

@@ -1,0 +1,230 @@
+// A graph's life and options.
+#include "graph/run.h"
+
+// A device's graphs, so that releasing the device can trim them.
+typedef struct graph_part {
+    hr_device_part part;
+    hr_mutex lock;
+    hr_link graphs; // lock
+} graph_part;
+
+hr_status hr_graph_enter(hr_graph *graph) {
+    hr_mutex_lock(&graph->lock);
+    if (!graph->is_capturing) return HR_OK;
+    return hr_graph_leave(graph, HR_ERROR(HR_ERROR_STATE, "it is still being captured"));
+}
+
+hr_status hr_graph_leave(hr_graph *graph, hr_status status) {
+    hr_mutex_unlock(&graph->lock);
+    return HR_LIKELY(status == HR_OK) ? HR_OK : hr_explain(status, "graph '%s'", graph->name);
+}
+
+// ---- Giving things back ----
+
+void hr_graph_invalidate(hr_graph *graph) {
+    hr_programs_keep(graph, 0);
+    graph->lane_limit = 0;
+    graph->is_planned = graph->is_placed = graph->is_sized = graph->knows_aliases = false;
+}
+
+void hr_graph_clear(hr_graph *graph) {
+    hr_graph_invalidate(graph);
+    HR_NODES_EACH (node, graph) hr_node_free(node);
+    hr_tensors_truncate(graph, 0);
+    HR_EACH (variable, graph->variables, graph->variable_count) free(variable);
+    graph->node_count = graph->operand_count = graph->variable_count = graph->external_count = 0;
+    graph->prerequisites.count = graph->last_host_node = 0;
+}
+
+static void stop_lanes(hr_graph *graph) {
+    hr_crew_dismiss(graph);
+    for (size_t i = 0; i < HR_MAX_LANES; i++) {
+        hr_stream_release(graph->streams[i]);
+        graph->streams[i] = NULL;
+    }
+}
+
+static void empty_block(hr_shared_block *block) {
+    if (block->buffer.id) hr_buffer_release(block->buffer);
+    block->buffer.id = 0;
+}
+
+static void release_block(hr_shared_block *block) {
+    if (!block || !hr_refcount_release(&block->references)) return;
+    empty_block(block);
+    free(block);
+}
+
+hr_status hr_graph_trim(hr_graph *graph) {
+    HR_REQUIRE(graph);
+    hr_mutex_lock(&graph->lock);
+    hr_programs_keep(graph, 0);
+    stop_lanes(graph);
+    hr_mutex_lock(&graph->block->lock);
+    empty_block(graph->block);
+    hr_mutex_unlock(&graph->block->lock);
+    return hr_graph_leave(graph, HR_OK);
+}
+
+// False if its last reference has gone.
+static bool try_retain(hr_graph *graph) {
+    size_t count = graph->references;
+    while (count > 0 && !atomic_compare_exchange_weak(&graph->references, &count, count + 1)) {
+    }
+    return count > 0;
+}
+
+// Trimming runs users' release functions, so it is done with the list unlocked.
+static hr_status trim_all(hr_device_part *part) {
+    graph_part *owner = (graph_part *)part;
+    hr_graph *held = NULL;
+    do {
+        hr_graph *previous = held;
+        held = NULL;
+        hr_mutex_lock(&owner->lock);
+        hr_link *link = previous ? previous->link.next : owner->graphs.next;
+        for (; link != &owner->graphs && !held; link = link->next) {
+            hr_graph *graph = HR_CONTAINER_OF(link, hr_graph, link);
+            if (try_retain(graph)) held = graph;
+        }
+        hr_mutex_unlock(&owner->lock);
+        hr_graph_release(previous);
+        if (held) hr_graph_trim(held);
+    } while (held);
+    return HR_OK;
+}
+
+static void init_part(hr_device_part *part, hr_device *device) {
+    (void)device;
+    // Already as a check, or the graphs' blocks would count as buffers that the user holds.
+    part->check_unused = part->give_back = trim_all;
+    hr_list_init(&((graph_part *)part)->graphs);
+}
+
+// ---- Life ----
+
+hr_status hr_graph_create(hr_device *device, const char *name, hr_graph **out_graph) {
+    HR_REQUIRE(out_graph);
+    HR_TRY(hr_device_resolve(&device));
+    hr_device_part *part;
+    HR_TRY(hr_device_get_part(device, HR_PART_GRAPHS, sizeof(graph_part), init_part, &part));
+    hr_graph *graph = malloc(sizeof *graph);
+    hr_shared_block *block = calloc(1, sizeof *block);
+    char *copy = strdup(name ? name : "unnamed");
+    if (!graph || !block || !copy) {
+        free(graph);
+        free(block);
+        free(copy);
+        return HR_NO_HOST_MEMORY();
+    }
+    block->references = 1;
+    *graph = (hr_graph){.references = 1,
+                        .device = device,
+                        .name = copy,
+                        .options[HR_GRAPH_STREAMS] = 1,
+                        .epoch = 1,
+                        .block = block};
+    hr_list_init(&graph->programs);
+
+    graph_part *owner = (graph_part *)part;
+    hr_mutex_lock(&owner->lock);
+    hr_list_insert_before(&owner->graphs, &graph->link);
+    hr_mutex_unlock(&owner->lock);
+    *out_graph = graph;
+    return HR_OK;
+}
+
+void hr_graph_retain(hr_graph *graph) {
+    if (graph) hr_refcount_retain(&graph->references);
+}
+
+void hr_graph_release(hr_graph *graph) {
+    if (!graph || !hr_refcount_release(&graph->references)) return;
+    graph_part *owner = (graph_part *)hr_device_peek_part(graph->device, HR_PART_GRAPHS);
+    hr_mutex_lock(&owner->lock);
+    hr_list_remove(&graph->link);
+    hr_mutex_unlock(&owner->lock);
+
+    hr_graph_clear(graph);
+    stop_lanes(graph);
+    release_block(graph->block);
+    free((void *)graph->variables);
+    free((void *)graph->tensors);
+    free((void *)graph->nodes);
+    free((void *)graph->externals);
+    free(graph->prerequisites.items);
+    free(graph->clocks);
+    free(graph->name);
+    free(graph);
+}
+
+hr_device *hr_graph_device(const hr_graph *graph) { return graph->device; }
+
+// ---- Options ----
+
+static const struct option_range {
+    const char *name;
+    int64_t least, most;
+} option_ranges[] = {
+    [HR_GRAPH_MEMORY] = {"memory", HR_MEMORY_DYNAMIC, HR_MEMORY_PLANNED},
+    [HR_GRAPH_DISPATCH] = {"dispatch", HR_DISPATCH_DEFAULT, HR_DISPATCH_REPLAY},
+    [HR_GRAPH_STREAMS] = {"streams", 1, HR_MAX_GRAPH_STREAMS},
+};
+
+static hr_status check_option(hr_graph_option option) {
+    if ((size_t)option < HR_COUNT_OF(option_ranges)) return HR_OK;
+    return HR_ERROR(HR_ERROR_INVALID, "there is no option %d", (int)option);
+}
+
+static hr_status set_option(hr_graph *graph, hr_graph_option option, int64_t value) {
+    HR_TRY(check_option(option));
+    const struct option_range *range = &option_ranges[option];
+    if (value < range->least || value > range->most) {
+        return HR_ERROR(HR_ERROR_INVALID,
+                        "the option %s is from %" PRId64 " to %" PRId64 ", not %" PRId64,
+                        range->name, range->least, range->most, value);
+    }
+    graph->options[option] = value;
+    return HR_OK;
+}
+
+hr_status hr_graph_set_option(hr_graph *graph, hr_graph_option option, int64_t value) {
+    HR_GRAPH_CALL(graph, set_option(graph, option, value));
+}
+
+hr_status hr_graph_get_option(hr_graph *graph, hr_graph_option option, int64_t *out_value) {
+    HR_REQUIRE(graph);
+    HR_REQUIRE(out_value);
+    HR_TRY(check_option(option));
+    hr_mutex_lock(&graph->lock);
+    *out_value = graph->options[option];
+    return hr_graph_leave(graph, HR_OK);
+}
+
+hr_status hr_graph_share_block(hr_graph *graph, hr_graph *other) {
+    HR_REQUIRE(graph);
+    HR_REQUIRE(other);
+    if (graph->device != other->device) {
+        return HR_ERROR(HR_ERROR_INVALID, "graph '%s' on %s cannot share with graph '%s' on %s",
+                        graph->name, graph->device->name, other->name, other->device->name);
+    }
+    hr_mutex_lock(&other->lock);
+    hr_shared_block *block = other->block;
+    hr_refcount_retain(&block->references);
+    hr_mutex_unlock(&other->lock);
+
+    hr_mutex_lock(&graph->lock);
+    hr_shared_block *previous = graph->block;
+    graph->block = block;
+    hr_mutex_unlock(&graph->lock);
+    release_block(previous);
+    return HR_OK;
+}
+
+hr_status hr_graph_get_stats(hr_graph *graph, hr_graph_stats *stats) {
+    HR_REQUIRE(graph);
+    HR_REQUIRE(stats);
+    hr_mutex_lock(&graph->lock);
+    return hr_graph_leave(
+        graph, hr_struct_write(stats, &graph->stats, sizeof graph->stats, "hr_graph_stats"));
+}

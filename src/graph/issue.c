@@ -1,0 +1,163 @@
+// Queuing a program: node by node, on one stream or on its lanes, or segment by segment.
+#include "graph/run.h"
+
+// ---- One node ----
+
+static hr_status call_host(void *work) {
+    const hr_host_work *host = work;
+    return host->function(host->user);
+}
+
+static hr_status submit(const hr_run *run, const hr_node_record *node, hr_stream *stream,
+                        hr_operation *operation) {
+    const hr_command *command = &hr_entry_of(run->program, node)->command;
+    operation->name = node->name;
+    if (node->kind == HR_NODE_HOST) {
+        hr_refcount_retain(&node->host->references);
+        return hr_stream_submit_host(stream, operation, call_host, node->host,
+                                     hr_host_work_release);
+    }
+    if (node->kind != HR_NODE_KERNEL) {
+        operation->command = *command;
+        return hr_stream_submit(stream, operation);
+    }
+    int64_t items = node->kernel->native ? command->as.native.items : command->as.launch.items;
+    return hr_kernel_submit(stream, node->kernel, items, node->has_grid ? &node->grid : NULL,
+                            run->program->values + node->first_value, operation);
+}
+
+static hr_status submit_with(const hr_run *run, const hr_node_record *node, hr_stream *stream,
+                             hr_access *accesses, hr_use **uses) {
+    size_t count = 0;
+    HR_TENSOR_OPERANDS_EACH (operand, node) {
+        accesses[count] = hr_operand_access(operand);
+        HR_TRY(hr_uses_claim(&operand->tensor->root->place.record->uses, stream, &uses[count++]));
+    }
+    if (node->kind == HR_NODE_COPY) {
+        accesses[0].size = hr_entry_of(run->program, node)->command.as.copy.size;
+    }
+    return submit(run, node, stream,
+                  &(hr_operation){.access_count = count, .accesses = accesses, .uses = uses});
+}
+
+static hr_status submit_tracked(const hr_run *run, const hr_node_record *node, hr_stream *stream) {
+    if (HR_LIKELY(node->operand_count <= HR_MAX_PARAMETERS)) {
+        hr_access accesses[HR_MAX_PARAMETERS];
+        hr_use *uses[HR_MAX_PARAMETERS];
+        return submit_with(run, node, stream, accesses, uses);
+    }
+    hr_access *accesses = HR_NEW_ARRAY(hr_access, node->operand_count);
+    hr_use **uses = HR_NEW_ARRAY(hr_use *, node->operand_count);
+    hr_status status =
+        accesses && uses ? submit_with(run, node, stream, accesses, uses) : HR_NO_HOST_MEMORY();
+    free(accesses);
+    free((void *)uses);
+    return status;
+}
+
+static hr_status issue_resolved(const hr_run *run, const hr_node_record *node, hr_stream *stream) {
+    if (!hr_entry_of(run->program, node)->has_work) return HR_OK;
+    hr_status status = run->is_tracked ? submit_tracked(run, node, stream)
+                                       : submit(run, node, stream, &(hr_operation){0});
+    if (HR_UNLIKELY(run->is_blocking) && status == HR_OK) status = hr_stream_block(stream);
+    if (HR_LIKELY(status == HR_OK)) return HR_OK;
+    return hr_explain(status, "node %" PRIu32 " (%s)", node->id, node->name);
+}
+
+hr_status hr_run_issue(const hr_run *run, const hr_node_record *node, hr_stream *stream) {
+    if (run->is_planned) return issue_resolved(run, node, stream);
+    HR_TENSOR_OPERANDS_EACH (operand, node) {
+        hr_tensor_record *root = operand->tensor->root;
+        if (hr_tensor_is_bound(root) || root->owned.id) continue;
+        HR_TRY(hr_tensor_allocate(run->graph, root, stream));
+    }
+    HR_TRY(hr_program_resolve(run->graph, run->program, node));
+    HR_TRY(issue_resolved(run, node, stream));
+    HR_TENSOR_OPERANDS_EACH (operand, node) {
+        hr_tensor_record *root = operand->tensor->root;
+        if (root->last == node->id && !hr_tensor_is_external(root)) hr_tensor_disown(root);
+    }
+    return HR_OK;
+}
+
+// ---- One stream ----
+
+hr_status hr_run_in_order(hr_run *run) {
+    HR_NODES_EACH (node, run->graph) HR_TRY(hr_run_issue(run, node, run->stream));
+    return HR_OK;
+}
+
+hr_status hr_run_segments(hr_run *run) {
+    hr_graph *graph = run->graph;
+    for (uint32_t id = 1; id <= graph->node_count; id++) {
+        const hr_node_record *node = hr_node_at(graph, id);
+        hr_segment *segment = hr_entry_of(run->program, node)->segment;
+        HR_TRY(segment ? hr_segment_launch(graph, segment, run->stream, &id)
+                       : hr_run_issue(run, node, run->stream));
+    }
+    return HR_OK;
+}
+
+// ---- Several ----
+
+static hr_status open_lane(hr_run *run, uint32_t lane, hr_stream **out_stream) {
+    hr_stream **own = &run->graph->streams[lane];
+    int priority = hr_stream_priority(run->stream);
+    if (*own && hr_stream_priority(*own) != priority) {
+        hr_stream_release(*own);
+        *own = NULL;
+    }
+    if (!*own) HR_TRY(hr_stream_create(run->graph->device, priority, own));
+    *out_stream = *own;
+    return HR_OK;
+}
+
+// The run's stream takes over any failure, and the lane is left clean for the next run.
+static hr_status join_lane(hr_run *run, hr_stream *lane, uint64_t start) {
+    hr_status status = hr_stream_wait_stream(run->stream, lane);
+    if (status != HR_OK) {
+        // Or else the run's memory could be reused while the lane still works on it.
+        (void)hr_point_wait(hr_stream_latest(lane), HR_FOREVER);
+        return status;
+    }
+    bool may_fail = hr_device_can(lane->device, HR_CAN_SKIP_WORK) || lane->last_fallible > start;
+    return may_fail ? hr_stream_queue_clear(lane, NULL) : HR_OK;
+}
+
+hr_status hr_run_across(hr_run *run, uint64_t used, uint64_t forked,
+                        hr_status (*issue)(hr_run *run, hr_stream *const *streams)) {
+    hr_stream *streams[HR_MAX_LANES] = {run->stream};
+    uint64_t starts[HR_MAX_LANES];
+    hr_status status = HR_OK;
+    for (uint32_t lane = 1; lane < HR_MAX_LANES && status == HR_OK; lane++) {
+        if (!(used >> lane & 1) || (status = open_lane(run, lane, &streams[lane])) != HR_OK)
+            continue;
+        starts[lane] = hr_stream_latest(streams[lane]).number;
+        if (forked >> lane & 1) status = hr_stream_wait_stream(streams[lane], run->stream);
+    }
+    if (status == HR_OK) status = issue(run, streams);
+    for (uint32_t lane = 1; lane < HR_MAX_LANES; lane++) {
+        hr_status joined = streams[lane] ? join_lane(run, streams[lane], starts[lane]) : HR_OK;
+        if (joined != HR_OK) status = joined;
+    }
+    return status;
+}
+
+static hr_status issue_on_lanes(hr_run *run, hr_stream *const *streams) {
+    HR_NODES_EACH (node, run->graph) {
+        hr_stream *stream = streams[node->lane];
+        for (size_t i = 0; i < node->waits.count; i++) {
+            const hr_node_record *awaited = hr_node_at(run->graph, node->waits.items[i]);
+            HR_TRY(hr_stream_follow_mark(stream, &awaited->end));
+        }
+        HR_TRY(hr_run_issue(run, node, stream));
+        if (!node->is_awaited) continue;
+        HR_TRY(hr_stream_mark(stream, &node->end));
+        HR_TRY(hr_point_mark(node->end.point));
+    }
+    return HR_OK;
+}
+
+hr_status hr_run_on_lanes(hr_run *run) {
+    return hr_run_across(run, run->graph->used_lanes, run->graph->forked_lanes, issue_on_lanes);
+}

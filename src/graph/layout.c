@@ -1,0 +1,97 @@
+// Putting a graph's temps to the planner. Two may share bytes only if the schedule orders every
+// use of one before every use of the other.
+#include "graph/schedule.h"
+
+#include <headrace/buffer.h>
+
+static bool is_ordered(void *user, size_t earlier, size_t later) {
+    const hr_layout *layout = user;
+    const uint32_t *lasts = layout->lasts + earlier * layout->lane_count;
+    const uint32_t *floors = layout->floors + later * layout->lane_count;
+    for (uint32_t lane = 0; lane < layout->lane_count; lane++) {
+        if (lasts[lane] > floors[lane]) return false;
+    }
+    return true;
+}
+
+static void note_clocks(hr_layout *layout, const hr_graph *graph, size_t index) {
+    uint32_t *lasts = layout->lasts + index * layout->lane_count;
+    uint32_t *floors = layout->floors + index * layout->lane_count;
+    memset(floors, UINT8_MAX, layout->lane_count * sizeof *floors);
+    for (const hr_operand *use = layout->tensors[index]->source.users; use; use = use->next_user) {
+        uint32_t own = hr_node_at(graph, use->node)->lane;
+        if (lasts[own] < use->node) lasts[own] = use->node;
+        for (uint32_t lane = 0; lane < layout->lane_count; lane++) {
+            uint32_t followed = hr_node_clock(graph, use->node)[lane] - (lane == own);
+            if (floors[lane] > followed) floors[lane] = followed;
+        }
+    }
+}
+
+static int by_first_use(const void *left, const void *right) {
+    const hr_tensor_record *a = *(hr_tensor_record *const *)left;
+    const hr_tensor_record *b = *(hr_tensor_record *const *)right;
+    if (a->first != b->first) return a->first < b->first ? -1 : 1;
+    return a->id < b->id ? -1 : 1;
+}
+
+hr_status hr_layout_init(hr_layout *layout, const hr_graph *graph) {
+    size_t most = graph->tensor_count, count = 0;
+    hr_plan_buffer *buffers = HR_NEW_ARRAY(hr_plan_buffer, most);
+    *layout = (hr_layout){.problem = {.struct_size = sizeof layout->problem,
+                                      .buffers = buffers,
+                                      .alignment = HR_BUFFER_ALIGNMENT,
+                                      .ordered = graph->used_lanes > 1 ? is_ordered : NULL,
+                                      .user = layout},
+                          .tensors = HR_NEW_ARRAY(hr_tensor_record *, most),
+                          .lane_count = graph->lane_limit,
+                          .lasts = HR_NEW_ARRAY(uint32_t, most * graph->lane_limit),
+                          .floors = HR_NEW_ARRAY(uint32_t, most * graph->lane_limit)};
+    if (!buffers || !layout->tensors || !layout->lasts || !layout->floors) {
+        return HR_NO_HOST_MEMORY();
+    }
+    HR_TENSORS_EACH (tensor, graph) {
+        if (tensor->first && !hr_tensor_is_external(tensor)) layout->tensors[count++] = tensor;
+    }
+    qsort((void *)layout->tensors, count, sizeof(hr_tensor_record *), by_first_use);
+    for (size_t i = 0; i < count; i++) {
+        const hr_tensor_record *tensor = layout->tensors[i];
+        buffers[i] = (hr_plan_buffer){tensor->first, (int64_t)tensor->last + 1,
+                                      hr_round_up(tensor->most_size, HR_BUFFER_ALIGNMENT)};
+        note_clocks(layout, graph, i);
+    }
+    layout->problem.buffer_count = count;
+    return HR_OK;
+}
+
+void hr_layout_free(hr_layout *layout) {
+    free((void *)layout->problem.buffers);
+    free((void *)layout->tensors);
+    free(layout->lasts);
+    free(layout->floors);
+}
+
+static hr_status solve(hr_graph *graph, const hr_layout *layout) {
+    size_t count = layout->problem.buffer_count;
+    uint64_t *offsets = HR_NEW_ARRAY(uint64_t, count);
+    if (!offsets) return HR_NO_HOST_MEMORY();
+    hr_plan_result result = {.struct_size = sizeof result};
+    hr_status status = hr_plan_solve(&layout->problem, NULL, offsets, &result);
+    if (status == HR_OK) {
+        for (size_t i = 0; i < count; i++) layout->tensors[i]->planned_offset = offsets[i];
+        graph->planned_size = result.height;
+        graph->lower_bound = result.lower_bound;
+        graph->is_planned = true;
+    }
+    free(offsets);
+    return status;
+}
+
+hr_status hr_graph_plan(hr_graph *graph) {
+    if (HR_LIKELY(graph->is_planned)) return HR_OK;
+    hr_layout layout;
+    hr_status status = hr_layout_init(&layout, graph);
+    if (status == HR_OK) status = solve(graph, &layout);
+    hr_layout_free(&layout);
+    return hr_explain(status, "planning its memory");
+}

@@ -1,0 +1,151 @@
+// Where a run's tensors are.
+#include "graph/run.h"
+
+#include <headrace/buffer.h>
+
+// ---- Bound tensors ----
+
+static hr_status check_external(hr_tensor_record *tensor) {
+    if (tensor->kind == HR_TENSOR_OUTPUT && !tensor->is_written) {
+        return HR_ERROR(HR_ERROR_STATE, "no node writes the output '%s'", tensor->name);
+    }
+    if (!hr_tensor_is_bound(tensor)) {
+        if (tensor->kind == HR_TENSOR_OUTPUT) return HR_OK;
+        return HR_ERROR(HR_ERROR_STATE, "the %s '%s' is not bound",
+                        tensor->kind == HR_TENSOR_INPUT ? "input" : "weight", tensor->name);
+    }
+    hr_status status = hr_span_resolve(tensor->bound, 0, &tensor->place);
+    if (HR_UNLIKELY(status != HR_OK)) return hr_explain(status, "'%s'", tensor->name);
+    if (HR_LIKELY(tensor->place.access.size >= tensor->size)) return HR_OK;
+    return HR_ERROR(HR_ERROR_INVALID, "'%s' needs %" PRIu64 " bytes, but is bound to %" PRIu64,
+                    tensor->name, tensor->size, tensor->place.access.size);
+}
+
+hr_status hr_run_check(hr_run *run) {
+    hr_graph *graph = run->graph;
+    if (!graph->is_sized) {
+        HR_EACH (variable, graph->variables, graph->variable_count) {
+            if (variable->value.kind) continue;
+            return HR_ERROR(HR_ERROR_STATE, "'%s' has not been set", variable->name);
+        }
+        hr_tensors_resize(graph);
+        graph->is_sized = true;
+        graph->knows_aliases = false;
+    }
+    HR_EXTERNALS_EACH (tensor, graph) HR_TRY(check_external(tensor));
+    return HR_OK;
+}
+
+typedef struct bound_range {
+    hr_address from, until;
+    bool is_written;
+} bound_range;
+
+static int by_start(const void *left, const void *right) {
+    hr_address a = ((const bound_range *)left)->from, b = ((const bound_range *)right)->from;
+    return (a > b) - (a < b);
+}
+
+static hr_status find_aliases(hr_graph *graph) {
+    bound_range *ranges = HR_NEW_ARRAY(bound_range, graph->external_count), *end = ranges;
+    if (!ranges) return HR_NO_HOST_MEMORY();
+    HR_EXTERNALS_EACH (tensor, graph) {
+        uint64_t until = hr_min(tensor->used_until, tensor->size);
+        if (!hr_tensor_is_bound(tensor) || tensor->used_from >= until) continue;
+        hr_address start = tensor->place.access.address;
+        *end++ = (bound_range){start + tensor->used_from, start + until, tensor->is_written};
+    }
+    qsort(ranges, (size_t)(end - ranges), sizeof *ranges, by_start);
+    hr_address used_until = 0, written_until = 0;
+    graph->has_aliases = false;
+    for (const bound_range *range = ranges; range < end; range++) {
+        graph->has_aliases |= range->from < (range->is_written ? used_until : written_until);
+        used_until = hr_max(used_until, range->until);
+        if (range->is_written) written_until = hr_max(written_until, range->until);
+    }
+    free(ranges);
+    graph->knows_aliases = true;
+    return HR_OK;
+}
+
+hr_status hr_run_find_aliases(hr_run *run, bool *out_has_aliases) {
+    if (!run->graph->knows_aliases) HR_TRY(find_aliases(run->graph));
+    *out_has_aliases = run->graph->has_aliases;
+    return HR_OK;
+}
+
+// ---- The graph's own ----
+
+static hr_status allocate(hr_stream *stream, uint64_t size, unsigned flags, const char *tag,
+                          hr_buffer *out_buffer) {
+    hr_buffer_desc desc = {
+        .struct_size = sizeof desc, .stream = stream, .flags = flags, .tag = tag};
+    return hr_buffer_allocate_with(&desc, size, out_buffer);
+}
+
+hr_status hr_tensor_allocate(hr_graph *graph, hr_tensor_record *tensor, hr_stream *stream) {
+    hr_status status = allocate(stream, tensor->size, 0, tensor->name, &tensor->owned);
+    if (status != HR_OK) return hr_explain(status, "'%s'", tensor->name);
+    if (hr_tensor_is_external(tensor)) tensor->source.changed_at = ++graph->epoch;
+    return hr_span_resolve(hr_whole(tensor->owned), 0, &tensor->place);
+}
+
+hr_status hr_block_reserve(hr_graph *graph, hr_stream *stream) {
+    hr_buffer *buffer = &graph->block->buffer;
+    if (buffer->id) {
+        if (hr_record_at(*buffer)->size >= graph->planned_size) return HR_OK;
+        hr_buffer_release(*buffer);
+        buffer->id = 0;
+    }
+    return hr_explain(
+        allocate(stream, graph->planned_size, HR_BUFFER_PERSISTENT, graph->name, buffer),
+        "its block");
+}
+
+static void place_temps(hr_graph *graph, hr_place block) {
+    HR_TENSORS_EACH (tensor, graph) {
+        if (hr_tensor_is_external(tensor)) continue;
+        tensor->place = block;
+        tensor->place.access.address += tensor->planned_offset;
+    }
+    graph->placed_in = block.access.buffer;
+    graph->is_placed = true;
+    graph->moved_at = ++graph->epoch;
+}
+
+// An output that nobody took is used again, if a planned run made it.
+static hr_status place_output(hr_run *run, hr_tensor_record *tensor, bool can_reuse) {
+    bool is_bound = hr_tensor_is_bound(tensor);
+    if (!is_bound && can_reuse && tensor->owned.id &&
+        hr_record_at(tensor->owned)->size == tensor->size) {
+        return hr_span_resolve(hr_whole(tensor->owned), 0, &tensor->place);
+    }
+    hr_tensor_disown(tensor);
+    return is_bound ? HR_OK : hr_tensor_allocate(run->graph, tensor, run->stream);
+}
+
+hr_status hr_run_place(hr_run *run, hr_use **out_block_use) {
+    hr_graph *graph = run->graph;
+    hr_place block;
+    HR_TRY(hr_block_reserve(graph, run->stream));
+    hr_status status = hr_span_resolve(hr_whole(graph->block->buffer), 0, &block);
+    if (status != HR_OK) return hr_explain(status, "its block");
+    HR_TRY(hr_uses_claim(&block.record->uses, run->stream, out_block_use));
+    HR_EXTERNALS_EACH (tensor, graph) {
+        if (tensor->kind == HR_TENSOR_OUTPUT) HR_TRY(place_output(run, tensor, graph->is_placed));
+        HR_TRY(hr_uses_claim(&tensor->place.record->uses, run->stream, &tensor->use));
+    }
+    if (!graph->is_placed || graph->placed_in.id != block.access.buffer.id) {
+        place_temps(graph, block);
+    }
+    return HR_OK;
+}
+
+void hr_run_note_uses(hr_run *run, hr_use *block_use) {
+    hr_graph *graph = run->graph;
+    hr_mutex_lock(&run->stream->submit_lock);
+    hr_point end = graph->last = graph->block->last = hr_stream_latest(run->stream);
+    hr_use_note(block_use, end.number);
+    HR_EXTERNALS_EACH (tensor, graph) hr_use_note(tensor->use, end.number);
+    hr_mutex_unlock(&run->stream->submit_lock);
+}

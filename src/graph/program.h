@@ -1,0 +1,64 @@
+// Programs: a graph's nodes as ready commands, for one set of dimensions. A graph keeps a few, and
+// brings one up to date by resolving again only the users of what has changed. The caller holds
+// the graph's lock.
+#ifndef HR_GRAPH_PROGRAM_H
+#define HR_GRAPH_PROGRAM_H
+
+#include "graph/schedule.h"
+
+// Consecutive nodes that the back end runs as one graph of its own.
+typedef struct hr_segment hr_segment;
+
+typedef struct hr_entry {
+    hr_command command; // of a kernel, a copy or a fill
+    bool has_work;
+    bool is_changed;     // since its segment was last launched
+    hr_segment *segment; // NULL if it is in none
+    uint32_t step;       // its index there
+} hr_entry;
+
+// It holds the device, whose handle its copies name.
+typedef struct hr_program {
+    hr_link link;
+    uint64_t *dimensions; // by variable
+    uint64_t resolved_at; // an epoch, or 0
+    hr_entry *entries;    // by node
+    hr_value *values;     // by operand
+    bool has_run;
+    const char *captured_under; // the capture_skip setting, or NULL if it is not captured
+    hr_segment *segments;
+} hr_program;
+
+static inline hr_entry *hr_entry_of(const hr_program *program, const hr_node_record *node) {
+    return &program->entries[node->id - 1];
+}
+
+// ---- Resolving (program.c) ----
+
+// The program for the present dimensions, among at most `most` that the graph keeps.
+hr_status hr_program_find(hr_graph *graph, size_t most, hr_program **out_program);
+
+// Frees all but the `count` that were used most recently.
+void hr_programs_keep(hr_graph *graph, size_t count);
+
+// Both refuse a node that does not fit the present sizes, numbers and bindings.
+hr_status hr_program_update(hr_graph *graph, hr_program *program);
+hr_status hr_program_resolve(const hr_graph *graph, hr_program *program,
+                             const hr_node_record *node);
+
+// What an operand of a resolved node touches.
+hr_access hr_operand_access(const hr_operand *operand);
+
+// ---- Segments (segment.c) ----
+
+// Makes a resolved program's segments, if the device has graphs, leaving out the names in `skip`.
+hr_status hr_program_capture(hr_graph *graph, hr_program *program, const char *skip);
+void hr_program_uncapture(hr_graph *graph, hr_program *program);
+
+void hr_segment_note_change(hr_entry *entry);
+
+// Queues a run, and gives the id of the segment's last node.
+hr_status hr_segment_launch(hr_graph *graph, hr_segment *segment, hr_stream *stream,
+                            uint32_t *out_last);
+
+#endif

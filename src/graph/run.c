@@ -1,0 +1,124 @@
+// Launching a graph: checking all that can be refused, and then choosing how to queue it.
+#include "graph/run.h"
+
+#include "device/observer.h"
+
+static bool captures(hr_graph_dispatch dispatch) {
+    return dispatch == HR_DISPATCH_CAPTURE || dispatch == HR_DISPATCH_REPLAY;
+}
+
+static bool plans(const hr_graph *graph, hr_graph_dispatch dispatch) {
+    return dispatch != HR_DISPATCH_NODES || graph->options[HR_GRAPH_MEMORY] == HR_MEMORY_PLANNED;
+}
+
+// Leaves the run's program captured only if it is to be replayed.
+static hr_status update_capture(hr_run *run, hr_graph_dispatch dispatch) {
+    hr_program *program = run->program;
+    if (!captures(dispatch)) {
+        hr_program_uncapture(run->graph, program);
+        return HR_OK;
+    }
+    if (dispatch == HR_DISPATCH_CAPTURE && !program->has_run) return HR_OK;
+    const char *skip = hr_setting_text(HR_SETTING_CAPTURE_SKIP);
+    if (HR_LIKELY(program->captured_under == skip)) return HR_OK;
+    HR_TRY(hr_program_capture(run->graph, program, skip));
+    run->graph->stats.captures++;
+    return HR_OK;
+}
+
+static hr_status issue(hr_run *run, hr_graph_dispatch dispatch) {
+    if (run->is_blocking || hr_stream_is_recorded(run->stream)) return hr_run_in_order(run);
+    if (dispatch == HR_DISPATCH_GROUPS) return hr_run_in_groups(run);
+    bool has_lanes = run->graph->used_lanes > 1, has_aliases = false;
+    if (has_lanes) HR_TRY(hr_run_find_aliases(run, &has_aliases));
+    if (has_aliases) return hr_run_in_order(run);
+    if (run->program->segments && !run->is_tracked) return hr_run_segments(run);
+    return has_lanes ? hr_run_on_lanes(run) : hr_run_in_order(run);
+}
+
+static hr_status follow_earlier(hr_stream *stream, hr_point point) {
+    return point.stream ? hr_stream_follow(stream, point, NULL, false) : HR_OK;
+}
+
+// The caller holds the block's lock.
+static hr_status run_planned(hr_run *run, hr_graph_dispatch dispatch) {
+    hr_graph *graph = run->graph;
+    hr_use *block_use;
+    HR_TRY(hr_run_place(run, &block_use));
+    HR_TRY(hr_program_update(graph, run->program));
+    HR_TRY(update_capture(run, dispatch));
+    HR_TRY(follow_earlier(run->stream, graph->block->last));
+    if (graph->last.stream != graph->block->last.stream) {
+        HR_TRY(follow_earlier(run->stream, graph->last));
+    }
+    hr_status status = issue(run, dispatch);
+    hr_run_note_uses(run, block_use);
+    graph->stats.replays += status == HR_OK && run->program->captured_under;
+    return status;
+}
+
+static hr_status run_checked(hr_run *run, hr_graph_dispatch dispatch) {
+    hr_graph *graph = run->graph;
+    for (size_t i = 0; i < graph->prerequisites.count; i++) {
+        hr_mark mark = {.point = graph->prerequisites.items[i]};
+        HR_TRY(hr_stream_is_recorded(run->stream) ? hr_stream_follow_mark(run->stream, &mark)
+                                                  : follow_earlier(run->stream, mark.point));
+    }
+    if (!run->is_planned) {
+        graph->is_placed = false;
+        HR_EXTERNALS_EACH (tensor, graph) hr_tensor_disown(tensor);
+        return issue(run, dispatch);
+    }
+    hr_mutex_lock(&graph->block->lock);
+    hr_status status = run_planned(run, dispatch);
+    hr_mutex_unlock(&graph->block->lock);
+    return status;
+}
+
+static hr_status launch(hr_graph *graph, hr_stream *stream) {
+    HR_TRY(hr_stream_resolve(&stream, graph->device));
+    hr_graph_dispatch dispatch = hr_graph_dispatch_now(graph);
+    // A capture takes the nodes one by one, and plans their temps along with its own.
+    bool is_recorded = hr_stream_is_recorded(stream);
+    hr_run run = {.graph = graph,
+                  .stream = stream,
+                  .is_planned = plans(graph, dispatch) && !is_recorded,
+                  .is_blocking = hr_setting_number(HR_SETTING_LAUNCH_BLOCKING)};
+    run.is_tracked = !run.is_planned || atomic_load_explicit(&hr_is_observed, memory_order_relaxed);
+
+    HR_TRY(hr_graph_schedule(graph, dispatch));
+    HR_TRY(hr_run_check(&run));
+    size_t kept = captures(dispatch) ? hr_setting_number(HR_SETTING_CAPTURE_LIMIT) : 1;
+    HR_TRY(hr_program_find(graph, kept, &run.program));
+    HR_TRY(hr_program_update(graph, run.program));
+    if (run.is_planned) HR_TRY(hr_graph_plan(graph));
+
+    hr_status status = run_checked(&run, dispatch);
+    if (HR_UNLIKELY(status != HR_OK)) {
+        HR_TENSORS_EACH (tensor, graph) hr_tensor_disown(tensor);
+        return status;
+    }
+    run.program->has_run = true;
+    graph->stats.runs++;
+    return HR_OK;
+}
+
+hr_status hr_graph_launch(hr_graph *graph, hr_stream *stream) {
+    HR_GRAPH_CALL(graph, launch(graph, stream));
+}
+
+static hr_status prepare(hr_graph *graph, hr_stream *stream) {
+    HR_TRY(hr_stream_resolve(&stream, graph->device));
+    hr_graph_dispatch dispatch = hr_graph_dispatch_now(graph);
+    HR_TRY(hr_graph_schedule(graph, dispatch));
+    if (!plans(graph, dispatch)) return HR_OK;
+    HR_TRY(hr_graph_plan(graph));
+    hr_mutex_lock(&graph->block->lock);
+    hr_status status = hr_block_reserve(graph, stream);
+    hr_mutex_unlock(&graph->block->lock);
+    return status;
+}
+
+hr_status hr_graph_prepare(hr_graph *graph, hr_stream *stream) {
+    HR_GRAPH_CALL(graph, prepare(graph, stream));
+}

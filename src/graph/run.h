@@ -1,0 +1,53 @@
+// One run of a graph, while it is being queued. The launching thread holds the graph's lock.
+#ifndef HR_GRAPH_RUN_H
+#define HR_GRAPH_RUN_H
+
+#include "graph/program.h"
+
+typedef struct hr_run {
+    hr_graph *graph;
+    hr_program *program;
+    hr_stream *stream; // that it is launched on
+    bool is_planned;
+    // Each command names its buffers. Otherwise their uses are noted once, at the run's end.
+    bool is_tracked;
+    bool is_blocking;
+} hr_run;
+
+// ---- Memory (memory.c) ----
+
+// Refuses an unset variable, and an external that is unbound, too small or never written. Finds
+// the bound tensors' places.
+hr_status hr_run_check(hr_run *run);
+
+// Whether bound tensors overlap in a way that the schedule does not know of.
+hr_status hr_run_find_aliases(hr_run *run, bool *out_has_aliases);
+
+// Gives a root memory of its own.
+hr_status hr_tensor_allocate(hr_graph *graph, hr_tensor_record *tensor, hr_stream *stream);
+
+// For these the caller also holds the block's lock.
+hr_status hr_block_reserve(hr_graph *graph, hr_stream *stream);
+hr_status hr_run_place(hr_run *run, hr_use **out_block_use);
+void hr_run_note_uses(hr_run *run, hr_use *block_use);
+
+// ---- Queuing (issue.c) ----
+
+// For a planned run, several threads may call this at once.
+hr_status hr_run_issue(const hr_run *run, const hr_node_record *node, hr_stream *stream);
+
+// Calls `issue` with the streams of the lanes in `used` ready, and those in `forked` following
+// the run's stream, which follows them all afterwards, whatever happens.
+hr_status hr_run_across(hr_run *run, uint64_t used, uint64_t forked,
+                        hr_status (*issue)(hr_run *run, hr_stream *const *streams));
+
+hr_status hr_run_in_order(hr_run *run);
+hr_status hr_run_on_lanes(hr_run *run);
+hr_status hr_run_segments(hr_run *run);
+
+// ---- Launch groups (groups.c) ----
+
+hr_status hr_run_in_groups(hr_run *run);
+void hr_crew_dismiss(hr_graph *graph);
+
+#endif

@@ -1,0 +1,251 @@
+// Variables, extents and tensors.
+#include "graph/graph.h"
+
+#include <headrace/buffer.h>
+
+// Leaves room to round a size up, and to add it to another.
+#define LARGEST_EXTENT ((uint64_t)1 << 62)
+
+// A zeroed record that ends in a copy of the name.
+static void *new_named(size_t name_offset, const char *name) {
+    if (!name) name = "unnamed";
+    size_t length = strlen(name);
+    char *record = calloc(1, name_offset + length + sizeof(uint64_t));
+    if (record) memcpy(record + name_offset, name, length + 1);
+    return record;
+}
+
+// ---- Variables ----
+
+hr_status hr_variable_add(hr_graph *graph, const char *name, int64_t most,
+                          hr_variable *out_variable) {
+    HR_TRY(HR_RESERVE(graph->variables, graph->variable_capacity, graph->variable_count + 1));
+    hr_variable_record *variable = new_named(offsetof(hr_variable_record, name), name);
+    if (!variable) return HR_NO_HOST_MEMORY();
+    hr_graph_invalidate(graph);
+    graph->variables[graph->variable_count++] = variable;
+    variable->id = out_variable->id = (uint32_t)graph->variable_count;
+    variable->most = most;
+    return HR_OK;
+}
+
+hr_status hr_variable_find(const hr_graph *graph, uint32_t id, hr_variable_record **out_variable) {
+    if (id == 0 || id > graph->variable_count) {
+        return HR_ERROR(HR_ERROR_INVALID, "it has no variable %" PRIu32, id);
+    }
+    *out_variable = graph->variables[id - 1];
+    return HR_OK;
+}
+
+hr_status hr_graph_add_dimension(hr_graph *graph, const char *name, int64_t most,
+                                 hr_variable *out_variable) {
+    HR_REQUIRE(out_variable);
+    HR_GRAPH_CALL(graph, most >= 0 ? hr_variable_add(graph, name, most, out_variable)
+                                   : HR_ERROR(HR_ERROR_INVALID,
+                                              "dimension '%s' cannot be at most %" PRId64,
+                                              name ? name : "unnamed", most));
+}
+
+hr_status hr_graph_add_scalar(hr_graph *graph, const char *name, hr_variable *out_variable) {
+    HR_REQUIRE(out_variable);
+    HR_GRAPH_CALL(graph, hr_variable_add(graph, name, -1, out_variable));
+}
+
+// ---- Extents ----
+
+hr_status hr_extent_check(const hr_graph *graph, hr_extent extent, uint64_t *out_most) {
+    if (extent.factor < 0) {
+        return HR_ERROR(HR_ERROR_INVALID, "%" PRId64 " is negative", extent.factor);
+    }
+    uint64_t most = (uint64_t)extent.factor;
+    bool overflows = false;
+    for (size_t i = 0; i < HR_EXTENT_DIMENSIONS; i++) {
+        if (!extent.dimensions[i].id) continue;
+        hr_variable_record *dimension;
+        HR_TRY(hr_variable_find(graph, extent.dimensions[i].id, &dimension));
+        if (dimension->most < 0) {
+            return HR_ERROR(HR_ERROR_INVALID, "'%s' is a scalar, not a dimension", dimension->name);
+        }
+        overflows |= __builtin_mul_overflow(most, (uint64_t)dimension->most, &most);
+    }
+    if (overflows || most > LARGEST_EXTENT) {
+        return HR_ERROR(HR_ERROR_INVALID, "it could exceed 2^62");
+    }
+    *out_most = most;
+    return HR_OK;
+}
+
+uint64_t hr_extent_value(const hr_graph *graph, hr_extent extent) {
+    uint64_t value = (uint64_t)extent.factor;
+    for (size_t i = 0; i < HR_EXTENT_DIMENSIONS; i++) {
+        uint32_t id = extent.dimensions[i].id;
+        if (id) value *= graph->variables[id - 1]->value.as.natural;
+    }
+    return value;
+}
+
+// ---- Tensors ----
+
+hr_status hr_tensor_add(hr_graph *graph, hr_tensor_kind kind, const char *name, hr_extent bytes,
+                        hr_tensor_record **out_tensor) {
+    uint64_t most_size;
+    hr_status status = hr_extent_check(graph, bytes, &most_size);
+    if (status != HR_OK) {
+        hr_explain(status, "the size of tensor '%s'", name ? name : "unnamed");
+        return status;
+    }
+    HR_TRY(HR_RESERVE(graph->tensors, graph->tensor_capacity, graph->tensor_count + 1));
+    hr_tensor_record *tensor = new_named(offsetof(hr_tensor_record, name), name);
+    if (!tensor) return HR_NO_HOST_MEMORY();
+    hr_graph_invalidate(graph);
+    graph->tensors[graph->tensor_count++] = tensor;
+    tensor->id = (uint32_t)graph->tensor_count;
+    tensor->kind = kind;
+    tensor->bytes = bytes;
+    tensor->most_size = most_size;
+    tensor->root = tensor;
+    *out_tensor = tensor;
+    return HR_OK;
+}
+
+hr_status hr_tensor_find(const hr_graph *graph, uint32_t id, hr_tensor_record **out_tensor) {
+    if (id == 0 || id > graph->tensor_count || graph->tensors[id - 1]->is_constant) {
+        return HR_ERROR(HR_ERROR_INVALID, "it has no tensor %" PRIu32, id);
+    }
+    *out_tensor = graph->tensors[id - 1];
+    return HR_OK;
+}
+
+static hr_status add_tensor(hr_graph *graph, hr_tensor_kind kind, const char *name, hr_extent bytes,
+                            hr_tensor *out_tensor) {
+    if ((unsigned)kind > HR_TENSOR_WORKSPACE) {
+        return HR_ERROR(HR_ERROR_INVALID, "there is no kind of tensor %d", (int)kind);
+    }
+    hr_tensor_record *tensor;
+    HR_TRY(hr_tensor_add(graph, kind, name, bytes, &tensor));
+    out_tensor->id = tensor->id;
+    return HR_OK;
+}
+
+hr_status hr_graph_add_tensor(hr_graph *graph, hr_tensor_kind kind, const char *name,
+                              hr_extent bytes, hr_tensor *out_tensor) {
+    HR_REQUIRE(out_tensor);
+    HR_GRAPH_CALL(graph, add_tensor(graph, kind, name, bytes, out_tensor));
+}
+
+void hr_tensor_disown(hr_tensor_record *tensor) {
+    if (tensor->owned.id) hr_buffer_release(tensor->owned);
+    tensor->owned.id = 0;
+}
+
+void hr_tensors_truncate(hr_graph *graph, size_t count) {
+    while (graph->tensor_count > count) {
+        hr_tensor_record *tensor = graph->tensors[--graph->tensor_count];
+        if (tensor->is_constant) hr_tree_remove(&graph->constants, &tensor->in_constants);
+        hr_tensor_bind(graph, tensor, (hr_span){0});
+        hr_tensor_disown(tensor);
+        free(tensor);
+    }
+}
+
+void hr_tensors_resize(hr_graph *graph) {
+    // A group comes after its members.
+    HR_TENSORS_EACH (tensor, graph) {
+        tensor->size = hr_extent_value(graph, tensor->bytes);
+        if (!tensor->member_alignment) continue;
+        for (hr_tensor_record *member = tensor->next_member; member; member = member->next_member) {
+            member->offset = tensor->size;
+            tensor->size += hr_round_up(member->size, tensor->member_alignment);
+        }
+    }
+}
+
+// ---- Groups ----
+
+static hr_status join_group(hr_graph *graph, hr_tensor_record *group, hr_tensor_record **last,
+                            hr_tensor handle) {
+    hr_tensor_record *member;
+    HR_TRY(hr_tensor_find(graph, handle.id, &member));
+    if (member->kind != HR_TENSOR_TEMP || member->member_alignment) {
+        return HR_ERROR(HR_ERROR_INVALID, "'%s' is not a plain temp", member->name);
+    }
+    if (member->root != member) {
+        return HR_ERROR(HR_ERROR_INVALID, "'%s' is already in group '%s'", member->name,
+                        member->root->name);
+    }
+    member->root = group;
+    member->most_offset = group->most_size;
+    *last = (*last)->next_member = member;
+    group->most_size += hr_round_up(member->most_size, group->member_alignment);
+    if (group->most_size <= LARGEST_EXTENT) return HR_OK;
+    return HR_ERROR(HR_ERROR_INVALID, "its size could exceed 2^62");
+}
+
+static hr_status add_group(hr_graph *graph, const char *name, const hr_tensor *members,
+                           size_t count, size_t alignment, hr_tensor *out_tensor) {
+    if (alignment > HR_BUFFER_ALIGNMENT || (alignment & (alignment - 1))) {
+        return HR_ERROR(HR_ERROR_INVALID, "a group's alignment is a power of two up to %d, not %zu",
+                        HR_BUFFER_ALIGNMENT, alignment);
+    }
+    hr_tensor_record *group;
+    HR_TRY(hr_tensor_add(graph, HR_TENSOR_TEMP, name, hr_fixed(0), &group));
+    group->member_alignment = alignment ? alignment : HR_BUFFER_ALIGNMENT;
+    hr_status status = HR_OK;
+    hr_tensor_record *last = group;
+    for (size_t i = 0; i < count && status == HR_OK; i++) {
+        status = join_group(graph, group, &last, members[i]);
+    }
+    if (status == HR_OK) {
+        out_tensor->id = group->id;
+        return HR_OK;
+    }
+    for (hr_tensor_record *member = group->next_member, *next; member; member = next) {
+        next = member->next_member;
+        member->root = member;
+        member->next_member = NULL;
+        member->most_offset = 0;
+    }
+    hr_explain(status, "group '%s'", group->name);
+    hr_tensors_truncate(graph, group->id - 1);
+    return status;
+}
+
+hr_status hr_graph_add_group(hr_graph *graph, const char *name, const hr_tensor *members,
+                             size_t member_count, size_t alignment, hr_tensor *out_tensor) {
+    if (member_count) HR_REQUIRE(members);
+    HR_REQUIRE(out_tensor);
+    HR_GRAPH_CALL(graph, add_group(graph, name, members, member_count, alignment, out_tensor));
+}
+
+// ---- Constants ----
+
+hr_tensor_record *hr_constant_find(const hr_graph *graph, hr_buffer buffer) {
+    hr_node *found = hr_tree_at_most(graph->constants, buffer.id);
+    return found && found->minor == buffer.id
+               ? HR_CONTAINER_OF(found, hr_tensor_record, in_constants)
+               : NULL;
+}
+
+hr_status hr_constant_get(hr_graph *graph, hr_buffer buffer, hr_tensor_record **out_tensor) {
+    if ((*out_tensor = hr_constant_find(graph, buffer))) return HR_OK;
+    hr_buffer_record *record;
+    hr_tensor_record *tensor;
+    HR_TRY(hr_buffer_resolve(buffer, &record));
+    const char *tag = hr_record_tag(record);
+    HR_TRY(hr_tensor_add(graph, HR_TENSOR_WEIGHT, *tag ? tag : "buffer",
+                         hr_fixed((int64_t)record->size), &tensor));
+    HR_TRY(hr_tensor_bind(graph, tensor, hr_whole(buffer)));
+    tensor->is_constant = true;
+    tensor->in_constants.minor = buffer.id;
+    hr_tree_insert(&graph->constants, &tensor->in_constants);
+    *out_tensor = tensor;
+    return HR_OK;
+}
+
+void hr_constant_dissolve(hr_graph *graph, hr_tensor_record *tensor) {
+    hr_graph_invalidate(graph);
+    hr_tree_remove(&graph->constants, &tensor->in_constants);
+    tensor->is_constant = false;
+    tensor->kind = HR_TENSOR_TEMP;
+    hr_tensor_bind(graph, tensor, (hr_span){0});
+}
