@@ -1,5 +1,6 @@
 // The kernels of the training example, for every device. The program holds this file as text and
-// compiles it at run time. Matrices are stored row after row.
+// compiles it at run time. Matrices are stored row after row, and neighbouring lanes read
+// neighbouring elements of a row.
 #include <headrace/kernel.h>
 
 // c = a b, where element (i, k) of `a` is a[i * row_stride + k * step]. An item is a row of `c`.
@@ -27,10 +28,10 @@ HR_GROUP_KERNEL(multiply, HR_OUT(float, c), HR_IN(float, a), HR_IN(float, b), HR
     }
 }
 
-// An item is a row of `y`.
+// An item is a row of `x`.
 HR_GROUP_KERNEL(transpose, HR_OUT(float, y), HR_IN(float, x), HR_I64(columns)) {
     HR_FOR_GROUP (i) {
-        HR_FOR_LANES (j, columns) y[i * columns + j] = x[j * HR_ITEMS + i];
+        HR_FOR_LANES (j, columns) y[j * HR_ITEMS + i] = x[i * columns + j];
     }
 }
 
@@ -42,11 +43,20 @@ HR_GROUP_KERNEL(add_bias, HR_INOUT(float, y), HR_IN(float, bias), HR_I64(columns
 }
 
 // An item is a column of `x`.
-HR_GROUP_KERNEL(sum_columns, HR_OUT(float, sums), HR_IN(float, x), HR_I64(rows), HR_F32(scale)) {
-    HR_FOR_GROUP (j) {
+HR_KERNEL(sum_columns, HR_OUT(float, sums), HR_IN(float, x), HR_I64(rows)) {
+    HR_FOR (j) {
+        float sum = 0.0f;
+        for (int64_t i = 0; i < rows; i++) sum += x[i * HR_ITEMS + j];
+        sums[j] = sum;
+    }
+}
+
+// An item is a row of `x`.
+HR_GROUP_KERNEL(average_rows, HR_OUT(float, means), HR_IN(float, x), HR_I64(columns)) {
+    HR_FOR_GROUP (i) {
         float sum;
-        HR_SUM(sum, i, rows, x[i * HR_ITEMS + j]);
-        if (HR_LEADER) sums[j] = sum * scale;
+        HR_SUM(sum, j, columns, x[i * columns + j]);
+        if (HR_LEADER) means[i] = sum / (float)columns;
     }
 }
 
@@ -58,8 +68,8 @@ HR_KERNEL(relu_backward, HR_INOUT(float, gradient), HR_IN(float, y)) {
     HR_FOR (i) gradient[i] = y[i] > 0.0f ? gradient[i] : 0.0f;
 }
 
-// An item is an example. Its two `marks` are its cross-entropy, and 1 if the right class scored
-// best or else 0. The gradient is that of the mean cross-entropy.
+// An item is an example. Its column of `marks` holds its cross-entropy, and 1 if the right class
+// scored best or else 0. The gradient is that of the mean cross-entropy.
 HR_KERNEL(cross_entropy, HR_OUT(float, gradient), HR_OUT(float, marks), HR_OUT(float, scratch),
           HR_IN(float, logits), HR_IN(int32_t, labels), HR_I32(classes)) {
     HR_FOR (i) {
@@ -76,8 +86,8 @@ HR_KERNEL(cross_entropy, HR_OUT(float, gradient), HR_OUT(float, marks), HR_OUT(f
             const float wanted = c == labels[i] ? 1.0f : 0.0f;
             gradient[i * classes + c] = (odds[c] / total - wanted) / (float)HR_ITEMS;
         }
-        marks[2 * i] = logf(total) + scores[best] - scores[labels[i]];
-        marks[2 * i + 1] = best == labels[i] ? 1.0f : 0.0f;
+        marks[i] = logf(total) + scores[best] - scores[labels[i]];
+        marks[HR_ITEMS + i] = best == labels[i] ? 1.0f : 0.0f;
     }
 }
 

@@ -10,6 +10,15 @@
 
 enum { BAR_WIDTH = 30 };
 
+static const struct {
+    const char *name, *description;
+} mode_texts[MODES] = {
+    [MODE_EAGER] = {"eager", "launch by launch; buffers live until the step ends"},
+    [MODE_DYNAMIC] = {"O0", "a graph that frees each tensor after its last use"},
+    [MODE_PLANNED] = {"O1", "that graph with its tensors planned into one block, as used above"},
+    [MODE_CAPTURED] = {"captured", "the eager step, recorded once and replayed"},
+};
+
 static const sample *latest(const run *r) { return &r->samples[r->sample_count - 1]; }
 
 static double mebibytes(uint64_t bytes) { return (double)bytes / (1024 * 1024); }
@@ -57,9 +66,40 @@ void print_summary(const run *r) {
            last->memory.allocations, last->memory.driver_calls);
 }
 
+void print_comparison(const run *r) {
+    const comparison *c = &r->comparison;
+    printf("\nThe first %" PRId64 " steps again, in four ways\n\n", c->steps);
+    for (mode m = 0; m < MODES; m++)
+        printf("  %-8s  %s\n", mode_texts[m].name, mode_texts[m].description);
+
+    printf("\n  %-8s  %8s  %11s  %11s  %8s  %9s  %s\n", "mode", "ms/step", "us to queue",
+           "allocs/step", "peak MiB", "loss", "checksum");
+    for (mode m = 0; m < MODES; m++) {
+        const mode_figures *f = &c->modes[m];
+        printf("  %-8s  %8.3f  %11.1f  %11g  %8.2f  %9.6f  %016" PRIx64 "\n", mode_texts[m].name,
+               1e3 * f->step_seconds, 1e6 * f->queue_seconds, f->allocations,
+               mebibytes(f->peak_bytes), f->result.loss, f->checksum);
+    }
+    printf("\n  The weights and the losses are %s.\n", c->identical ? "identical" : "DIFFERENT");
+}
+
 // JSON has no way to write a number that is not finite.
 static void print_loss(const char *key, float loss) {
     printf(isfinite(loss) ? "\"%s\": %.9g, " : "\"%s\": null, ", key, loss);
+}
+
+static void print_modes_json(const comparison *c) {
+    printf("\"compared_steps\": %" PRId64 ", \"identical\": %s, \"modes\": {", c->steps,
+           c->identical ? "true" : "false");
+    for (mode m = 0; m < MODES; m++) {
+        const mode_figures *f = &c->modes[m];
+        printf("\"%s\": {\"ms_per_step\": %.6g, \"us_to_queue\": %.6g, ", mode_texts[m].name,
+               1e3 * f->step_seconds, 1e6 * f->queue_seconds);
+        printf("\"allocations_per_step\": %g, \"peak_allocated_bytes\": %" PRIu64 ", ",
+               f->allocations, f->peak_bytes);
+        print_loss("loss", f->result.loss);
+        printf("\"checksum\": \"%016" PRIx64 "\"}%s", f->checksum, m + 1 < MODES ? ", " : "}, ");
+    }
 }
 
 void print_json(const run *r) {
@@ -71,6 +111,7 @@ void print_json(const run *r) {
            milliseconds_per_step(r, 0));
     printf("\"peak_allocated_bytes\": %" PRIu64 ", \"peak_reserved_bytes\": %" PRIu64 ", ",
            last->memory.peak.allocated, last->memory.peak.reserved);
+    print_modes_json(&r->comparison);
     printf("\"history\": [");
     for (const sample *s = r->samples; s <= last; s++) {
         printf("{\"step\": %" PRId64 ", ", s->steps);

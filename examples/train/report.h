@@ -1,8 +1,8 @@
-// Shows a training run, as a table for people or as JSON.
+// Shows a training run, as tables for people or as JSON.
 #ifndef TRAIN_REPORT_H
 #define TRAIN_REPORT_H
 
-#include "step.h"
+#include "compare.h"
 
 #include <headrace/pool.h>
 
@@ -22,11 +22,13 @@ typedef struct run {
     const step *step;
     sample samples[MOST_SAMPLES];
     int sample_count;
+    comparison comparison;
 } run;
 
 void print_heading(const run *r);
 void print_latest_sample(const run *r);
 void print_summary(const run *r);
+void print_comparison(const run *r);
 
 void print_json(const run *r);
 

@@ -102,9 +102,8 @@ static hr_arg measure_loss(step *s, hr_arg logits) {
     add_node(s, "cross_entropy", BATCH_SIZE,
              HR_ARGS(gradient, marks, hr_arg_tensor(scratch), logits, hr_arg_tensor(s->labels),
                      hr_arg_int(CLASSES)));
-    add_node(s, "sum_columns", measures,
-             HR_ARGS(hr_arg_tensor(s->result), marks, hr_arg_int(BATCH_SIZE),
-                     hr_arg_float(1.0 / BATCH_SIZE)));
+    add_node(s, "average_rows", measures,
+             HR_ARGS(hr_arg_tensor(s->result), marks, hr_arg_int(BATCH_SIZE)));
     return gradient;
 }
 
@@ -113,15 +112,15 @@ static void find_parameter_gradients(step *s, const layer *l, hr_arg gradient) {
     multiply(s, l->weight.gradient, l->input, TRANSPOSED, gradient, l->inputs, BATCH_SIZE,
              l->outputs);
     add_node(s, "sum_columns", l->outputs,
-             HR_ARGS(l->bias.gradient, gradient, hr_arg_int(BATCH_SIZE), hr_arg_float(1)));
+             HR_ARGS(l->bias.gradient, gradient, hr_arg_int(BATCH_SIZE)));
 }
 
 // Returns the gradient of the previous layer's output, from before its ReLU.
 static hr_arg backward(step *s, const layer *l, hr_arg gradient) {
     const hr_arg transposed = add_temp(s, "transposed weight", l->number, l->weight.count);
     const hr_arg earlier = add_temp(s, "gradient of output", l->number - 1, BATCH_SIZE * l->inputs);
-    add_node(s, "transpose", l->outputs,
-             HR_ARGS(transposed, l->weight.value, hr_arg_int(l->inputs)));
+    add_node(s, "transpose", l->inputs,
+             HR_ARGS(transposed, l->weight.value, hr_arg_int(l->outputs)));
     multiply(s, earlier, gradient, AS_STORED, transposed, BATCH_SIZE, l->outputs, l->inputs);
     add_node(s, "relu_backward", BATCH_SIZE * l->inputs, HR_ARGS(earlier, l->input));
     return earlier;

@@ -32,7 +32,6 @@ typedef struct step_node {
     size_t arg_count;
 } step_node;
 
-// Every gradient is complete before the first node that updates a weight.
 typedef struct step {
     step_tensor tensors[MOST_TENSORS];
     step_node nodes[MOST_NODES];

@@ -1,12 +1,100 @@
-// Turns a step's description into a graph, and feeds it.
+// Launches a step's kernels directly, or makes a graph of them by hand or by capture.
 #include "trainer.h"
 
 #include "data.h"
 
 #include <headrace/headrace.h>
 #include <stdlib.h>
+#include <time.h>
 
-extern const char train_kernels[]; // kernels.c, embedded by the build
+// Whether a tensor holds nothing from one step to the next.
+static bool is_scratch(const step_tensor *tensor) {
+    return tensor->kind == HR_TENSOR_TEMP || tensor->kind == HR_TENSOR_WORKSPACE;
+}
+
+static hr_span span_of(const trainer *t, hr_tensor tensor) {
+    return hr_whole(t->buffers[tensor.id]);
+}
+
+static hr_status allocate(trainer *t, uint32_t index) {
+    const step_tensor *tensor = &t->step->tensors[index];
+    const hr_buffer_desc desc = {.struct_size = sizeof desc,
+                                 .stream = t->stream,
+                                 .flags = is_scratch(tensor) ? 0 : HR_BUFFER_PERSISTENT,
+                                 .tag = tensor->name};
+    return hr_buffer_allocate_with(&desc, (size_t)tensor->bytes, &t->buffers[index]);
+}
+
+// ---- Eager ----
+
+static hr_status launch_node(trainer *t, uint32_t index, double rate) {
+    step_node node = t->step->nodes[index];
+    for (hr_arg *arg = node.args; arg < node.args + node.arg_count; arg++) {
+        if (arg->kind == HR_ARG_VARIABLE) *arg = hr_arg_float(rate);
+        if (arg->kind != HR_ARG_TENSOR) continue;
+        if (!t->buffers[arg->as.node.id].id) TRY(allocate(t, arg->as.node.id));
+        *arg = hr_arg_buffer(t->buffers[arg->as.node.id]);
+    }
+    return hr_launch(t->stream, t->kernels[index], node.items, node.args, node.arg_count);
+}
+
+static hr_status launch_step(trainer *t, double rate) {
+    const step *s = t->step;
+    for (uint32_t i = 0; i < s->node_count; i++) TRY(launch_node(t, i, rate));
+
+    // The kernels may not even have started. The pool reuses their memory only behind them.
+    for (uint32_t i = 0; i < s->tensor_count; i++) {
+        if (!is_scratch(&s->tensors[i])) continue;
+        TRY(hr_buffer_release(t->buffers[i]));
+        t->buffers[i] = (hr_buffer){0};
+    }
+    return HR_OK;
+}
+
+// ---- Captured ----
+
+// Buffers that come and go during a capture become the graph's temps, and are planned.
+static hr_status capture_graph(trainer *t) {
+    TRY(hr_capture_begin(t->stream, t->graph));
+    const hr_status status = launch_step(t, learning_rate(0));
+    if (status != HR_OK) {
+        hr_capture_abandon(t->stream);
+        return status;
+    }
+    TRY(hr_capture_end(t->stream));
+    const hr_graph_node every_node = {0};
+    return hr_graph_expose_number(t->graph, every_node, "rate", &t->rate);
+}
+
+// ---- Built by hand ----
+
+// `tensors` are the graph's, by the step's.
+static hr_status add_node(trainer *t, uint32_t index, const hr_tensor *tensors) {
+    step_node node = t->step->nodes[index];
+    for (hr_arg *arg = node.args; arg < node.args + node.arg_count; arg++) {
+        if (arg->kind == HR_ARG_VARIABLE) *arg = hr_arg_variable(t->rate);
+        if (arg->kind == HR_ARG_TENSOR) *arg = hr_arg_tensor(tensors[arg->as.node.id]);
+    }
+    return hr_graph_add_launch(t->graph, t->kernels[index], hr_fixed(node.items), node.args,
+                               node.arg_count);
+}
+
+static hr_status build_graph(trainer *t, hr_graph_memory memory) {
+    const step *s = t->step;
+    hr_tensor tensors[MOST_TENSORS];
+    TRY(hr_graph_add_scalar(t->graph, "learning rate", &t->rate));
+    for (uint32_t i = 0; i < s->tensor_count; i++) {
+        const step_tensor *tensor = &s->tensors[i];
+        TRY(hr_graph_add_tensor(t->graph, tensor->kind, tensor->name, hr_fixed(tensor->bytes),
+                                &tensors[i]));
+        if (!is_scratch(tensor)) TRY(hr_graph_bind(t->graph, tensors[i], hr_whole(t->buffers[i])));
+    }
+    for (uint32_t i = 0; i < s->node_count; i++) TRY(add_node(t, i, tensors));
+    TRY(hr_graph_set_option(t->graph, HR_GRAPH_DISPATCH, HR_DISPATCH_NODES));
+    return hr_graph_set_option(t->graph, HR_GRAPH_MEMORY, memory);
+}
+
+// ---- Any of them ----
 
 static hr_status set_initial_weights(trainer *t, uint32_t index) {
     const step_tensor *tensor = &t->step->tensors[index];
@@ -20,80 +108,57 @@ static hr_status set_initial_weights(trainer *t, uint32_t index) {
     return status;
 }
 
-static hr_status add_tensor(trainer *t, uint32_t index, hr_tensor *out_tensor) {
-    const step_tensor *tensor = &t->step->tensors[index];
-    TRY(hr_graph_add_tensor(t->graph, tensor->kind, tensor->name, hr_fixed(tensor->bytes),
-                            out_tensor));
-    if (tensor->kind == HR_TENSOR_TEMP || tensor->kind == HR_TENSOR_WORKSPACE) return HR_OK;
-
-    const hr_buffer_desc desc = {.struct_size = sizeof desc,
-                                 .stream = t->stream,
-                                 .flags = HR_BUFFER_PERSISTENT,
-                                 .tag = tensor->name};
-    TRY(hr_buffer_allocate_with(&desc, (size_t)tensor->bytes, &t->buffers[index]));
-    if (tensor->kind == HR_TENSOR_WEIGHT) TRY(set_initial_weights(t, index));
-    return hr_graph_bind(t->graph, *out_tensor, hr_whole(t->buffers[index]));
-}
-
-// `tensors` are the graph's, by the step's.
-static hr_status add_node(trainer *t, hr_module *module, const hr_tensor *tensors, step_node node) {
-    for (hr_arg *arg = node.args; arg < node.args + node.arg_count; arg++) {
-        if (arg->kind == HR_ARG_TENSOR) *arg = hr_arg_tensor(tensors[arg->as.node.id]);
-        if (arg->kind == HR_ARG_VARIABLE) *arg = hr_arg_variable(t->rate);
-    }
-    hr_kernel *kernel;
-    TRY(hr_kernel_create_from_module(module, node.kernel, &kernel));
-    const hr_status status =
-        hr_graph_add_launch(t->graph, kernel, hr_fixed(node.items), node.args, node.arg_count);
-    hr_kernel_release(kernel);
-    return status;
-}
-
-static hr_status build_graph(trainer *t, hr_module *module) {
-    const step *s = t->step;
-    hr_tensor tensors[MOST_TENSORS];
-    TRY(hr_graph_create(hr_module_device(module), "training step", &t->graph));
-    TRY(hr_graph_add_scalar(t->graph, "learning rate", &t->rate));
-    for (uint32_t i = 0; i < s->tensor_count; i++) TRY(add_tensor(t, i, &tensors[i]));
-    for (uint32_t i = 0; i < s->node_count; i++) TRY(add_node(t, module, tensors, s->nodes[i]));
-    return HR_OK;
-}
-
-hr_status trainer_open(trainer *t, hr_device *device, const step *s) {
-    *t = (trainer){.step = s};
+hr_status trainer_open(trainer *t, hr_module *module, const step *s, mode m) {
+    *t = (trainer){.step = s, .mode = m};
+    hr_device *device = hr_module_device(module);
     TRY(hr_current_stream(device, &t->stream));
-    const hr_module_desc desc = {
-        .struct_size = sizeof desc, .name = "train/kernels.c", .data = train_kernels};
-    hr_module *module;
-    TRY(hr_module_create(device, &desc, &module));
-    const hr_status status = build_graph(t, module);
-    hr_module_release(module);
-    return status;
+    TRY(hr_pool_create(device, NULL, &t->pool));
+    TRY(hr_set_current_pool(t->pool));
+    for (uint32_t i = 0; i < s->node_count; i++)
+        TRY(hr_kernel_create_from_module(module, s->nodes[i].kernel, &t->kernels[i]));
+    for (uint32_t i = 0; i < s->tensor_count; i++) {
+        if (!is_scratch(&s->tensors[i])) TRY(allocate(t, i));
+        if (s->tensors[i].kind == HR_TENSOR_WEIGHT) TRY(set_initial_weights(t, i));
+    }
+
+    if (m == MODE_EAGER) return HR_OK;
+    TRY(hr_graph_create(device, "training step", &t->graph));
+    if (m == MODE_CAPTURED) return capture_graph(t);
+    return build_graph(t, m == MODE_PLANNED ? HR_MEMORY_PLANNED : HR_MEMORY_DYNAMIC);
 }
 
 void trainer_close(trainer *t) {
     hr_graph_release(t->graph);
+    for (int i = 0; i < MOST_NODES; i++) hr_kernel_release(t->kernels[i]);
     for (int i = 0; i < MOST_TENSORS; i++) {
         if (t->buffers[i].id) hr_buffer_release(t->buffers[i]);
     }
+    hr_pool_release(t->pool);
 }
 
-static hr_span span_of(const trainer *t, hr_tensor tensor) {
-    return hr_whole(t->buffers[tensor.id]);
-}
-
-hr_status trainer_queue_step(trainer *t) {
+hr_status trainer_queue_batch(trainer *t) {
     batch next;
     make_batch((uint64_t)t->steps_queued, &next);
     TRY(hr_copy_from_host(t->stream, span_of(t, t->step->points), next.points, sizeof next.points));
-    TRY(hr_copy_from_host(t->stream, span_of(t, t->step->labels), next.labels, sizeof next.labels));
-    TRY(hr_graph_set(t->graph, t->rate, hr_arg_float(learning_rate(t->steps_queued))));
-    TRY(hr_graph_launch(t->graph, t->stream));
-    t->steps_queued++;
-    return HR_OK;
+    return hr_copy_from_host(t->stream, span_of(t, t->step->labels), next.labels,
+                             sizeof next.labels);
 }
 
-hr_status trainer_read_result(trainer *t, step_result *out_result) {
-    return hr_copy_to_host(t->stream, out_result, span_of(t, t->step->result), sizeof *out_result,
-                           HR_FOREVER);
+hr_status trainer_queue_step(trainer *t) {
+    const double rate = learning_rate(t->steps_queued++);
+    TRY(hr_set_current_pool(t->pool));
+    if (t->mode == MODE_EAGER) return launch_step(t, rate);
+    TRY(hr_graph_set(t->graph, t->rate, hr_arg_float(rate)));
+    return hr_graph_launch(t->graph, t->stream);
+}
+
+hr_status trainer_read(const trainer *t, hr_tensor tensor, void *out_values) {
+    return hr_copy_to_host(t->stream, out_values, span_of(t, tensor),
+                           (size_t)t->step->tensors[tensor.id].bytes, HR_FOREVER);
+}
+
+double seconds_now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
