@@ -1,0 +1,143 @@
+"""Measure the pool: its memory on traces, its speed beside other allocators, and how that scales."""
+
+import argparse
+import array
+import ctypes.util
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import traces
+
+MIB = 1 << 20
+START = -3
+ADDRESS_ONLY = {"HEADRACE_SIM": "address_only=on,capacity=256GiB"}
+
+# Each is told to keep what it has been given, as the pool does. None is glibc's own.
+PEERS: dict[str, tuple[str | None, dict[str, str]]] = {
+    "glibc": (None, {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}),
+    "mimalloc": (
+        "mimalloc",
+        {"MIMALLOC_PURGE_DELAY": "-1", "MIMALLOC_ALLOW_DECOMMIT": "0", "MIMALLOC_PAGE_RESET": "0"},
+    ),
+    "jemalloc": (
+        "jemalloc",
+        {"MALLOC_CONF": "dirty_decay_ms:-1,muzzy_decay_ms:-1,oversize_threshold:0"},
+    ),
+    "tcmalloc": (
+        "tcmalloc_minimal",
+        {"TCMALLOC_RELEASE_RATE": "0", "TCMALLOC_LARGE_ALLOC_REPORT_THRESHOLD": str(1 << 40)},
+    ),
+}
+
+
+def pack(events: Iterable[tuple[int, int]]) -> bytes:
+    return array.array("q", (number for event in events for number in event)).tobytes()
+
+
+def replay(command: list[object], events: bytes, env: dict[str, str]) -> dict[str, float] | None:
+    """Return what bench-alloc reports, or None if the events did not fit."""
+    done = subprocess.run(
+        list(map(str, command)), input=events, env=os.environ | env, capture_output=True
+    )
+    if done.returncode and not done.stderr.startswith(b"out of memory"):
+        sys.exit(f"{command[0]} failed: {done.stderr.decode().strip()}")
+    return None if done.returncode else dict(json.loads(done.stdout))
+
+
+def show(name: str, *cells: object) -> None:
+    print(f"{name:24}" + "".join(f"{cell:>13}" for cell in cells), flush=True)
+
+
+def measure_memory(program: Path, inputs: dict[str, bytes]) -> None:
+    print("Memory in MiB, on an address-only sim. The tight limit is 1.01 x peak live + 32 MiB.")
+    show("", "peak live", "reserved", "last step's", "tight limit", "its page", "least limit")
+    show("", "", "if no limit", "driver calls", "", "operations", "that fits")
+    for name, events in inputs.items():
+        free = replay([program, "sim", 1], events, ADDRESS_ONLY)
+        if not free:
+            sys.exit(f"{name} does not fit the simulated device")
+        live, reserved = int(free["peak_live"]), int(free["peak_reserved"])
+        limit = int(1.01 * live) + 32 * MIB
+        tight = replay([program, "sim", 1, limit], events, ADDRESS_ONLY)
+        low, high = live // MIB, reserved // MIB
+        while high - low > 1:
+            middle = (low + high) // 2
+            fits = replay([program, "sim", 1, middle * MIB], events, ADDRESS_ONLY)
+            low, high = (low, middle) if fits else (middle, high)
+        operations = tight["page_operations"] if tight else "does not fit"
+        calls = free["last_step_calls"]
+        show(name, live // MIB, reserved // MIB, calls, limit // MIB, operations, high)
+
+
+def measure_speed(program: Path, inputs: dict[str, bytes], device: str, rounds: int) -> None:
+    entrants = {"Headrace": (device, ADDRESS_ONLY)}
+    for name, (library, env) in PEERS.items():
+        path = ctypes.util.find_library(library) if library else ""
+        if path is None:
+            print(f"{name} is absent")
+        else:
+            entrants[name] = ("malloc", env | {"LD_PRELOAD": path})
+    print(f"Nanoseconds for each allocation or release: medians of {rounds} interleaved rounds.")
+    show("", *entrants)
+    rows = []
+    for name, events in inputs.items():
+        times: dict[str, list[float]] = {entrant: [] for entrant in entrants}
+        for _ in range(rounds):
+            for entrant, (allocator, env) in entrants.items():
+                result = replay([program, allocator, 4], events, env)
+                if not result:
+                    sys.exit(f"{name} does not fit {device}: try --device sim")
+                times[entrant].append(result["nanoseconds"])
+        rows.append([statistics.median(each) for each in times.values()])
+        show(name, *(f"{time:.1f}" for time in rows[-1]))
+    means = [statistics.geometric_mean(column) for column in zip(*rows, strict=True)]
+    show("geometric mean", *(f"{mean:.1f}" for mean in means))
+    show("over Headrace's", *(f"{mean / means[0]:.2f}" for mean in means))
+
+
+def churn(live: int, calls: int) -> list[tuple[int, int]]:
+    """Fill the pool with blocks of up to 64 KiB between gaps, then replace blocks at random."""
+    draw = random.Random(live).randrange
+    events = [(slot, draw(1, 1 << 16)) for slot in range(2 * live)]
+    events += [(slot, traces.FREE) for slot in range(1, 2 * live, 2)]
+    events.append((0, START))
+    for _ in range(calls // 2):
+        slot = 2 * draw(live)
+        events += [(slot, traces.FREE), (slot, draw(1, 1 << 16))]
+    return events
+
+
+def measure_scaling(program: Path) -> None:
+    print("Nanoseconds for each call, replacing blocks at random among so many live ones.")
+    for live in (10**4, 10**5, 10**6):
+        events = pack(churn(live, 400_000))
+        ours = replay([program, "sim", 2], events, ADDRESS_ONLY)
+        show(f"{live:,}", f"{ours['nanoseconds']:.0f}" if ours else "does not fit")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("program", type=Path, help="the built bench-alloc")
+    parser.add_argument("files", type=Path, nargs="*", help="traces, or PyTorch snapshots")
+    parser.add_argument("--only", choices=["memory", "speed", "scaling"])
+    parser.add_argument("--device", default="cpu", help="whose pool is timed on the traces")
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    paths = args.files or traces.RECORDED
+    inputs = {path.name.partition(".")[0]: pack(traces.read(path)) for path in paths}
+    if args.only in (None, "memory"):
+        measure_memory(args.program, inputs)
+    if args.only in (None, "speed"):
+        measure_speed(args.program, inputs, args.device, args.rounds)
+    if args.only in (None, "scaling"):
+        measure_scaling(args.program)
+
+
+if __name__ == "__main__":
+    main()
