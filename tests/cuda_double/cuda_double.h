@@ -17,7 +17,7 @@ long cuda_double_leaks(void);
 #define CUDA_DOUBLE_LEAKED 70
 
 // Lets `after` calls of an entry point through, and fails the next with `result`.
-void cuda_double_fail(const char *entry, int after, CUresult result);
+void cuda_double_fail(const char *name, int after, CUresult result);
 
 // Misuse aborts the process, except between these two. The second returns the message of the
 // first misuse, or "".

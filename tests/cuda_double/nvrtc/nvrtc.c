@@ -132,7 +132,8 @@ static bool parse_option(const char *option, target *chosen, FILE *flags) {
     return false;
 }
 
-static void make_images(nvrtcProgram self, target chosen) {
+static void make_images(nvrtcProgram self, text library, target chosen) {
+    self->cubin = library;
     Elf64_Ehdr *header = (Elf64_Ehdr *)self->cubin.bytes;
     header->e_ident[EI_ABIVERSION] = CUDA_DOUBLE_ABI;
     header->e_machine = EM_CUDA;
@@ -152,7 +153,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char *c
     if (!prog) return NVRTC_ERROR_INVALID_PROGRAM;
     forget_results(prog);
     target chosen = {75, true};
-    text flags = {0};
+    text flags = {0}, library = {0};
     FILE *out = open_memstream(&flags.bytes, &flags.size);
     int parsed = 0;
     while (parsed < numOptions && parse_option(options[parsed], &chosen, out)) parsed++;
@@ -165,8 +166,8 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char *c
         fprintf(out, "nvrtc: error: the stand-in does not know the option %s\n", options[parsed]);
         fclose(out);
         result = NVRTC_ERROR_INVALID_OPTION;
-    } else if (build(prog->files, prog->count, flags.bytes, &prog->cubin, &prog->log)) {
-        make_images(prog, chosen);
+    } else if (build(prog->files, prog->count, flags.bytes, &library, &prog->log)) {
+        make_images(prog, library, chosen);
     } else {
         result = NVRTC_ERROR_COMPILATION;
     }
