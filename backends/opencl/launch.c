@@ -21,36 +21,44 @@ static hr_status set_argument(const hr_cl_device *device, cl_kernel handle, cl_u
     return HR_CL(SetKernelArg, handle, index, is_narrow ? sizeof value->u32 : sizeof *value, value);
 }
 
-// ---- Kernels made with kernel.h, which says what they take ----
+// ---- Kernels made with kernel.h ----
 
-static hr_status set_portable_arguments(hr_cl_device *device, cl_kernel handle,
-                                        const hr_launch_command *launch) {
+// Their first argument, as that header lays it out. A kernel takes as much of `of` as it needs.
+typedef struct words {
+    uint64_t first, items;
+    hr_value of[HR_MAX_PARAMETERS];
+} words;
+
+static hr_status set_buffers(hr_cl_device *device, cl_kernel handle,
+                             const hr_launch_command *launch, words *out_words) {
     cl_uint index = 1;
     for (size_t i = 0; i < launch->info->parameter_count; i++) {
         const hr_parameter *parameter = &launch->info->parameters[i];
-        hr_value value = launch->arguments[i];
+        hr_value value = out_words->of[i] = launch->arguments[i];
+        if (!hr_cl_is_buffer(parameter)) continue;
         hr_cl_place place = {0};
-        if (hr_cl_is_buffer(parameter) && !device->uses_svm) {
+        if (!device->uses_svm) {
             HR_TRY(hr_cl_locate(device, value.address, &place));
             value.pointer = place.buffer;
         }
+        out_words->of[i].u64 = place.offset;
         HR_TRY(set_argument(device, handle, index++, parameter, &value));
-        if (!hr_cl_is_buffer(parameter)) continue;
-        const cl_ulong offset = place.offset;
-        HR_TRY(HR_CL(SetKernelArg, handle, index++, sizeof offset, &offset));
     }
     return HR_OK;
 }
 
 static hr_status launch_portable(hr_cl_queue *queue, const hr_cl_kernel *kernel,
                                  const hr_launch_command *launch) {
-    HR_TRY(set_portable_arguments(queue->device, kernel->handle, launch));
+    words all;
+    all.items = (uint64_t)launch->items;
+    HR_TRY(set_buffers(queue->device, kernel->handle, launch, &all));
+    const size_t bytes = offsetof(words, of) + launch->info->parameter_count * sizeof *all.of;
     const size_t lanes = hr_min(kernel->most_lanes, HR_GROUP_LANES);
-    const uint64_t items = (uint64_t)launch->items, per_group = launch->info->grouped ? 1 : lanes;
-    for (uint64_t first = 0; first < items; first += MOST_GROUPS * per_group) {
-        const cl_ulong range[2] = {first, items};
-        const size_t size = hr_min(hr_divide_up(items - first, per_group), MOST_GROUPS) * lanes;
-        HR_TRY(HR_CL(SetKernelArg, kernel->handle, 0, sizeof range, range));
+    const uint64_t per_group = launch->info->grouped ? 1 : lanes;
+    for (all.first = 0; all.first < all.items; all.first += MOST_GROUPS * per_group) {
+        const size_t groups = hr_min(hr_divide_up(all.items - all.first, per_group), MOST_GROUPS);
+        const size_t size = groups * lanes;
+        HR_TRY(HR_CL(SetKernelArg, kernel->handle, 0, bytes, &all));
         HR_TRY(HR_CL(EnqueueNDRangeKernel, queue->handle, kernel->handle, 1, NULL, &size, &lanes,
                      HR_CL_NO_EVENTS));
     }

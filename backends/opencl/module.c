@@ -144,7 +144,7 @@ static hr_status find(module *owner, const char *name, hr_cl_kernel **out_kernel
 hr_status hr_cl_module_find(void *self, const char *name, void **out_entry,
                             const char **out_signature) {
     module *owner = self;
-    hr_cl_kernel *kernel;
+    hr_cl_kernel *kernel = NULL;
     hr_mutex_lock(&owner->lock);
     hr_status status = find(owner, name, &kernel);
     hr_mutex_unlock(&owner->lock);

@@ -275,11 +275,13 @@ typedef unsigned long uint64_t;
 
 #if defined(__OPENCL_C_VERSION__)
 // ---- OpenCL C ----
-// A kernel is hr_entry_<name>, and the kernel hr_signature_<name> writes out its description. The
-// first parameter holds the first item of this launch and the size of the range. Each buffer is
-// followed by an offset in bytes, since a cl_mem cannot start anywhere. There is a work-item, or a
-// work-group of at most HR_GROUP_LANES, for each item: with no loop over items, a CPU's driver can
-// put neighbouring ones in a vector register.
+// A kernel is hr_entry_<name>, and the kernel hr_signature_<name> writes out its description. Its
+// parameters are a struct of 64-bit words and then the buffers, since drivers charge for each
+// argument. The words are this launch's first item, the size of the range, and for each parameter
+// its number, or its offset in bytes: a cl_mem cannot start just anywhere.
+//
+// Each item has a work-item, or a work-group of at most HR_GROUP_LANES, to itself. With no loop
+// over items, a CPU's driver can put neighbouring ones in a vector register.
 
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
@@ -336,13 +338,13 @@ typedef ulong uint64_t;
 
 #define HR_GLOBAL __global
 #define HR_FUNCTION static inline
-#define HR_ITEMS (hr_range_.y)
+#define HR_ITEMS hr_items_
 #define HR_LEADER (get_local_id(0) == 0)
 #define HR_BARRIER() barrier(CLK_GLOBAL_MEM_FENCE)
 #define HR_FOR(i) \
-    for (int64_t i = hr_range_.x + get_global_id(0), hr_due_ = i < HR_ITEMS; hr_due_; hr_due_ = 0)
+    for (int64_t i = hr_first_ + get_global_id(0), hr_due_ = i < HR_ITEMS; hr_due_; hr_due_ = 0)
 #define HR_FOR_GROUP(i) \
-    for (int64_t i = hr_range_.x + get_group_id(0), hr_due_ = 1; hr_due_; hr_due_ = 0, (void)i)
+    for (int64_t i = hr_first_ + get_group_id(0), hr_due_ = 1; hr_due_; hr_due_ = 0, (void)i)
 #define HR_FOR_LANES(j, n) for (int64_t j = get_local_id(0); j < (n); j += get_local_size(0))
 #define HR_FAIL(literal) \
     do { \
@@ -376,26 +378,39 @@ typedef ulong uint64_t;
         (result) = hr_all_; \
     } while (0)
 
-#define HR_RECEIVE_(i, class, kind, type, element, name, text) , HR_RECEIVE_##class##_(type, name)
-#define HR_RECEIVE_BUFFER_(type, name) __global char *name, ulong hr_offset_##name
-#define HR_RECEIVE_NUMBER_(type, name) type name
-#define HR_PASS_(i, class, kind, type, element, name, text) , HR_PASS_##class##_(type, name)
-#define HR_PASS_BUFFER_(type, name) (__global type *)(name + hr_offset_##name)
-#define HR_PASS_NUMBER_(type, name) name
+#define HR_COUNT_(...) +1
+#define HR_RECEIVE_(i, class, kind, type, element, name, text) HR_RECEIVE_##class##_(name)
+#define HR_RECEIVE_BUFFER_(name) , __global char *name
+#define HR_RECEIVE_NUMBER_(name)
+#define HR_PASS_(i, class, kind, type, element, name, text) \
+    , HR_PASS_##class##_(hr_words_.of[i], kind, type, name)
+#define HR_PASS_BUFFER_(word, kind, type, name) (__global type *)(name + word)
+#define HR_PASS_NUMBER_(word, kind, type, name) HR_READ_##kind##_(word)
+#define HR_READ_i32_(word) as_int2(word).x
+#define HR_READ_u32_(word) as_uint2(word).x
+#define HR_READ_f32_(word) as_float2(word).x
+#define HR_READ_i64_(word) as_long(word)
+#define HR_READ_u64_(word) word
+#define HR_READ_f64_(word) as_double(word)
 
 // Local memory can be declared only in the kernel itself.
 #define HR_BODY_(body, ...) \
     static inline __attribute__((always_inline)) void body( \
-        const long2 hr_range_, __local float *hr_shared_ HR_EACH_(HR_DECLARE_, __VA_ARGS__))
+        const long hr_first_, const long hr_items_, \
+        __local float *hr_shared_ HR_EACH_(HR_DECLARE_, __VA_ARGS__))
 #define HR_DEFINE_(entry, body, signature, style, ...) \
     __kernel void signature(__global char *hr_text_, const uint hr_room_) { \
         __constant char *hr_own_ = HR_SIGNATURE_(style, __VA_ARGS__); \
         for (uint hr_k_ = 0; hr_k_ < hr_room_ && (hr_text_[hr_k_] = hr_own_[hr_k_]);) hr_k_++; \
     } \
     HR_BODY_(body, __VA_ARGS__); \
-    __kernel void entry(const long2 hr_range_ HR_EACH_(HR_RECEIVE_, __VA_ARGS__)) { \
+    struct entry { \
+        long first, items; \
+        ulong of[HR_EACH_(HR_COUNT_, __VA_ARGS__)]; \
+    }; \
+    __kernel void entry(const struct entry hr_words_ HR_EACH_(HR_RECEIVE_, __VA_ARGS__)) { \
         __local float hr_shared_[HR_FOLDERS_ + HR_GROUP_LANES]; \
-        body(hr_range_, hr_shared_ HR_EACH_(HR_PASS_, __VA_ARGS__)); \
+        body(hr_words_.first, hr_words_.items, hr_shared_ HR_EACH_(HR_PASS_, __VA_ARGS__)); \
     } \
     HR_BODY_(body, __VA_ARGS__)
 #endif

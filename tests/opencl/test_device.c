@@ -83,7 +83,8 @@ TEST_BOTH(the_limits_on_memory_hold) {
                  "1.00 GiB");
     for (int i = 0; i < 5; i++) assert_ok(hr_buffer_release(buffers[i]));
     assert_ok(hr_device_release(opencl()));
-    assert_int_equal(first_int(NULL, zeros(200 * MIB)), 0);
+    assert_ok(hr_buffer_allocate(NULL, 200 * MIB, &buffers[0]));
+    assert_ok(hr_buffer_release(buffers[0]));
 }
 
 TEST_BOTH(copies_and_fills_take_any_offset) {

@@ -20,6 +20,10 @@ static const char portable_source[] =
     "}\n"
     "HR_KERNEL(note_ends, HR_INOUT(int64_t, ends)) {\n"
     "    HR_FOR (i) if (i < 1 || i >= HR_ITEMS - 1) ends[i > 0] += i + 1;\n"
+    "}\n"
+    "HR_KERNEL(echo, HR_I32(a), HR_F64(b), HR_IN(char, none), HR_F32(c), HR_U32(d),\n"
+    "          HR_OUT(double, y), HR_I64(e), HR_U64(f)) {\n"
+    "    HR_FOR (i) y[0] = a, y[1] = b, y[2] = c, y[3] = d, y[4] = e, y[5] = f;\n"
     "}\n";
 
 TEST(a_kernel_knows_its_signature) {
@@ -29,6 +33,18 @@ TEST(a_kernel_knows_its_signature) {
     assert_int_equal(info->parameter_count, 3);
     assert_string_equal(info->parameters[1].element_type, "unsigned char");
     assert_string_equal(info->parameters[2].name, "step");
+}
+
+TEST_BOTH(every_kind_of_argument_arrives) {
+    const double expected[] = {-3, 0.1, 1.5, UINT32_MAX, -0x1p40, 0x1p63};
+    double got[COUNT(expected)];
+    hr_buffer y = zeros(sizeof got);
+    assert_ok(hr_launch(NULL, kernel_in(compile(portable_source), "echo", NULL), 1,
+                        HR_ARGS(hr_arg_int(-3), hr_arg_float(0.1), hr_arg_buffer(zeros(0)),
+                                hr_arg_float(1.5), hr_arg_uint(UINT32_MAX), hr_arg_buffer(y),
+                                hr_arg_int(-((int64_t)1 << 40)), hr_arg_uint((uint64_t)1 << 63))));
+    download(NULL, got, y, sizeof got);
+    assert_memory_equal(got, expected, sizeof got);
 }
 
 TEST_BOTH(reductions_are_right_for_any_length_and_any_slice) {

@@ -43,6 +43,7 @@ TEST_BOTH(devices_wait_for_each_other_and_exchange_bytes) {
     gate_open(barrier);
     assert_int_equal(first_int(far, there), 0x01010101);
     assert_ok(hr_buffer_release(there));
+    assert_ok(hr_device_synchronize(opencl(), PATIENCE));
     assert_ok(hr_device_release(second));
 }
 
