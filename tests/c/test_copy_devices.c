@@ -1,0 +1,83 @@
+// Copies between every two kinds of memory, on a stream of either side.
+#include "pools.h"
+
+typedef struct side {
+    const char *device;
+    bool is_pinned;
+} side;
+
+static hr_buffer take_on(side where, size_t size) {
+    hr_device *device;
+    hr_pool *pool;
+    assert_ok(hr_device_find(where.device, &device));
+    assert_ok(where.is_pinned ? hr_pinned_pool(device, &pool) : hr_default_pool(device, &pool));
+    return take_from(pool, size);
+}
+
+static hr_stream *stream_of(hr_buffer buffer) {
+    hr_stream *stream;
+    assert_ok(hr_default_stream(info_of(buffer).device, &stream));
+    return stream;
+}
+
+static void assert_copies(side to, side from, bool on_target, size_t size) {
+    uint8_t *sent = malloc(size), *received = malloc(size + 2);
+    for (size_t i = 0; i < size; i += 97)
+        memset(sent + i, (int)(i % 251), size - i < 97 ? size - i : 97);
+    hr_buffer source = take_on(from, size), target = take_on(to, size + 2);
+    hr_stream *stream = stream_of(on_target ? target : source);
+    assert_ok(hr_copy_from_host(NULL, hr_whole(source), sent, size));
+    fill(NULL, target, 0xff);
+    assert_ok(hr_stream_wait_stream(stream, stream_of(on_target ? source : target)));
+    assert_ok(hr_copy(stream, hr_slice(target, 1, size), hr_whole(source)));
+
+    // Whatever follows on that one stream follows the whole copy.
+    assert_ok(hr_stream_wait_stream(stream_of(source), stream));
+    fill(NULL, source, 0);
+    drop(source);
+    assert_ok(hr_stream_wait_stream(stream_of(target), stream));
+    assert_ok(hr_copy_to_host(NULL, received, hr_whole(target), size + 2, PATIENCE));
+    assert_true(received[0] == 0xff && received[size + 1] == 0xff);
+    assert_true(memcmp(received + 1, sent, size) == 0);
+    drop(target);
+    free(sent);
+    free(received);
+}
+
+static void assert_all_copy(const char *options) {
+    const side sides[] = {{"cpu", false},  {"cpu", true},    {"sim:0", false},
+                          {"sim:0", true}, {"sim:1", false}, {"sim:1", true}};
+    use_sim(options);
+    for (size_t to = 0; to < COUNT(sides); to++) {
+        for (size_t from = 0; from < COUNT(sides); from++) {
+            assert_copies(sides[to], sides[from], true, 1001);
+            assert_copies(sides[to], sides[from], false, 1001);
+        }
+    }
+    assert_copies(sides[2], sides[4], true, 17 * MIB);
+    assert_copies(sides[2], sides[0], false, 17 * MIB);
+}
+
+TEST(with_peer_copies) { assert_all_copy("reorder=1"); }
+TEST(through_the_host) { assert_all_copy("reorder=2,copy_peer=off"); }
+TEST(with_no_pinned_memory) { assert_all_copy("reorder=3,copy_peer=off,pin_memory=off"); }
+
+TEST(a_stream_of_neither_side_is_refused) {
+    use_sim("");
+    hr_buffer a = take_on((side){"sim:0", false}, 4), b = take_on((side){"sim:1", false}, 4);
+    assert_fails(hr_copy(new_stream(), hr_whole(a), hr_whole(b)), HR_ERROR_INVALID, "cpu", "sim:0");
+    DROP(a, b);
+}
+
+static void nothing(const hr_value *arguments, hr_tile *tile) { (void)arguments, (void)tile; }
+
+TEST(a_kernel_refuses_memory_that_its_device_cannot_touch) {
+    hr_kernel *kernel =
+        new_kernel((hr_kernel_desc){.name = "look", .signature = "in x", .function = nothing});
+    use_sim("");
+    hr_buffer far = take(NULL, 4), pinned = take_on((side){"sim:0", true}, 4);
+    assert_fails(hr_launch(NULL, kernel, 1, HR_ARGS(hr_arg_buffer(far))), HR_ERROR_INVALID, "look",
+                 "on sim:0", "runs on cpu");
+    assert_ok(hr_launch(NULL, kernel, 1, HR_ARGS(hr_arg_buffer(pinned))));
+    DROP(far, pinned);
+}
