@@ -8,7 +8,9 @@ add_library(test_support STATIC c/support/checks.c c/support/fixtures.c c/suppor
 add_dependencies(test_support sim)
 target_include_directories(test_support PUBLIC c ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(test_support PUBLIC PkgConfig::cmocka Threads::Threads m)
-target_compile_definitions(test_support PUBLIC $<$<BOOL:${HEADRACE_SANITIZE}>:HEADRACE_SANITIZED>)
+if(HEADRACE_SANITIZE)
+  target_compile_definitions(test_support PUBLIC HEADRACE_SANITIZED)
+endif()
 
 # Builds and registers a cmocka program. It sees only the installed interface, unless WHITE_BOX
 # links it to the library's objects and puts src/ on its include path.

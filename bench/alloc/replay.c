@@ -28,7 +28,7 @@ typedef union slot {
 typedef struct replay {
     event *events;
     size_t count;
-    slot *slots; // as many as events
+    slot *slots;       // as many as events
     hr_stream *stream; // NULL for malloc
 } replay;
 
@@ -110,7 +110,8 @@ static double run_pass(const replay *self, uint64_t *out_last_step_calls) {
     }
     for (size_t i = 0; i < self->count; i++) {
         if (!self->stream) free(self->slots[i].pointer);
-        if (self->stream && self->slots[i].buffer.id) check(hr_buffer_release(self->slots[i].buffer));
+        if (self->stream && self->slots[i].buffer.id)
+            check(hr_buffer_release(self->slots[i].buffer));
     }
     memset(self->slots, 0, self->count * sizeof(slot));
     return time / calls;

@@ -77,8 +77,10 @@ hr_status hr_device_find(const char *name, hr_device **out_device) {
                         platform->absence);
     }
     if (index >= (uint64_t)count) {
-        return HR_ERROR(HR_ERROR_NOT_FOUND, "there is no %s:%" PRIu64 "; the last is %s:%d",
-                        platform->type, index, platform->type, count - 1);
+        hr_fail(HR_ERROR_NOT_FOUND, "there is no %s:%" PRIu64 "; the last is %s:%d", platform->type,
+                index, platform->type, count - 1);
+        if (!*colon) hr_explain(HR_ERROR_NOT_FOUND, "FLAGS_selected_%ss", platform->type);
+        return HR_ERROR_NOT_FOUND;
     }
     *out_device = &platform->devices[index];
     return HR_OK;

@@ -32,7 +32,9 @@ typedef struct follow_call {
 
 static void run_follow(hr_call *call) {
     const follow_call *follow = (const follow_call *)call;
-    if (follow->waits && hr_point_wait(follow->awaited, HR_FOREVER) != HR_OK) {
+    // Even if the driver has done the waiting, only asking shows that another device is lost.
+    bool asks = follow->waits || follow->awaited.stream->device != call->point.stream->device;
+    if (asks && hr_point_wait(follow->awaited, HR_FOREVER) != HR_OK) {
         hr_stream_fail(call->point.stream, call->point.number, "wait", hr_error_message());
     }
     if (follow->inherits) hr_failure_inherit(call->point, follow->awaited);

@@ -294,6 +294,8 @@ hr_status hr_stream_query(hr_stream *stream, bool *out_done) {
     HR_REQUIRE(out_done);
     HR_TRY(hr_stream_resolve(&stream, NULL));
     HR_TRY(hr_stream_require_live(stream, "query"));
+    *out_done = false;
+    if (hr_this_thread.inside.stream == stream) return HR_OK;
     HR_TRY(hr_point_query(hr_stream_latest(stream), out_done));
     if (!*out_done || HR_LIKELY(!stream->is_shared)) return HR_OK;
 

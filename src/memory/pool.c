@@ -178,7 +178,7 @@ hr_status hr_pool_create_from_library(hr_device *device, const char *path,
     HR_REQUIRE(allocate_name);
     HR_REQUIRE(free_name);
     hr_pool_desc desc = {.struct_size = sizeof desc, .name = path, .release = hr_library_close};
-    HR_TRY(hr_library_open_file(path, &desc.user));
+    HR_TRY(hr_explain(hr_library_open_file(path, &desc.user), "cannot load %s", path));
     hr_status status = find_function(&desc, allocate_name, (void *)&desc.allocate);
     if (status == HR_OK) status = find_function(&desc, free_name, (void *)&desc.free);
     if (status == HR_OK) status = hr_pool_create(device, &desc, out_pool);
