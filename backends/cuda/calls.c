@@ -10,8 +10,8 @@
 //
 // The thread itself needs nothing of the driver's, not even a lock, so it cannot be held up by a
 // thread that is inside the driver waiting for this stream. Streams may share a hardware queue,
-// which a gate then blocks for all of them. That delays but never deadlocks, since the core lets a
-// call wait only for work that was queued before it.
+// which a gate then blocks for all of them. That delays, but cannot deadlock a call that waits only
+// for work that was queued before it, as all of the core's own do.
 #include "calls.h"
 
 #include "base/settings.h"
@@ -33,8 +33,8 @@ typedef struct gate_block {
 
 typedef struct call {
     hr_link link;
-    hr_command command;
-    bool is_void; // its callback was queued, but its submission failed
+    uint64_t number;      // the core's
+    hr_call_command body; // empty if its callback was queued, but then its submission failed
 } call;
 
 // finished <= queued and finished <= reached, and call n runs once both have come to n.
@@ -113,18 +113,12 @@ static void on_reached(cu_stream stream, cu_result result, void *user) {
 
 // ---- The queue's thread ----
 
-static void run(hr_cuda_queue *queue, const hr_command *command) {
+static void run(hr_cuda_queue *queue, const call *next) {
     // The work before it may never have run, so the core must skip a user's function.
     if (hr_cuda_check_alive(queue->device) != HR_OK) {
-        hr_cuda_core->stream_fail(queue->owner, command->number, "earlier work",
-                                  hr_error_message());
+        hr_cuda_core->stream_fail(queue->owner, next->number, "earlier work", hr_error_message());
     }
-    if (command->kind == HR_COMMAND_CALL) {
-        command->as.call.function(command->as.call.argument);
-    } else {
-        const hr_copy_command *copy = &command->as.copy;
-        memcpy(hr_pointer_of(copy->target), hr_pointer_of(copy->source), copy->size);
-    }
+    next->body.function(next->body.argument);
 }
 
 static void *run_calls(void *argument) {
@@ -138,7 +132,7 @@ static void *run_calls(void *argument) {
         if (!next) return NULL;
 
         hr_counter_wait(&caller->reached, number, hr_spin_time(), HR_FOREVER);
-        if (!next->is_void) run(caller->queue, &next->command);
+        if (next->body.function) run(caller->queue, next);
         free(next);
         caller->queue->device->calls_pending--;
         hr_counter_set(&caller->finished, number);
@@ -197,7 +191,8 @@ hr_status hr_cuda_caller_submit(hr_cuda_queue *queue, const hr_command *command)
         }
         hr_counter_add(&caller->reached, 1, HR_WAKE_ALL); // a lost device has nothing to wait for
     }
-    *added = (call){.command = *command, .is_void = status != HR_OK};
+    *added = (call){.number = command->number};
+    if (status == HR_OK) added->body = command->as.call;
     queue->device->calls_pending++;
     hr_mutex_lock(&caller->lock);
     hr_list_insert_before(&caller->calls, &added->link);

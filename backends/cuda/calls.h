@@ -6,7 +6,7 @@
 
 typedef struct hr_cuda_caller hr_cuda_caller;
 
-// Queues a call, or a copy from the host to the host. The first makes the queue's caller.
+// Queues a call command. The first makes the queue's caller.
 hr_status hr_cuda_caller_submit(hr_cuda_queue *queue, const hr_command *command);
 
 // These three accept NULL. Destroying waits for the calls that are left.

@@ -66,11 +66,7 @@ hr_status hr_cuda_fence_record(void *queue, hr_fence *out_fence) {
 
 void hr_cuda_fence_release(hr_fence fence) { release(fence.handle); }
 
-hr_status hr_cuda_fence_query(hr_fence fence, bool *out_reached) {
-    const event *recorded = fence.handle;
-    *out_reached = false;
-    // A loss stops the GPU, but not a call, and the core must not free what that is still using.
-    if (hr_cuda_calls_finished(recorded->caller) < fence.value && !hr_cuda.is_forked) return HR_OK;
+static hr_status query(const event *recorded, bool *out_reached) {
     HR_TRY(hr_cuda_check_alive(recorded->device));
     HR_CUDA_VISIT(visit, recorded->device);
     HR_TRY(visit.status);
@@ -78,6 +74,16 @@ hr_status hr_cuda_fence_query(hr_fence fence, bool *out_reached) {
     if (result == HR_CUDA_ERROR_NOT_READY) return HR_OK;
     *out_reached = result == HR_CUDA_SUCCESS;
     return hr_cuda_check(recorded->device, result, "cuEventQuery");
+}
+
+hr_status hr_cuda_fence_query(hr_fence fence, bool *out_reached) {
+    const event *recorded = fence.handle;
+    *out_reached = false;
+    hr_status status = query(recorded, out_reached);
+    // A loss stops the GPU, but not a call, and the core must not free what that is still using.
+    if (hr_cuda_calls_finished(recorded->caller) >= fence.value || hr_cuda.is_forked) return status;
+    *out_reached = false;
+    return HR_OK;
 }
 
 hr_status hr_cuda_put_wait(hr_cuda_queue *queue, hr_fence fence) {

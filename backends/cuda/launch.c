@@ -76,10 +76,11 @@ static hr_status launch_grid(hr_cuda_queue *queue, const hr_launch_command *laun
 hr_status hr_cuda_put_launch(hr_cuda_queue *queue, const hr_launch_command *launch) {
     const hr_cuda_kernel *kernel = launch->entry;
     const hr_kernel_info *info = launch->info;
-    if (HR_UNLIKELY(!kernel->signature == !launch->grid)) {
-        return HR_ERROR(HR_ERROR_INVALID, "'%s' was %s with kernel.h, so it is launched with %s",
-                        info->name, launch->grid ? "made" : "not made",
-                        launch->grid ? "a range of items" : "a grid");
+    if (HR_UNLIKELY(!kernel->signature && !launch->grid)) {
+        return HR_ERROR(
+            HR_ERROR_INVALID,
+            "kernel '%s' was not made with kernel.h, so it takes a grid, not a count of items",
+            info->name);
     }
     if (launch->grid && kernel->knows_parameters) HR_TRY(check_signature(kernel, info));
     hr_grid grid = launch->grid ? *launch->grid : grid_for_range(queue->device, launch);

@@ -60,7 +60,7 @@ hr_status hr_cuda_module_load(void *device, const hr_module_desc *desc, void **o
     } else {
         free(loaded);
     }
-    return status;
+    return hr_explain(status, "cannot load %s", desc->name);
 }
 
 // ---- Unloading ----

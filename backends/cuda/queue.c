@@ -132,10 +132,6 @@ static hr_status put_command(hr_cuda_queue *queue, void *what) {
 }
 
 hr_status hr_cuda_queue_submit(void *handle, const hr_command *command) {
-    // The driver would make the submitter wait for a copy that stays within the host.
-    bool is_for_host = command->kind == HR_COMMAND_CALL ||
-                       (command->kind == HR_COMMAND_COPY && !command->as.copy.target_device &&
-                        !command->as.copy.source_device);
-    return is_for_host ? hr_cuda_caller_submit(handle, command)
-                       : hr_cuda_queue_put(handle, put_command, (void *)command);
+    if (command->kind == HR_COMMAND_CALL) return hr_cuda_caller_submit(handle, command);
+    return hr_cuda_queue_put(handle, put_command, (void *)command);
 }

@@ -1,0 +1,117 @@
+// Ready-made objects on a GPU.
+#include "gpu.h"
+
+#include <dlfcn.h>
+
+const char portable_kernels[] =
+    "#include <headrace/kernel.h>\n"
+    "HR_KERNEL(increase, HR_INOUT(uint8_t, y), HR_I32(step)) { HR_FOR(i) y[i] += step; }\n"
+    "HR_GROUP_KERNEL(sum_rows, HR_OUT(float, sums), HR_IN(uint8_t, x), HR_I64(width)) {\n"
+    "    HR_FOR_GROUP(row) {\n"
+    "        float sum;\n"
+    "        HR_SUM(sum, j, width, (float)x[row * width + j]);\n"
+    "        if (HR_LEADER) sums[row] = sum + (float)row;\n"
+    "    }\n"
+    "}\n"
+    "HR_KERNEL(give_up, HR_I32(unused)) { HR_FAIL(\"told to\"); }\n";
+
+void *driver_function(const char *symbol) {
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    void *function = driver ? dlsym(driver, symbol) : NULL;
+    if (!function) fail_because("no driver with %s is loaded", symbol);
+    return function;
+}
+
+hr_device *gpu(int index) {
+    char name[16];
+    snprintf(name, sizeof name, "gpu:%d", index);
+    hr_device *device;
+    hr_status status = hr_device_find(name, &device);
+    if (status != HR_OK && index > 0) skip_because("there is only one GPU");
+    assert_ok(status);
+    return device;
+}
+
+static void release_context(void *index) {
+    assert_cuda(cuCtxSetCurrent, NULL);
+    assert_cuda(cuDevicePrimaryCtxRelease, (int)(intptr_t)index);
+}
+
+CUcontext use_context(int index) {
+    gpu(index);
+    CUcontext context;
+    assert_cuda(cuDevicePrimaryCtxRetain, &context, index);
+    assert_cuda(cuCtxSetCurrent, context);
+    defer(release_context, (void *)(intptr_t)index);
+    return context;
+}
+
+static void drop_stream(void *stream) { hr_stream_release(stream); }
+static void drop_module(void *module) { hr_module_release(module); }
+static void drop_kernel(void *kernel) { hr_kernel_release(kernel); }
+static void drop_buffer(void *id) { assert_ok(hr_buffer_release((hr_buffer){(uintptr_t)id})); }
+static void drop_device(void *device) { assert_ok(hr_device_release(device)); }
+
+// The device is released after all else, which lets the double see what was left behind.
+static hr_device *released_at_end(hr_device *device) {
+    static bool is_arranged[2];
+    if (!is_arranged[hr_device_index(device)]) defer(drop_device, device);
+    is_arranged[hr_device_index(device)] = true;
+    return device;
+}
+
+hr_stream *stream_on(hr_device *device) {
+    hr_stream *stream;
+    assert_ok(hr_stream_create(released_at_end(device), 0, &stream));
+    defer(drop_stream, stream);
+    return stream;
+}
+
+static hr_buffer allocate(hr_stream *stream, hr_pool *pool, size_t size) {
+    released_at_end(hr_stream_device(stream));
+    hr_buffer_desc desc = {.struct_size = sizeof desc, .pool = pool, .stream = stream};
+    hr_buffer buffer;
+    assert_ok(hr_buffer_allocate_with(&desc, size, &buffer));
+    defer(drop_buffer, (void *)(uintptr_t)buffer.id);
+    return buffer;
+}
+
+hr_buffer buffer_on(hr_stream *stream, size_t size) { return allocate(stream, NULL, size); }
+
+hr_buffer pinned_on(hr_stream *stream, size_t size) {
+    hr_pool *pool;
+    assert_ok(hr_pinned_pool(hr_stream_device(stream), &pool));
+    return allocate(stream, pool, size);
+}
+
+hr_module *module_on(hr_device *device, const char *source) {
+    hr_module *module;
+    assert_ok(hr_module_create_from_source(released_at_end(device), source, &module));
+    defer(drop_module, module);
+    return module;
+}
+
+hr_kernel *kernel_in(hr_module *module, const char *name, const char *signature) {
+    hr_kernel_desc desc = {
+        .struct_size = sizeof desc, .name = name, .signature = signature, .module = module};
+    hr_kernel *kernel;
+    assert_ok(hr_kernel_create(NULL, &desc, &kernel));
+    defer(drop_kernel, kernel);
+    return kernel;
+}
+
+hr_kernel *fatal_kernel(hr_device *device) {
+    unsetenv("CUDA_DOUBLE_LEAKS");
+    return kernel_in(module_on(device, portable_kernels), "give_up", NULL);
+}
+
+void assert_filled(hr_stream *stream, hr_buffer buffer, uint8_t byte) {
+    size_t size = info_of(buffer).size;
+    uint8_t *bytes = malloc(size);
+    assert_non_null(bytes);
+    assert_ok(hr_copy_to_host(stream, bytes, hr_whole(buffer), size, PATIENCE));
+    for (size_t i = 0; i < size; i++) {
+        if (bytes[i] != byte) fail_because("byte %zu is %d, not %d", i, bytes[i], byte);
+    }
+    free(bytes);
+}

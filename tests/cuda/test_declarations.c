@@ -1,0 +1,69 @@
+// Holds our own declarations of CUDA and NVRTC to NVIDIA's headers.
+
+// Ours come first, out of the reach of the macros with which cuda.h renames its functions.
+#include "../../backends/cuda/rtc.h"
+
+#include "support.h"
+
+#include <cuda.h>
+#include <nvrtc.h>
+
+#define SPELL(text) #text
+#define EXPANDED(name) SPELL(name)
+
+#define SAME_TYPE(ours, theirs) \
+    if (!__builtin_types_compatible_p(ours, theirs)) fail_because("%s is not %s", #ours, #theirs);
+
+#define FIELD(type, name) (((type *)0)->name)
+#define SAME_FIELD(ours, our_name, theirs, their_name) \
+    assert_int_equal(offsetof(ours, our_name), offsetof(theirs, their_name)); \
+    assert_int_equal(sizeof FIELD(ours, our_name), sizeof FIELD(theirs, their_name))
+
+TEST(constants_have_their_values) {
+#define SAME_VALUE(name, value) \
+    if ((int)HR_##name != (int)(name)) fail_because("%s is %d, not %d", #name, name, value);
+    HR_CUDA_CONSTANTS(SAME_VALUE)
+    HR_CUDA_STICKY_ERRORS(SAME_VALUE)
+    HR_NVRTC_CONSTANTS(SAME_VALUE)
+    assert_ptr_equal(HR_CU_STREAM_PER_THREAD, CU_STREAM_PER_THREAD);
+}
+
+TEST(structs_have_their_layouts) {
+    assert_int_equal(sizeof(cu_location), sizeof(CUmemLocation));
+    SAME_FIELD(cu_location, type, CUmemLocation, type);
+    SAME_FIELD(cu_location, id, CUmemLocation, id);
+
+    assert_int_equal(sizeof(cu_memory_desc), sizeof(CUmemAllocationProp));
+    SAME_FIELD(cu_memory_desc, type, CUmemAllocationProp, type);
+    SAME_FIELD(cu_memory_desc, handle_types, CUmemAllocationProp, requestedHandleTypes);
+    SAME_FIELD(cu_memory_desc, location, CUmemAllocationProp, location);
+    SAME_FIELD(cu_memory_desc, win32_metadata, CUmemAllocationProp, win32HandleMetaData);
+    SAME_FIELD(cu_memory_desc, flags, CUmemAllocationProp, allocFlags);
+
+    assert_int_equal(sizeof(cu_access), sizeof(CUmemAccessDesc));
+    SAME_FIELD(cu_access, location, CUmemAccessDesc, location);
+    SAME_FIELD(cu_access, flags, CUmemAccessDesc, flags);
+}
+
+TEST(each_function_is_loaded_by_the_name_that_cuda_h_gives_it) {
+#define SAME_SYMBOL(name, suffix, parameters) \
+    assert_string_equal("cu" #name suffix, EXPANDED(cu##name));
+    HR_CUDA_FUNCTIONS(SAME_SYMBOL)
+    HR_CUDA_NEWER_FUNCTIONS(SAME_SYMBOL)
+}
+
+// The layouts agree, so from here on NVIDIA's structs stand for ours.
+#define cu_memory_desc CUmemAllocationProp
+#define cu_access CUmemAccessDesc
+
+TEST(functions_have_their_types) {
+    // NOLINTBEGIN(bugprone-macro-parentheses)
+#define SAME_DRIVER_TYPE(name, suffix, parameters) \
+    SAME_TYPE(cu_result parameters, __typeof__(cu##name))
+#define SAME_NVRTC_TYPE(name, result, parameters) \
+    SAME_TYPE(result parameters, __typeof__(nvrtc##name))
+    // NOLINTEND(bugprone-macro-parentheses)
+    HR_CUDA_FUNCTIONS(SAME_DRIVER_TYPE)
+    HR_CUDA_NEWER_FUNCTIONS(SAME_DRIVER_TYPE)
+    HR_NVRTC_FUNCTIONS(SAME_NVRTC_TYPE)
+}

@@ -1,0 +1,237 @@
+// What only the double can show: drivers that are old, poor or failing, and what is asked of them.
+#include "gpu.h"
+
+#include "../cuda_double/cuda_double.h"
+
+#include <dlfcn.h>
+
+static long count(const char *what) { return DRIVER(cuda_double_count)(what); }
+
+static void refuse(const char *entry, int after, CUresult result) {
+    DRIVER(cuda_double_fail)(entry, after, result);
+}
+
+static void assert_no_gpu(const char *cause) {
+    int found;
+    const char *reason;
+    assert_ok(hr_device_count("gpu", &found, &reason));
+    assert_int_equal(found, 0);
+    assert_contains(reason, cause);
+
+    hr_device *device;
+    assert_fails(hr_device_find("gpu", &device), HR_ERROR_NOT_FOUND, cause);
+}
+
+// ---- No GPU ----
+
+TEST(hidden_gpus_are_explained) {
+    setenv("CUDA_DOUBLE_DEVICES", "0", 1);
+    setenv("CUDA_VISIBLE_DEVICES", "", 1);
+    assert_no_gpu("CUDA_VISIBLE_DEVICES=''");
+}
+
+TEST(an_old_driver_is_explained) {
+    setenv("CUDA_DOUBLE_VERSION", "11080", 1);
+    assert_no_gpu("is for CUDA 11.8");
+}
+
+static void fail_to_start(CUresult result, const char *cause) {
+    assert_non_null(dlopen("libcuda.so.1", RTLD_NOW));
+    refuse("cuInit", 0, result);
+    assert_no_gpu(cause);
+}
+
+TEST(the_stub_is_explained) { fail_to_start(CUDA_ERROR_STUB_LIBRARY, "stub, not a driver"); }
+
+TEST(a_driver_that_does_not_start_gives_its_own_reason) {
+    fail_to_start(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, "(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, 803)");
+}
+
+TEST(a_gpu_that_is_busy_may_be_tried_again) {
+    hr_stream *stream = stream_on(gpu(0));
+    void *native;
+    refuse("cuDevicePrimaryCtxRetain", 0, CUDA_ERROR_DEVICE_UNAVAILABLE);
+    assert_fails(hr_stream_get_native(stream, &native), HR_ERROR_SYSTEM, "cannot start gpu:0",
+                 "CUDA_ERROR_DEVICE_UNAVAILABLE");
+    assert_ok(hr_stream_get_native(stream, &native));
+}
+
+// ---- Memory ----
+
+TEST(pages_are_mapped_all_or_none) {
+    hr_stream *stream = stream_on(gpu(0));
+    buffer_on(stream, 1);
+    const struct {
+        const char *entry;
+        int after;
+    } faults[] = {{"cuMemCreate", 0}, {"cuMemCreate", 2}, {"cuMemMap", 2}, {"cuMemSetAccess", 0}};
+    hr_buffer buffer;
+    for (size_t i = 0; i < COUNT(faults); i++) {
+        long mappings = count("mappings"), handles = count("handles");
+        refuse(faults[i].entry, faults[i].after, CUDA_ERROR_UNKNOWN);
+        assert_fails(hr_buffer_allocate(stream, 64 * MIB, &buffer), HR_ERROR_SYSTEM,
+                     faults[i].entry);
+        assert_int_equal(count("mappings"), mappings);
+        assert_int_equal(count("handles"), handles);
+    }
+    buffer = buffer_on(stream, 64 * MIB);
+    assert_ok(hr_fill(stream, hr_slice(buffer, 64 * MIB - 1, 1), 1));
+    finish(stream);
+}
+
+static void run_out_of_memory(void) {
+    setenv("CUDA_DOUBLE_MEMORY", "134217728", 1);
+    hr_stream *stream = stream_on(gpu(0));
+    CUdeviceptr theirs;
+    hr_buffer buffer;
+    use_context(0);
+    assert_cuda(cuMemAlloc, &theirs, 100 * MIB);
+    assert_fails(hr_buffer_allocate(stream, 64 * MIB, &buffer), HR_ERROR_OUT_OF_MEMORY, "gpu:0");
+    assert_cuda(cuMemFree, theirs);
+    buffer = buffer_on(stream, 64 * MIB);
+    assert_int_equal(info_of(buffer).address % HR_BUFFER_ALIGNMENT, 0);
+    assert_ok(hr_fill(stream, hr_whole(buffer), 1));
+    finish(stream);
+}
+
+TEST(running_out_of_pages_leaves_the_gpu_usable) { run_out_of_memory(); }
+
+TEST(running_out_of_whole_blocks_leaves_the_gpu_usable) {
+    setenv("CUDA_DOUBLE_WITHOUT", "mapping", 1);
+    run_out_of_memory();
+    assert_false(hr_device_get_properties(gpu(0))->capabilities & HR_CAN_MAP_PAGES);
+    assert_int_equal(count("cuMemCreate"), 0);
+}
+
+// The double faults a kernel that touches what its GPU has no access to.
+static void touch_from(hr_stream *stream, hr_kernel *increase, hr_buffer far) {
+    hr_buffer_info info = info_of(far);
+    hr_buffer last_byte;
+    assert_ok(hr_buffer_wrap(hr_stream_device(stream), info.address + info.size - 1, 1, NULL, NULL,
+                             &last_byte));
+    assert_ok(hr_launch(stream, increase, 1, HR_ARGS(hr_arg_buffer(last_byte), hr_arg_int(1))));
+    assert_ok(hr_buffer_release(last_byte));
+    finish(stream);
+}
+
+static void check_peers(void) {
+    hr_stream *first = stream_on(gpu(0)), *second = stream_on(gpu(1));
+    hr_buffer before = buffer_on(first, 20 * MIB);
+    assert_int_equal(count("contexts"), 1);
+    hr_kernel *increase = kernel_in(module_on(gpu(1), portable_kernels), "increase", NULL);
+    touch_from(second, increase, before);
+    touch_from(second, increase, buffer_on(first, 20 * MIB));
+    assert_int_equal(count("cuCtxEnablePeerAccess"), 2);
+}
+
+TEST(a_peer_reaches_pages_from_before_and_after_its_start) { check_peers(); }
+
+TEST(a_peer_reaches_whole_blocks) {
+    setenv("CUDA_DOUBLE_WITHOUT", "mapping", 1);
+    check_peers();
+}
+
+// ---- What is asked of the driver ----
+
+TEST(events_are_used_again_and_launches_record_none) {
+    hr_stream *stream = stream_on(gpu(0));
+    hr_buffer y = buffer_on(stream, 4);
+    hr_event *event = new_event(HR_EVENT_TIMING);
+    for (int i = 0; i < 100; i++) assert_ok(hr_fill(stream, hr_whole(y), 1));
+    assert_int_equal(count("cuEventRecord"), 0);
+    for (int i = 0; i < 100; i++) {
+        assert_ok(hr_event_record(event, stream));
+        finish(stream);
+    }
+    assert_in_range(count("cuEventRecord"), 100, 200);
+    assert_in_range(count("cuEventCreate"), 1, 20);
+}
+
+TEST(a_wait_between_gpu_streams_does_not_involve_the_host) {
+    hr_stream *first = stream_on(gpu(0)), *second = stream_on(gpu(0));
+    assert_ok(hr_fill(first, hr_whole(buffer_on(first, 4)), 1));
+    assert_ok(hr_stream_wait_stream(second, first));
+    finish(second);
+    assert_int_equal(count("cuStreamWaitEvent"), 1);
+    assert_int_equal(count("cuStreamAddCallback"), 0);
+}
+
+TEST(a_module_is_not_unloaded_while_a_host_function_is_pending) {
+    hr_stream *stream = stream_on(gpu(0));
+    hr_module *module;
+    assert_ok(hr_module_create_from_source(gpu(0), "", &module));
+    gate *held = hold(stream);
+    hr_module_release(module);
+    assert_int_equal(count("modules"), 1);
+    gate_open(held);
+    assert_ok(hr_device_release(gpu(0)));
+    assert_int_equal(count("cuModuleUnload"), 1);
+}
+
+// ---- Host functions ----
+
+static void check_that_calls_hold_the_stream(hr_stream *stream) {
+    hr_buffer y = buffer_on(stream, 4), seen = pinned_on(stream, 4);
+    *(uint8_t *)contents(seen) = 0;
+    assert_ok(hr_fill(stream, hr_whole(y), 1));
+    gate *held = hold(stream);
+    assert_ok(hr_copy(stream, hr_whole(seen), hr_whole(y)));
+    gate_await(held, 1);
+    assert_times_out(hr_stream_synchronize(stream, MOMENT));
+    assert_int_equal(*(uint8_t *)contents(seen), 0);
+    gate_open(held);
+    finish(stream);
+    assert_int_equal(*(uint8_t *)contents(seen), 1);
+}
+
+TEST(calls_hold_the_stream_even_if_the_driver_cannot_wait_for_a_value) {
+    setenv("CUDA_DOUBLE_WITHOUT", "stream_values", 1);
+    hr_stream *stream = stream_on(gpu(0));
+    check_that_calls_hold_the_stream(stream);
+    check_that_calls_hold_the_stream(stream);
+}
+
+TEST(a_call_that_the_driver_refuses_never_runs_and_spoils_no_later_one) {
+    hr_stream *stream = stream_on(gpu(0));
+    const char *const entries[] = {"cuMemHostAlloc", "cuStreamWaitValue32", "cuStreamAddCallback",
+                                   "cuStreamWaitValue32"};
+    atomic_int calls = 0;
+    for (size_t i = 0; i < COUNT(entries); i++) {
+        refuse(entries[i], 0, CUDA_ERROR_UNKNOWN);
+        assert_fails(hr_stream_launch_host(stream, count_call, &calls, NULL), HR_ERROR_SYSTEM,
+                     entries[i]);
+    }
+    check_that_calls_hold_the_stream(stream);
+    assert_int_equal(calls, 0);
+}
+
+TEST(gates_are_made_as_needed_and_used_again) {
+    enum { STREAMS = 260 };
+    stream_on(gpu(0));
+    atomic_int calls = 0;
+    for (int round = 0; round < 2; round++) {
+        hr_stream *streams[STREAMS];
+        for (int i = 0; i < STREAMS; i++) {
+            assert_ok(hr_stream_create(gpu(0), 0, &streams[i]));
+            assert_ok(hr_stream_launch_host(streams[i], count_call, &calls, NULL));
+        }
+        assert_ok(hr_device_synchronize(gpu(0), PATIENCE));
+        for (int i = 0; i < STREAMS; i++) hr_stream_release(streams[i]);
+        assert_int_equal(count("pinned"), 2);
+    }
+    assert_int_equal(calls, 2 * STREAMS);
+}
+
+// ---- Losing a GPU ----
+
+TEST(a_loss_does_not_end_a_wait_while_a_host_function_is_still_running) {
+    hr_stream *stream = stream_on(gpu(0)), *other = stream_on(gpu(0));
+    hr_kernel *give_up = fatal_kernel(gpu(0));
+    gate *held = hold(stream);
+    gate_await(held, 1);
+    assert_ok(hr_launch(other, give_up, 1, HR_ARGS(hr_arg_int(0))));
+    assert_fails(hr_stream_synchronize(other, PATIENCE), HR_ERROR_DEVICE_LOST, "CUDA_ERROR_");
+    assert_times_out(hr_stream_synchronize(stream, MOMENT));
+    gate_open(held);
+    assert_fails(hr_stream_synchronize(stream, PATIENCE), HR_ERROR_DEVICE_LOST, "CUDA_ERROR_");
+}

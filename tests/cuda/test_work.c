@@ -1,0 +1,226 @@
+// Kernels, copies and host functions, in the ways that are special to CUDA. On any driver.
+#include "gpu.h"
+
+// ---- Kernels ----
+
+static const char plain_kernels[] =
+    "extern \"C\" __global__ void affine(float *y, int offset, double scale) {\n"
+    "    int i = (blockIdx.y * gridDim.x + blockIdx.x) * blockDim.x + threadIdx.x;\n"
+    "    y[i] = (float)(scale * (i + offset));\n"
+    "}\n"
+    "__global__ void mangled(float *y) { *y = 0; }\n";
+
+#define AFFINE "out float y, i32 offset, f64 scale"
+
+static hr_status launch_affine(hr_stream *stream, hr_kernel *kernel, hr_grid grid, hr_buffer y) {
+    return hr_launch_grid(stream, kernel, &grid,
+                          HR_ARGS(hr_arg_buffer(y), hr_arg_int(-3), hr_arg_int(2)));
+}
+
+TEST(a_range_larger_than_the_grid_is_covered_once) {
+    hr_stream *stream = stream_on(gpu(0));
+    hr_kernel *increase = kernel_in(module_on(gpu(0), portable_kernels), "increase", NULL);
+    int64_t items = hr_device_get_properties(gpu(0))->compute_units * INT64_C(20000) + 1;
+    hr_buffer y = buffer_on(stream, (size_t)items);
+    assert_ok(hr_fill(stream, hr_whole(y), 1));
+    assert_ok(hr_launch(stream, increase, items, HR_ARGS(hr_arg_buffer(y), hr_arg_int(2))));
+    assert_filled(stream, y, 3);
+}
+
+TEST(each_group_reduces_its_row) {
+    enum { ROWS = 5, WIDTH = 301 };
+    hr_stream *stream = stream_on(gpu(0));
+    hr_kernel *sum_rows = kernel_in(module_on(gpu(0), portable_kernels), "sum_rows", NULL);
+    float found[ROWS];
+    hr_buffer x = buffer_on(stream, ROWS * WIDTH), sums = buffer_on(stream, sizeof found);
+    assert_ok(hr_fill(stream, hr_whole(x), 2));
+    assert_ok(hr_launch(stream, sum_rows, ROWS,
+                        HR_ARGS(hr_arg_buffer(sums), hr_arg_buffer(x), hr_arg_int(WIDTH))));
+    assert_ok(hr_copy_to_host(stream, found, hr_whole(sums), sizeof found, PATIENCE));
+    for (int row = 0; row < ROWS; row++) assert_true(found[row] == (float)(2 * WIDTH + row));
+}
+
+TEST(a_plain_kernel_runs_on_its_grid_with_any_shared_memory_that_fits) {
+    hr_stream *stream = stream_on(gpu(0));
+    hr_kernel *affine = kernel_in(module_on(gpu(0), plain_kernels), "affine", AFFINE);
+    float found[3 * 2 * 32];
+    hr_buffer y = buffer_on(stream, sizeof found);
+    const uint32_t shared_bytes[] = {0, 1024, 60 * KIB, 2048};
+    for (size_t round = 0; round < COUNT(shared_bytes); round++) {
+        assert_ok(hr_fill(stream, hr_whole(y), 0));
+        hr_grid grid = {{3, 2, 1}, {32, 1, 1}, shared_bytes[round]};
+        assert_ok(launch_affine(stream, affine, grid, y));
+        assert_ok(hr_copy_to_host(stream, found, hr_whole(y), sizeof found, PATIENCE));
+        for (int i = 0; i < (int)COUNT(found); i++) assert_true(found[i] == (float)(2 * (i - 3)));
+    }
+    assert_fails(launch_affine(stream, affine, (hr_grid){{1, 1, 1}, {2048, 1, 1}, 0}, y),
+                 HR_ERROR_INVALID, "'affine'", "2048x1x1 threads");
+    assert_fails(launch_affine(stream, affine, (hr_grid){{1, 1, 1}, {1, 1, 1}, UINT32_MAX}, y),
+                 HR_ERROR_INVALID, "4294967295 bytes of shared memory");
+    assert_fails(
+        hr_launch(stream, affine, 1, HR_ARGS(hr_arg_buffer(y), hr_arg_int(0), hr_arg_int(0))),
+        HR_ERROR_INVALID, "takes a grid");
+    finish(stream);
+}
+
+TEST(a_signature_that_the_code_contradicts_is_refused) {
+    hr_stream *stream = stream_on(gpu(0));
+    int version;
+    assert_cuda(cuDriverGetVersion, &version);
+    if (version < 12040) skip_because("this driver cannot describe parameters");
+    hr_module *module = module_on(gpu(0), plain_kernels);
+    hr_buffer y = buffer_on(stream, 4);
+    hr_grid grid = {{1, 1, 1}, {1, 1, 1}, 0};
+    assert_fails(
+        launch_affine(stream, kernel_in(module, "affine", "out y, i32 offset, f32 scale"), grid, y),
+        HR_ERROR_SIGNATURE, "'scale'", "4 bytes in its signature, but 8");
+    assert_fails(hr_launch_grid(stream, kernel_in(module, "affine", "out y"), &grid,
+                                HR_ARGS(hr_arg_buffer(y))),
+                 HR_ERROR_SIGNATURE, "has 1 parameters", "takes 3");
+}
+
+TEST(a_kernel_that_is_not_extern_c_is_not_found) {
+    hr_kernel_desc desc = {.struct_size = sizeof desc,
+                           .name = "mangled",
+                           .signature = "out y",
+                           .module = module_on(gpu(0), plain_kernels)};
+    hr_kernel *kernel;
+    assert_fails(hr_kernel_create(NULL, &desc, &kernel), HR_ERROR_NOT_FOUND, "extern \"C\"");
+}
+
+TEST(ptx_is_loaded_and_what_is_no_image_is_refused) {
+    hr_stream *stream = stream_on(gpu(0));
+    hr_module_desc desc = {
+        .struct_size = sizeof desc, .data = portable_kernels, .options = "-arch=compute_75"};
+    hr_module *module;
+    assert_ok(hr_module_create(gpu(0), &desc, &module));
+    hr_kernel *increase = kernel_in(module, "increase", NULL);
+    hr_module_release(module);
+    hr_buffer y = buffer_on(stream, 10);
+    assert_ok(hr_fill(stream, hr_whole(y), 1));
+    assert_ok(hr_launch(stream, increase, 10, HR_ARGS(hr_arg_buffer(y), hr_arg_int(1))));
+    assert_filled(stream, y, 2);
+
+    desc = (hr_module_desc){sizeof desc, "mine", HR_MODULE_BINARY, "prose", 5, NULL};
+    assert_fails(hr_module_create(gpu(0), &desc, &module), HR_ERROR_COMPILE, "mine", "CUDA_ERROR_");
+    desc.data = "\177ELF\2";
+    assert_fails(hr_module_create(gpu(0), &desc, &module), HR_ERROR_INVALID, "cut short");
+}
+
+// ---- Copies ----
+
+TEST(a_copy_between_pinned_buffers_keeps_its_place_and_does_not_block) {
+    hr_stream *stream = stream_on(gpu(0));
+    hr_buffer source = pinned_on(stream, MIB), target = pinned_on(stream, MIB);
+    hr_buffer y = buffer_on(stream, MIB);
+    assert_ok(hr_fill(stream, hr_whole(y), 8));
+    gate *held = hold(stream);
+    assert_ok(hr_copy(stream, hr_whole(source), hr_whole(y)));
+    assert_ok(hr_copy(stream, hr_whole(target), hr_whole(source)));
+    assert_ok(hr_fill(stream, hr_whole(y), 0));
+    assert_ok(hr_copy(stream, hr_whole(y), hr_whole(target)));
+    gate_open(held);
+    assert_filled(stream, y, 8);
+}
+
+TEST(copies_cross_gpus_whichever_was_started_first) {
+    hr_stream *first = stream_on(gpu(0)), *second = stream_on(gpu(1));
+    hr_buffer before = buffer_on(first, 3 * MIB);
+    assert_ok(hr_fill(first, hr_whole(before), 4));
+    hr_buffer there = buffer_on(second, 3 * MIB), after = buffer_on(first, 3 * MIB);
+    assert_ok(hr_stream_wait_stream(second, first));
+    assert_ok(hr_copy(second, hr_whole(there), hr_whole(before)));
+    assert_ok(hr_copy(second, hr_whole(after), hr_whole(there)));
+    assert_ok(hr_stream_wait_stream(first, second));
+    assert_filled(first, after, 4);
+}
+
+// ---- Host functions ----
+
+TEST(a_host_function_that_blocks_does_not_hold_up_those_of_another_stream) {
+    hr_stream *blocked = stream_on(gpu(0)), *other = stream_on(gpu(0));
+    gate *held = hold(blocked);
+    gate_await(held, 1);
+    atomic_int calls = 0;
+    assert_ok(hr_stream_launch_host(other, count_call, &calls, NULL));
+    finish(other);
+    assert_int_equal(calls, 1);
+    assert_false(is_done(blocked));
+}
+
+// The last stream's wait for the CPU runs on the host, and starts before the second call of the
+// first stream, which it depends on.
+TEST(a_chain_from_the_gpu_through_the_cpu_and_back_ends) {
+    hr_stream *first = stream_on(gpu(0)), *middle = new_stream(), *last = stream_on(gpu(0));
+    atomic_int calls = 0;
+    gate *held = hold(first);
+    assert_ok(hr_stream_launch_host(first, count_call, &calls, NULL));
+    assert_ok(hr_stream_wait_stream(middle, first));
+    assert_ok(hr_stream_wait_stream(last, middle));
+    assert_times_out(hr_stream_synchronize(last, MOMENT));
+    gate_open(held);
+    finish(last);
+    assert_int_equal(calls, 1);
+}
+
+static hr_status wait_for(void *stream) { return hr_stream_synchronize(stream, PATIENCE); }
+
+TEST(a_host_function_may_wait_for_earlier_work_on_another_stream) {
+    hr_stream *stream = stream_on(gpu(0)), *other = stream_on(gpu(0));
+    gate *held = hold(other);
+    assert_ok(hr_event_record(new_event(0), other));
+    assert_ok(hr_stream_launch_host(stream, wait_for, other, NULL));
+    assert_times_out(hr_stream_synchronize(stream, MOMENT));
+    gate_open(held);
+    finish(stream);
+}
+
+static hr_status add_one(void *byte) {
+    ++*(uint8_t *)byte;
+    return HR_OK;
+}
+
+TEST(host_functions_and_the_gpu_take_turns) {
+    enum { TURNS = 100 };
+    hr_stream *stream = stream_on(gpu(0));
+    hr_kernel *increase = kernel_in(module_on(gpu(0), portable_kernels), "increase", NULL);
+    hr_buffer y = buffer_on(stream, 1), pinned = pinned_on(stream, 1);
+    *(uint8_t *)contents(pinned) = 0;
+    for (int turn = 0; turn < TURNS; turn++) {
+        assert_ok(hr_stream_launch_host(stream, add_one, contents(pinned), NULL));
+        assert_ok(hr_copy(stream, hr_whole(y), hr_whole(pinned)));
+        assert_ok(hr_launch(stream, increase, 1, HR_ARGS(hr_arg_buffer(y), hr_arg_int(1))));
+        assert_ok(hr_copy(stream, hr_whole(pinned), hr_whole(y)));
+    }
+    assert_filled(stream, y, 2 * TURNS);
+}
+
+// ---- Losing the GPU ----
+
+TEST(a_failed_kernel_loses_the_gpu_and_leaves_nobody_waiting) {
+    hr_stream *stream = stream_on(gpu(0)), *other = stream_on(gpu(0)), *host = new_stream();
+    hr_kernel *give_up = fatal_kernel(gpu(0));
+    hr_buffer y = buffer_on(other, 100);
+    atomic_int calls = 0, releases = 0;
+    assert_ok(hr_fill(other, hr_whole(y), 0));
+    finish(other);
+
+    gate *held = hold(stream);
+    assert_ok(hr_launch(stream, give_up, 1, HR_ARGS(hr_arg_int(0))));
+    assert_ok(hr_stream_launch_host(stream, count_call, &calls, NULL));
+    assert_ok(hr_stream_launch_host(stream, count_call, &releases, count_release));
+    assert_ok(hr_stream_wait_stream(host, stream));
+    gate_open(held);
+    assert_fails(hr_stream_synchronize(stream, PATIENCE), HR_ERROR_DEVICE_LOST, "gpu:0 is lost",
+                 "CUDA_ERROR_");
+    assert_int_equal(calls, 0);
+    assert_int_equal(releases, 1);
+    assert_fails(hr_stream_synchronize(host, PATIENCE), HR_ERROR_EXECUTION, "gpu:0 is lost");
+    assert_fails(hr_stream_clear_error(stream), HR_ERROR_DEVICE_LOST, "gpu:0 is lost");
+
+    // Queuing still succeeds, as on any stream that has failed.
+    assert_ok(hr_fill(other, hr_whole(y), 1));
+    assert_ok(hr_stream_launch_host(other, count_call, &releases, count_release));
+    assert_fails(hr_stream_synchronize(other, PATIENCE), HR_ERROR_DEVICE_LOST, "gpu:0 is lost");
+    assert_int_equal(releases, 2);
+}

@@ -1,0 +1,111 @@
+#!/usr/bin/env bash
+# Usage: gpu-check.sh [REPORT]
+# Builds Headrace and tries it on this machine's GPU. It installs nothing, needs no network, carries
+# on past failures, ends within 8 minutes, and writes one report (build/gpu-check/report.txt).
+# To add a check, add a `step` line at the end.
+report=$(realpath -m "${1:-$(dirname "$0")/../build/gpu-check/report.txt}")
+source "$(dirname "$0")/common.sh"
+
+BUDGET_SECONDS=460
+export folder=$PWD/build/gpu-check
+export python=${PYTHON:-python3}
+export HEADRACE_DEVICE=gpu HEADRACE_BUILD_DIR=$folder/c HEADRACE_CACHE_DIR=$folder/kernels
+export PYTHONUNBUFFERED=1 PYTHONPATH=$folder/site${PYTHONPATH:+:$PYTHONPATH}
+export PATH=$folder/c/bin:$PATH
+
+# A toolkit may be known only by its nvcc.
+if [[ -z ${CUDA_HOME:-} ]] && has nvcc; then
+  CUDA_HOME=$(dirname "$(dirname "$(realpath "$(command -v nvcc)")")")
+  export CUDA_HOME
+fi
+
+forget_if_moved "$folder/c"
+forget_if_moved "$folder/python"
+rm -rf "$folder"/{kernels,logs,site,tests}
+mkdir -p "$folder"/{logs,tests} "$(dirname "$report")"
+
+# ---- Steps and the report ----
+
+summary=
+logs=()
+status=0
+
+# A step has a process group of its own, which Ctrl-C does not reach.
+trap 'kill $!; exit 130' INT TERM
+
+# The first line of the step "driver" says what the rest ran on.
+write_report() {
+  local driver
+  driver=$(grep -s -m1 '^Ran on' "$folder/logs/driver") || driver="Ran on: no GPU was identified"
+  printf 'Headrace GPU check, %s, revision %s\n%s\n\n%s' "$(date -u '+%F %R UTC')" \
+    "$(git describe --always --dirty 2>/dev/null || echo unknown)" "$driver" "$summary" >"$report"
+  for log in "${logs[@]}"; do
+    printf '\n==== %s\n%s\n' "${log##*/}" "$(<"$log")" >>"$report"
+  done
+}
+
+# Usage: step NAME SECONDS COMMAND...
+# The command may be a function of this file. The report is whole after every step.
+step() {
+  local log=$folder/logs/$1 left=$((BUDGET_SECONDS - SECONDS)) start=$SECONDS verdict=passed
+  local limit=$(($2 < left ? $2 : left))
+  if ((limit <= 0)); then
+    verdict="NOT RUN: no time was left"
+  else
+    logs+=("$log")
+    timeout --kill-after=5 "$limit" bash -euo pipefail -c "$(declare -f)"$'\n''"$@"' step "${@:3}" \
+      >"$log" 2>&1 </dev/null &
+    wait $! || verdict="FAILED (status $?)"
+    if [[ $verdict != passed ]] && ((SECONDS - start >= limit)); then verdict="FAILED: timed out"; fi
+  fi
+  [[ $verdict == passed ]] || status=1
+  printf -v line '%-14s%4d s  %s' "$1" $((SECONDS - start)) "$verdict"
+  say "$line"
+  summary+=$line$'\n'
+  write_report
+}
+
+# ---- What the steps do ----
+
+build_c() {
+  quietly cmake -S . -B "$folder/c" -DHEADRACE_BUILD_EXAMPLES=ON -DCMAKE_INSTALL_LIBDIR=lib
+  quietly cmake --build "$folder/c" --parallel "$(nproc)"
+}
+
+build_python() {
+  CMAKE_BUILD_PARALLEL_LEVEL=$(nproc) quietly "$python" -m pip install --no-index --no-deps \
+    --no-build-isolation --config-settings=build-dir="$folder/python" --target "$folder/site" .
+}
+
+# Usage: run_c NAME SOURCE...
+run_c() {
+  cc -std=gnu11 -D_GNU_SOURCE -O1 -pthread -Iinclude -Itests/c -Itests/cuda/without_cmocka \
+    -isystem "${CUDA_HOME:-/usr/local/cuda}/include" "${@:2}" -o "$folder/tests/$1" \
+    -L"$folder/c/lib" -Wl,-rpath,"$folder/c/lib" -lheadrace -ldl -lm
+  "$folder/tests/$1"
+}
+
+describe_driver() {
+  run_c identify tests/cuda/identify.c
+  if has nvidia-smi; then nvidia-smi; fi
+}
+
+run_tests() { run_c "$1" "tests/cuda/test_$1.c" tests/cuda/gpu.c tests/c/support/*.c; }
+
+# ---- The checks, each with the most seconds that it may take ----
+
+step build 150 build_c
+step driver 30 describe_driver
+step conformance 150 headrace-conformance --timeout 20 gpu
+step sharing 60 run_tests sharing
+step work 60 run_tests work
+step first.c 20 headrace-first
+step train 40 headrace-train --device gpu
+step build-python 150 build_python
+step first.py 20 "$python" examples/first.py
+step examples 60 "$python" -m pytest -q -p no:cacheprovider -k gpu tests/python/test_examples.py
+step gpt2 90 "$python" -m pytest -q -p no:cacheprovider -k gpu tests/python/test_gpt2.py
+
+say "$(sed -n 2p "$report")"
+say "The report is $report"
+exit "$status"
