@@ -161,7 +161,8 @@ typedef struct hr_tile {
     } while (0)
 
 // Separate partial results let the compiler use several vector registers without being allowed
-// to reorder arithmetic, so the order of a sum is the same on every CPU.
+// to reorder arithmetic, so the order of a sum is the same on every CPU. The terms have a loop of
+// their own, or GCC would unroll and jam the loops, and spill the partial results.
 #define HR_PARTS_ 32
 #define HR_FOLD_(half, op) \
     for (int hr_k_ = 0; hr_k_ < (half); hr_k_++) \
@@ -172,11 +173,13 @@ typedef struct hr_tile {
         float hr_part_[HR_PARTS_], hr_rest_ = identity; \
         for (int hr_k_ = 0; hr_k_ < HR_PARTS_; hr_k_++) hr_part_[hr_k_] = identity; \
         for (int64_t hr_at_ = 0; hr_at_ < hr_whole_; hr_at_ += HR_PARTS_) { \
+            float hr_terms_[HR_PARTS_]; \
             for (int hr_k_ = 0; hr_k_ < HR_PARTS_; hr_k_++) { \
                 const int64_t j = hr_at_ + hr_k_; \
-                const float hr_term_ = (expression); \
-                hr_part_[hr_k_] = HR_COMBINE_##op##_(hr_part_[hr_k_], hr_term_); \
+                hr_terms_[hr_k_] = (expression); \
             } \
+            for (int hr_k_ = 0; hr_k_ < HR_PARTS_; hr_k_++) \
+                hr_part_[hr_k_] = HR_COMBINE_##op##_(hr_part_[hr_k_], hr_terms_[hr_k_]); \
         } \
         for (int64_t j = hr_whole_; j < hr_n_; j++) { \
             const float hr_term_ = (expression); \
