@@ -69,7 +69,7 @@ static bool convert_integer(place at, PyObject *integer, hr_arg *arg) {
 
 // NumPy's scalars and their like. Its arrays have __index__ and __float__ too, but are sequences.
 static bool convert_other(place at, PyObject *object, hr_arg *arg) {
-    if (PySequence_Check(object)) return refuse_type(at, object);
+    if (PySequence_Check(object) || PyComplex_Check(object)) return refuse_type(at, object);
     if (PyIndex_Check(object)) {
         PyObject *integer = PyNumber_Index(object);
         bool converted = integer && convert_integer(at, integer, arg);

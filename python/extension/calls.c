@@ -23,13 +23,15 @@ static atomic_bool stranded;
 // The queued work belongs to the parent's threads.
 static bool forked;
 
+// That of _errors.py. It is kept, since a finalizer may fail when nothing can be imported any more.
+static PyObject *exception_for;
+
 void call_begin(void) { caller = PyEval_SaveThread(); }
 
 static void raise_status(hr_status status) {
     // Copied first, since a collection can release something, and so replace the message.
     PyObject *message = text_object(hr_error_message());
-    PyObject *error =
-        call_package("headrace._errors", "exception_for", "(sN)", hr_status_name(status), message);
+    PyObject *error = PyObject_CallFunction(exception_for, "sN", hr_status_name(status), message);
     if (!error) return;
     PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_DECREF(error);
@@ -106,6 +108,7 @@ static void after_fork_in_child(void) {
 
 bool calls_init(void) {
     static PyMethodDef handler = {"headrace_exit", prepare_exit, METH_NOARGS, NULL};
+    if (!(exception_for = import_from("headrace._errors", "exception_for"))) return false;
     PyObject *registered =
         call_package("atexit", "register", "(N)", PyCFunction_New(&handler, NULL));
     if (!registered) return false;

@@ -50,6 +50,29 @@ int to_count(PyObject *object, void *out_uint64) {
     return fits;
 }
 
+int to_uint32(PyObject *object, void *out_uint32) {
+    uint64_t value;
+    if (!to_count(object, &value)) return 0;
+    *(uint32_t *)out_uint32 = (uint32_t)value;
+    if (value > UINT32_MAX) PyErr_Format(PyExc_ValueError, "%R does not fit in 32 bits", object);
+    return value <= UINT32_MAX;
+}
+
+int to_axes(PyObject *object, void *out_three_uint32) {
+    uint32_t *axes = out_three_uint32;
+    axes[0] = axes[1] = axes[2] = 1;
+    if (!PyTuple_Check(object)) return to_uint32(object, &axes[0]);
+    Py_ssize_t count = PyTuple_Size(object);
+    if (count < 1 || count > 3) {
+        PyErr_Format(PyExc_ValueError, "a grid has 1 to 3 axes, not %R", object);
+        return 0;
+    }
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (!to_uint32(PyTuple_GetItem(object, i), &axes[i])) return 0;
+    }
+    return 1;
+}
+
 int to_size(PyObject *object, void *out_uint64) {
     if (!PyUnicode_Check(object)) return to_count(object, out_uint64);
     const char *text;

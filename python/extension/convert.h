@@ -19,6 +19,8 @@ int to_pool(PyObject *object, void *out_pool);           // None is NULL
 int to_text(PyObject *object, void *out_text);           // a const char *, from a str
 int to_count(PyObject *object, void *out_uint64);        // a size or an address: 0 or more
 int to_size(PyObject *object, void *out_uint64);         // the same, or a string such as "1GiB"
+int to_uint32(PyObject *object, void *out_uint32);       // 0 to 2**32 - 1
+int to_axes(PyObject *object, void *out_three_uint32);   // a count, or a tuple of up to three
 int to_byte(PyObject *object, void *out_uint8);          // 0 to 255
 int to_timeout(PyObject *object, void *out_nanoseconds); // seconds, or None for HR_FOREVER
 int to_function(PyObject *object, void *out_pointer);    // see _foreign.py

@@ -132,7 +132,7 @@ static PyObject *device_release(PyObject *self, PyObject *Py_UNUSED(none)) {
     call_begin();
     hr_status waited = hr_device_synchronize(device, HR_FOREVER);
     if (!call_end(waited == HR_ERROR_INTERRUPTED ? waited : HR_OK)) return NULL;
-    PyObject *none = call_package("headrace._failures", "forget", "(OO)", self, Py_None);
+    PyObject *none = call_package("headrace._failures", "forget_device", "(O)", self);
     Py_XDECREF(none);
     return none_if(none && CALL(hr_device_release(device)));
 }

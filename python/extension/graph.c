@@ -1,4 +1,6 @@
 // The native bases of Graph and of its tensors and variables. _graph.py builds on them.
+#include "graph.h"
+
 #include "buffer.h"
 #include "calls.h"
 #include "convert.h"
@@ -30,8 +32,7 @@ static PyType_Slot operand_slots[] = {
 PyType_Spec operand_spec = {"headrace._native._Operand", sizeof(operand_instance), 0,
                             TYPE_FLAGS | Py_TPFLAGS_BASETYPE, operand_slots};
 
-// From (factor, (dimension id, ...)).
-static int to_extent(PyObject *object, void *out_extent) {
+int to_extent(PyObject *object, void *out_extent) {
     hr_extent *extent = out_extent;
     *extent = hr_fixed(0);
     PyObject *ids;
@@ -45,6 +46,20 @@ static int to_extent(PyObject *object, void *out_extent) {
         if (!PyArg_Parse(PyTuple_GetItem(ids, i), "I", &extent->dimensions[i].id)) return 0;
     }
     return 1;
+}
+
+int to_id_list(PyObject *object, void *out_id_list) {
+    id_list *list = out_id_list;
+    PyObject *tuple = PySequence_Tuple(object);
+    if (!tuple) return 0;
+    list->count = (size_t)PyTuple_Size(tuple);
+    list->ids = PyMem_Calloc(list->count, sizeof *list->ids);
+    bool valid = list->ids || PyErr_NoMemory();
+    for (size_t i = 0; valid && i < list->count; i++) {
+        valid = to_uint32(PyTuple_GetItem(tuple, (Py_ssize_t)i), &list->ids[i]);
+    }
+    Py_DECREF(tuple);
+    return valid;
 }
 
 static PyObject *graph_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
@@ -97,38 +112,78 @@ static PyObject *graph_add_tensor(PyObject *self, PyObject *args) {
     return PyLong_FromUnsignedLong(tensor.id);
 }
 
-static PyObject *graph_add_launch(PyObject *self, PyObject *const *objects, Py_ssize_t count) {
-    hr_extent items;
-    hr_arg args[HR_MAX_PARAMETERS];
-    PyObject *kernel = count >= 2 ? objects[0] : Py_None;
-    if (!PyObject_TypeCheck(kernel, kernel_type)) return none_if(expected("a Kernel", kernel));
-    if (!to_extent(objects[1], &items)) return NULL;
-    if (!arguments_pin((kernel_instance *)kernel, objects + 2, count - 2, args)) return NULL;
-    bool added = CALL(
-        hr_graph_add_launch(handle_of(self), handle_of(kernel), items, args, (size_t)count - 2));
-    arguments_unpin(objects + 2, count - 2, args);
-    return none_if(added);
+static PyObject *graph_add_group(PyObject *self, PyObject *args) {
+    const char *name;
+    id_list members = {0};
+    uint64_t alignment;
+    hr_tensor group;
+    bool added = PyArg_ParseTuple(args, "O&O&O&", to_text, &name, to_id_list, &members, to_count,
+                                  &alignment) &&
+                 CALL(hr_graph_add_group(handle_of(self), name, (const hr_tensor *)members.ids,
+                                         members.count, alignment, &group));
+    PyMem_Free(members.ids);
+    return added ? PyLong_FromUnsignedLong(group.id) : NULL;
 }
 
-static PyObject *graph_add_copy(PyObject *self, PyObject *args) {
-    PyObject *ends[2];
-    hr_arg converted[2];
-    if (!PyArg_ParseTuple(args, "OO", &ends[0], &ends[1])) return NULL;
-    if (!arguments_pin(NULL, ends, 2, converted)) return NULL;
-    bool added = CALL(hr_graph_add_copy(handle_of(self), converted[0], converted[1]));
-    arguments_unpin(ends, 2, converted);
-    return none_if(added);
+// ---- Capture ----
+
+static PyObject *graph_begin_capture(PyObject *self, PyObject *object) {
+    hr_stream *stream;
+    return none_if(to_stream(object, (void *)&stream) &&
+                   CALL(hr_capture_begin(stream, handle_of(self))));
 }
 
-static PyObject *graph_add_fill(PyObject *self, PyObject *args) {
-    PyObject *target;
-    uint8_t byte;
-    hr_arg converted;
-    if (!PyArg_ParseTuple(args, "OO&", &target, to_byte, &byte)) return NULL;
-    if (!arguments_pin(NULL, &target, 1, &converted)) return NULL;
-    bool added = CALL(hr_graph_add_fill(handle_of(self), converted, byte));
-    arguments_unpin(&target, 1, &converted);
-    return none_if(added);
+static PyObject *graph_expose_span(PyObject *self, PyObject *args) {
+    PyObject *buffer;
+    const char *name;
+    hr_span span;
+    hr_tensor tensor;
+    if (!PyArg_ParseTuple(args, "O!s:expose_buffer", buffer_type, &buffer, &name)) return NULL;
+    if (!buffer_pin(buffer, &span)) return NULL;
+    bool exposed = CALL(hr_graph_expose_span(handle_of(self), span, name, &tensor));
+    buffer_unpin(buffer);
+    return exposed ? PyLong_FromUnsignedLong(tensor.id) : NULL;
+}
+
+static PyObject *graph_expose_number(PyObject *self, PyObject *args) {
+    const char *parameter;
+    hr_graph_node node;
+    hr_variable variable;
+    if (!PyArg_ParseTuple(args, "sO&:expose_number", &parameter, to_uint32, &node.id)) return NULL;
+    if (!CALL(hr_graph_expose_number(handle_of(self), node, parameter, &variable))) return NULL;
+    return PyLong_FromUnsignedLong(variable.id);
+}
+
+// ---- Choosing how it runs ----
+
+static PyObject *graph_get_option(PyObject *self, PyObject *args) {
+    int option;
+    int64_t value;
+    if (!PyArg_ParseTuple(args, "i", &option)) return NULL;
+    return CALL(hr_graph_get_option(handle_of(self), option, &value)) ? PyLong_FromLongLong(value)
+                                                                      : NULL;
+}
+
+static PyObject *graph_set_option(PyObject *self, PyObject *args) {
+    int option;
+    long long value;
+    return none_if(PyArg_ParseTuple(args, "iL", &option, &value) &&
+                   CALL(hr_graph_set_option(handle_of(self), option, value)));
+}
+
+static PyObject *graph_share_block(PyObject *self, PyObject *other) {
+    if (!PyObject_TypeCheck(other, graph_type)) return none_if(expected("a Graph", other));
+    return none_if(CALL(hr_graph_share_block(handle_of(self), handle_of(other))));
+}
+
+static PyObject *graph_prepare(PyObject *self, PyObject *args, PyObject *keywords) {
+    hr_stream *stream = NULL;
+    return none_if(PARSE("|O&:prepare", NAMES("stream"), to_stream, &stream) &&
+                   CALL(hr_graph_prepare(handle_of(self), stream)));
+}
+
+static PyObject *graph_trim(PyObject *self, PyObject *Py_UNUSED(none)) {
+    return none_if(CALL(hr_graph_trim(handle_of(self))));
 }
 
 // ---- Running ----
@@ -176,8 +231,16 @@ static PyObject *graph_take(PyObject *self, PyObject *args) {
     return buffer_adopt(output, hr_slice(buffer, 0, info.size), taken);
 }
 
+static PyObject *graph_stats(PyObject *self, PyObject *Py_UNUSED(none)) {
+    hr_graph_stats stats = {.struct_size = sizeof stats};
+    if (!CALL(hr_graph_get_stats(handle_of(self), &stats))) return NULL;
+    return record_new("GraphStats", "{sKsKsKsK}", "runs", stats.runs, "captures", stats.captures,
+                      "replays", stats.replays, "grouped_runs", stats.grouped_runs);
+}
+
 static PyGetSetDef graph_properties[] = {
     {"device", graph_get_device, NULL, "The device that it runs on.", NULL},
+    {"node_count", graph_get_node_count, NULL, "Which is also its last node's number.", NULL},
     {0},
 };
 
@@ -185,12 +248,30 @@ static PyMethodDef graph_methods[] = {
     {"launch", METHOD(graph_launch), WITH_KEYWORDS,
      "launch($self, /, stream=None)\n--\n\n"
      "Queues one run. An unset variable or an unbound tensor is refused before anything runs."},
+    {"prepare", METHOD(graph_prepare), WITH_KEYWORDS,
+     "prepare($self, /, stream=None)\n--\n\n"
+     "Schedules, plans and takes its block now, so that the first run need not."},
+    {"schedule", graph_schedule, METH_NOARGS,
+     "schedule($self, /)\n--\n\nHow it would run, and the bytes that it would need. Takes none."},
+    {"share_block", graph_share_block, METH_O,
+     "share_block($self, other, /)\n--\n\n"
+     "Makes it plan into the block of `other`. Their runs then follow each other."},
+    {"trim", graph_trim, METH_NOARGS,
+     "trim($self, /)\n--\n\nGives back its block, captures, streams and threads until its next "
+     "run."},
+    {"stats", graph_stats, METH_NOARGS, "stats($self, /)\n--\n\nHow its runs were queued."},
     {"_add_dimension", graph_add_dimension, METH_VARARGS, NULL},
     {"_add_scalar", graph_add_scalar, METH_O, NULL},
     {"_add_tensor", graph_add_tensor, METH_VARARGS, NULL},
-    {"_add_launch", METHOD(graph_add_launch), METH_FASTCALL, NULL},
+    {"_add_group", graph_add_group, METH_VARARGS, NULL},
+    {"_add_node", graph_add_node, METH_VARARGS, NULL},
     {"_add_copy", graph_add_copy, METH_VARARGS, NULL},
     {"_add_fill", graph_add_fill, METH_VARARGS, NULL},
+    {"_begin_capture", graph_begin_capture, METH_O, NULL},
+    {"_expose_span", graph_expose_span, METH_VARARGS, NULL},
+    {"_expose_number", graph_expose_number, METH_VARARGS, NULL},
+    {"_get_option", graph_get_option, METH_VARARGS, NULL},
+    {"_set_option", graph_set_option, METH_VARARGS, NULL},
     {"_bind", graph_bind, METH_VARARGS, NULL},
     {"_set", graph_set, METH_VARARGS, NULL},
     {"_take", graph_take, METH_VARARGS, NULL},

@@ -3,14 +3,6 @@
 #include "convert.h"
 #include "kernel.h"
 
-static bool to_uint32(PyObject *object, uint32_t *out_value) {
-    uint64_t value;
-    if (!to_count(object, &value)) return false;
-    *out_value = (uint32_t)value;
-    if (value > UINT32_MAX) PyErr_Format(PyExc_ValueError, "%R does not fit in 32 bits", object);
-    return value <= UINT32_MAX;
-}
-
 // `grid` is NULL for a launch that has none.
 static bool parse_keywords(PyObject *names, PyObject *const *values, hr_stream **out_stream,
                            hr_grid *grid) {
@@ -44,20 +36,6 @@ PyObject *kernel_launch(PyObject *self, PyObject *const *objects, Py_ssize_t cou
     bool queued = CALL(hr_launch(stream, handle_of(self), items, args, (size_t)count - 1));
     arguments_unpin(objects + 1, count - 1, args);
     return none_if(queued);
-}
-
-static bool to_axes(PyObject *object, uint32_t axes[3]) {
-    axes[0] = axes[1] = axes[2] = 1;
-    if (!PyTuple_Check(object)) return to_uint32(object, &axes[0]);
-    Py_ssize_t count = PyTuple_Size(object);
-    if (count < 1 || count > 3) {
-        PyErr_Format(PyExc_ValueError, "a grid has 1 to 3 axes, not %R", object);
-        return false;
-    }
-    for (Py_ssize_t i = 0; i < count; i++) {
-        if (!to_uint32(PyTuple_GetItem(object, i), &axes[i])) return false;
-    }
-    return true;
 }
 
 PyObject *kernel_launch_grid(PyObject *self, PyObject *const *objects, Py_ssize_t count,

@@ -52,14 +52,19 @@ PyObject *object_register(PyObject *self) {
                                self);
 }
 
+PyObject *import_from(const char *module_name, const char *name) {
+    PyObject *module = PyImport_ImportModule(module_name);
+    PyObject *found = module ? PyObject_GetAttrString(module, name) : NULL;
+    Py_XDECREF(module);
+    return found;
+}
+
 // Steals `args` and `keywords`.
-static PyObject *call_by_name(const char *module_name, const char *name, PyObject *args,
+static PyObject *call_by_name(const char *module, const char *name, PyObject *args,
                               PyObject *keywords) {
-    PyObject *module = args ? PyImport_ImportModule(module_name) : NULL;
-    PyObject *callable = module ? PyObject_GetAttrString(module, name) : NULL;
+    PyObject *callable = args ? import_from(module, name) : NULL;
     PyObject *result = callable ? PyObject_Call(callable, args, keywords) : NULL;
     Py_XDECREF(callable);
-    Py_XDECREF(module);
     Py_XDECREF(keywords);
     Py_XDECREF(args);
     return result;

@@ -66,6 +66,8 @@ PyObject *pool_object(hr_pool *pool);
 // A list of every Device that has had an object. Borrowed.
 PyObject *known_devices(void);
 
+PyObject *import_from(const char *module, const char *name);
+
 // Calls `function` of the package's `module` with the tuple that `format` builds.
 PyObject *call_package(const char *module, const char *function, const char *format, ...);
 

@@ -1,19 +1,13 @@
-// Stream, and the host functions that run on one.
+// Stream.
 #include "calls.h"
 #include "convert.h"
+#include "host_function.h"
 #include "scope.h"
-
-typedef struct stream_instance {
-    handle_object base;
-    PyObject *failure; // keeps the latest host function's exception alive; see _failures.py
-} stream_instance;
 
 PyObject *stream_object(hr_stream *stream) {
     PyObject *self = object_find(stream);
     if (self || PyErr_Occurred() || !(self = object_new(stream_type))) return self;
     hr_stream_retain(stream);
-    // A default stream lasts as long as the process, and so must the failure that it keeps.
-    if (hr_stream_id(stream) == 0) Py_INCREF(self);
     return object_register(object_adopt(self, stream, true));
 }
 
@@ -44,21 +38,8 @@ static PyObject *stream_wrap(PyObject *type, PyObject *args, PyObject *keywords)
     return object_register(object_adopt(self, stream, created));
 }
 
-static int stream_traverse(PyObject *self, visitproc visit, void *arg) {
-    Py_VISIT(Py_TYPE(self));
-    Py_VISIT(((stream_instance *)self)->failure);
-    return 0;
-}
-
-static int stream_clear(PyObject *self) {
-    Py_CLEAR(((stream_instance *)self)->failure);
-    return 0;
-}
-
 static void stream_dealloc(PyObject *self) {
-    PyObject_GC_UnTrack(self);
     object_retire(self);
-    stream_clear(self);
     RELEASE(hr_stream_release(handle_of(self)));
     object_free(self);
 }
@@ -85,6 +66,18 @@ static PyObject *stream_get_id(PyObject *self, void *Py_UNUSED(closure)) {
 static PyObject *stream_get_native_handle(PyObject *self, void *Py_UNUSED(closure)) {
     void *native;
     return CALL(hr_stream_get_native(handle_of(self), &native)) ? PyLong_FromVoidPtr(native) : NULL;
+}
+
+static PyObject *stream_get_is_capturing(PyObject *self, void *Py_UNUSED(closure)) {
+    PyThreadState *thread = PyEval_SaveThread();
+    bool is_capturing = hr_stream_is_capturing(handle_of(self));
+    PyEval_RestoreThread(thread);
+    return PyBool_FromLong(is_capturing);
+}
+
+static PyObject *stream_end_capture(PyObject *self, PyObject *keep) {
+    hr_status (*end)(hr_stream *) = keep == Py_True ? hr_capture_end : hr_capture_abandon;
+    return none_if(CALL(end(handle_of(self))));
 }
 
 static PyObject *stream_query(PyObject *self, PyObject *Py_UNUSED(none)) {
@@ -124,83 +117,19 @@ static PyObject *stream_record_event(PyObject *self, PyObject *args, PyObject *k
 
 static PyObject *stream_clear_error(PyObject *self, PyObject *Py_UNUSED(none)) {
     if (!CALL(hr_stream_clear_error(handle_of(self)))) return NULL;
-    return call_package("headrace._failures", "forget", "(NK)", stream_get_device(self, NULL),
-                        hr_stream_id(handle_of(self)));
+    return call_package("headrace._failures", "forget_stream", "(NK)",
+                        stream_get_device(self, NULL), hr_stream_id(handle_of(self)));
 }
 
 static PyObject *stream_make_current(PyObject *self, PyObject *Py_UNUSED(none)) {
     return none_if(CALL(hr_set_current_stream(handle_of(self))));
 }
 
-// ---- Host functions ----
-
-// A queued call: the tuple (function, stream, device), which is NULL once the function has run.
-typedef struct host_call {
-    PyObject *references;
-} host_call;
-
-// Takes the exception that is set, and returns the text (as bytes) that will lead back to it.
-static PyObject *remember_exception(PyObject *stream, PyObject *device) {
-    PyObject *type, *error, *traceback, *original, *text = NULL;
-    PyErr_Fetch(&type, &error, &traceback);
-    PyErr_NormalizeException(&type, &error, &traceback);
-    if (traceback) PyException_SetTraceback(error, traceback);
-    Py_XDECREF(traceback);
-    Py_DECREF(type);
-    PyObject *kept = call_package("headrace._failures", "remember", "(NOK)", error, device,
-                                  hr_stream_id(handle_of(stream)));
-    if (kept && PyArg_ParseTuple(kept, "OS", &original, &text)) {
-        PyObject *replaced = ((stream_instance *)stream)->failure;
-        ((stream_instance *)stream)->failure = Py_NewRef(original);
-        Py_XDECREF(replaced);
-        Py_INCREF(text);
-    } else {
-        PyErr_WriteUnraisable(stream);
-    }
-    Py_XDECREF(kept);
-    return text;
-}
-
-static hr_status run_host_call(void *user) {
-    host_call *call = user;
-    callback state;
-    if (!callback_begin(&state)) {
-        return hr_fail(HR_ERROR_EXECUTION, "skipped, since the Python interpreter is exiting");
-    }
-    PyObject *result = PyObject_CallNoArgs(PyTuple_GetItem(call->references, 0));
-    PyObject *text = result ? NULL
-                            : remember_exception(PyTuple_GetItem(call->references, 1),
-                                                 PyTuple_GetItem(call->references, 2));
-    bool failed = result == NULL;
-    Py_XDECREF(result);
-    // Dropped before the message is set, since a finalizer may call the library.
-    Py_CLEAR(call->references);
-    hr_status status = HR_OK;
-    if (failed) {
-        status = hr_fail(HR_ERROR_EXECUTION, "%s", text ? PyBytes_AsString(text) : "it raised");
-    }
-    Py_XDECREF(text);
-    callback_end(&state);
-    return status;
-}
-
-static void release_host_call(void *user) {
-    host_call *call = user;
-    if (call->references) release_reference(call->references);
-    free(call);
-}
-
 static PyObject *stream_launch_host(PyObject *self, PyObject *function) {
-    if (!PyCallable_Check(function)) return none_if(expected("a function", function));
-    host_call *call = malloc(sizeof *call);
-    if (!call) return PyErr_NoMemory();
-    call->references = Py_BuildValue("OON", function, self, stream_get_device(self, NULL));
-    if (!call->references) {
-        free(call);
-        return NULL;
-    }
-    return none_if(
-        CALL(hr_stream_launch_host(handle_of(self), run_host_call, call, release_host_call)));
+    hr_stream *stream = handle_of(self);
+    PyObject *call = host_function_new(function, hr_stream_device(stream), stream);
+    return none_if(call &&
+                   CALL(hr_stream_launch_host(stream, host_function_run, call, release_reference)));
 }
 
 static PyGetSetDef stream_properties[] = {
@@ -208,6 +137,7 @@ static PyGetSetDef stream_properties[] = {
     {"priority", stream_get_priority, NULL, "As granted. Lower is more urgent.", NULL},
     {"id", stream_get_id, NULL, "Unique on its device. The default stream's is 0.", NULL},
     {"native_handle", stream_get_native_handle, NULL, "The driver's own handle.", NULL},
+    {"is_capturing", stream_get_is_capturing, NULL, "Whether its work is being recorded.", NULL},
     {0},
 };
 
@@ -235,6 +165,7 @@ static PyMethodDef stream_methods[] = {
      "Confines any failure to the work queued so far, so that later work runs again."},
     {"make_current", stream_make_current, METH_NOARGS,
      "make_current($self, /)\n--\n\nMakes it this thread's current stream on its device."},
+    {"_end_capture", stream_end_capture, METH_O, NULL},
     SCOPE_METHODS(scope_enter_stream),
     {0},
 };
@@ -245,8 +176,6 @@ static PyType_Slot stream_slots[] = {
                 "`with stream:` makes it, and its device, current on this thread."},
     {Py_tp_new, stream_new},
     {Py_tp_dealloc, stream_dealloc},
-    {Py_tp_traverse, stream_traverse},
-    {Py_tp_clear, stream_clear},
     {Py_tp_repr, stream_repr},
     {Py_tp_members, handle_members},
     {Py_tp_getset, stream_properties},
@@ -254,5 +183,5 @@ static PyType_Slot stream_slots[] = {
     {0},
 };
 
-PyType_Spec stream_spec = {"headrace.Stream", sizeof(stream_instance), 0,
-                           TYPE_FLAGS | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC, stream_slots};
+PyType_Spec stream_spec = {"headrace.Stream", sizeof(handle_object), 0,
+                           TYPE_FLAGS | Py_TPFLAGS_BASETYPE, stream_slots};

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from . import _native
 from ._array import Array
+from ._capture import capture
 from ._errors import (
     CompileError,
     DeviceLostError,
@@ -11,7 +12,7 @@ from ._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
-from ._graph import Dimension, Extent, Graph, Tensor, TensorSlice, Variable
+from ._graph import Graph
 from ._inventory import absent_backends, devices, get_cmake_dir, get_include, get_library, settings
 from ._native import (
     Buffer,
@@ -31,7 +32,18 @@ from ._native import (
     set_device,
     set_setting,
 )
-from ._records import Block, DeviceProperties, MemoryStats, MemoryUsage, Parameter
+from ._records import (
+    Block,
+    DeviceProperties,
+    GraphStats,
+    MemoryStats,
+    MemoryUsage,
+    Parameter,
+    Schedule,
+    ScheduledNode,
+    ScheduledTensor,
+)
+from ._tensors import Dimension, Extent, Tensor, TensorSlice, Variable
 
 __version__ = _native.__version__
 
@@ -48,6 +60,7 @@ __all__ = [
     "ExecutionError",
     "Extent",
     "Graph",
+    "GraphStats",
     "Kernel",
     "MemoryStats",
     "MemoryUsage",
@@ -55,6 +68,9 @@ __all__ = [
     "OutOfMemoryError",
     "Parameter",
     "Pool",
+    "Schedule",
+    "ScheduledNode",
+    "ScheduledTensor",
     "Stream",
     "Tensor",
     "TensorSlice",
@@ -62,6 +78,7 @@ __all__ = [
     "Variable",
     "Watcher",
     "absent_backends",
+    "capture",
     "device_count",
     "devices",
     "get_cmake_dir",

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from typing import Any, Self, SupportsIndex, TypeAlias, TypedDict, Unpack
 
     from numpy.typing import NDArray
+    from typing_extensions import Buffer as _HostMemory
 
-    from ._native import Pool, Stream, _DeviceLike, _HostMemory
+    from ._native import Pool, Stream, _DeviceLike
 
     _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 

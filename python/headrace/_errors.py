@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import _failures
+from ._failures import recall
 
 
 class OutOfMemoryError(MemoryError, RuntimeError):
@@ -44,5 +44,5 @@ _OF_STATUS: dict[str, type[Exception]] = {
 def exception_for(status: str, message: str) -> BaseException:
     """What the extension raises when a call fails."""
     kind = _OF_STATUS.get(status, RuntimeError)
-    raised = _failures.recall(message) if kind is ExecutionError else None
+    raised = recall(message) if kind is ExecutionError else None
     return kind(message) if raised is None else raised

@@ -1,79 +1,87 @@
 """Carries a host function's exception to whatever waits for it.
 
 The C library passes a failure from stream to stream as text, so the text holds a number under
-which the exception is kept here. Raising the exception adds the waiter's frames to its traceback,
-and those may hold buffers. So from then on only the failed Stream keeps it alive. Once that is
-cleared or dropped, the remaining waiters get a copy with no traceback.
+which the exception is kept here. A traceback holds frames, and those may hold buffers. So the
+first waiter takes the exception itself away, and leaves a copy whose traceback is only text.
 """
 
 from __future__ import annotations
 
 import itertools
-import weakref
 
 _MARK = "Python exception #"
 _MOST_KEPT = 4096  # beyond that, the oldest failures are reported by their text alone
 
 
-class Original:
-    """An exception with its first traceback. Exceptions themselves take no weak references."""
-
-    def __init__(self, error: BaseException) -> None:
-        self.raised: BaseException | None = error
-        self.traceback = error.__traceback__
+class HostFunctionError(Exception):
+    """The cause of a copied exception: the original's traceback, as text."""
 
 
 class _Failure:
-    def __init__(self, original: Original, device: object, stream_id: int) -> None:
+    def __init__(self, error: BaseException, device: object, stream_id: int | None) -> None:
+        self.error: BaseException | None = error
         self.device = device
-        self.stream_id = stream_id
-        self.unseen: Original | None = original
-        self.original = weakref.ref(original)
-        self.spare = _copy(original.raised)
+        self.stream_id = stream_id  # None for a graph's node, which may run on any
+
+    def take(self) -> BaseException | None:
+        error = self.error
+        self.error = None if error is None else _copy(error)
+        return error
 
 
 _numbers = itertools.count(1)
 _failures: dict[int, _Failure] = {}
 
 
-def remember(error: BaseException, device: object, stream_id: int) -> tuple[Original, bytes]:
-    """Returns what the stream must keep, and the text to fail it with."""
-    number, original = next(_numbers), Original(error)
-    _failures[number] = _Failure(original, device, stream_id)
+def remember(error: BaseException, device: object, stream_id: int | None) -> bytes:
+    """Returns the text to fail the stream with."""
+    number = next(_numbers)
+    _failures[number] = _Failure(error, device, stream_id)
     _failures.pop(number - _MOST_KEPT, None)
     try:
         detail = f": {error}"
     except Exception:
         detail = ""
-    text = f"{_MARK}{number}, {type(error).__name__}{detail}"
-    return original, text.encode(errors="backslashreplace")
+    return f"{_MARK}{number}, {type(error).__name__}{detail}".encode(errors="backslashreplace")
 
 
 def recall(message: str) -> BaseException | None:
     """The exception behind a failure's message, if there is one."""
     number = message.partition(_MARK)[2].partition(",")[0]
     failure = _failures.get(int(number)) if number.isdecimal() else None
-    if failure is None:
-        return None
-    original, failure.unseen = failure.original(), None
-    if original is None or original.raised is None:
-        return _copy(failure.spare)
-    return original.raised.with_traceback(original.traceback)
+    return None if failure is None else failure.take()
 
 
-def forget(device: object, stream_id: int | None) -> None:
-    """Lets go of the tracebacks from one of a device's streams, or from all of them."""
+def forget_stream(device: object, stream_id: int) -> None:
+    """Lets go of the tracebacks that no waiter took. Events may still carry those failures."""
     for failure in list(_failures.values()):
-        if failure.device is device and stream_id in (None, failure.stream_id):
-            original, failure.unseen = failure.original(), None
-            if original is not None:
-                original.raised = original.traceback = None
+        has_frames = failure.error is not None and failure.error.__traceback__ is not None
+        if has_frames and failure.device is device and failure.stream_id in (None, stream_id):
+            failure.take()
 
 
-def _copy(error: BaseException | None) -> BaseException | None:
-    import copy
+def forget_device(device: object) -> None:
+    for number, failure in list(_failures.items()):
+        if failure.device is device:
+            _failures.pop(number, None)
 
+
+def _copy(error: BaseException) -> BaseException | None:
+    """None if it cannot be copied."""
     try:
-        return copy.copy(error)
-    except Exception:  # its class cannot be rebuilt from its arguments
+        import copy
+        import traceback
+
+        try:
+            twin = copy.copy(error)
+        except Exception:  # its __init__ does not take its `args`
+            twin = type(error).__new__(type(error))
+            vars(twin).update(vars(error))
+        twin.args = error.args  # an __init__ that makes a message would have made it twice
+        if error.__traceback__ is None:
+            twin.__cause__ = error.__cause__
+        else:
+            twin.__cause__ = HostFunctionError("\n" + "".join(traceback.format_exception(error)))
+    except Exception:
         return None
+    return twin

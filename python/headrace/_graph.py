@@ -1,126 +1,81 @@
-"""Graph, and the tensors and variables that one is built from."""
+"""Graph."""
 
 from __future__ import annotations
 
-import operator
-
-from ._native import _Graph, _Operand
+from ._native import Kernel, _Graph
+from ._tensors import Dimension, Member, Tensor, Variable, to_extent
 
 TYPE_CHECKING = False  # importing `typing` would cost more than the rest of the package
 if TYPE_CHECKING:
-    from typing import Self, SupportsIndex, TypeVar
+    from collections.abc import Callable, Iterable
+    from typing import Literal, Self, SupportsIndex, TypeAlias, TypedDict, TypeVar, Unpack
 
-    from ._native import Buffer, Kernel, _DeviceLike, _Extent, _Number
+    from ._native import Buffer, _Axes, _DeviceLike, _Extent, _Number
+    from ._tensors import Extent, TensorSlice
 
     _T = TypeVar("_T")
-    _Kind = TypeVar("_Kind", bound="_Member")
+    _Count: TypeAlias = SupportsIndex | Dimension | Extent
+    _Bytes: TypeAlias = Tensor | TensorSlice | Buffer
+    _Argument: TypeAlias = _Bytes | Variable | _Number
+    _Memory: TypeAlias = Literal["dynamic", "planned"]
+    _Dispatch: TypeAlias = Literal["default", "nodes", "capture", "groups", "replay"]
 
-_TENSOR_KINDS = ("input", "weight", "output", "temp", "workspace")  # in hr_tensor_kind's order
-
-
-class _Member(_Operand):
-    """Something that belongs to one graph.
-
-    It knows the graph only by a token, so that keeping it keeps no device memory.
-    """
-
-    __slots__ = ("_id", "_token", "name")
-    _id: int
-    _token: object
-    name: str
-
-    def __new__(
-        cls, token: object, id: int, name: str, span: tuple[int, int | None] | None = None
-    ) -> Self:
-        member = super().__new__(cls, id, span)
-        member._token, member._id, member.name = token, id, name
-        return member
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.name!r}>"
+    class _NodeOptions(TypedDict, total=False):
+        name: str | None
+        reads: Iterable[_Bytes]
+        writes: Iterable[_Bytes]
+        after: Iterable[int]
+        stream: int
+        nanoseconds: int
 
 
-class Tensor(_Member):
-    """Bytes that a graph's nodes read and write. `tensor[start:stop]` is a part of them."""
+# Each is in the order of its enumeration in graph.h.
+_MEMORY, _DISPATCH, _STREAMS = range(3)
+_MEMORIES: tuple[_Memory, ...] = ("dynamic", "planned")
+_DISPATCHES: tuple[_Dispatch, ...] = ("default", "nodes", "capture", "groups", "replay")
+_TENSOR_KINDS = ("input", "weight", "output", "temp", "workspace")
 
-    __slots__ = ()
-
-    def __new__(cls, token: object, id: int, name: str) -> Self:
-        return super().__new__(cls, token, id, name, (0, None))
-
-    def __getitem__(self, key: slice, /) -> TensorSlice:
-        if not isinstance(key, slice):
-            raise TypeError(f"a tensor takes a slice of bytes, not {type(key).__name__}")
-        start = 0 if key.start is None else operator.index(key.start)
-        size = None if key.stop is None else operator.index(key.stop) - start
-        if key.step not in (None, 1) or start < 0 or (size or 0) < 0:
-            raise ValueError(f"a tensor's slice needs 0 <= start <= stop and no step, not {key}")
-        name = f"{self.name}[{start}:{'' if size is None else start + size}]"
-        return TensorSlice(self._token, self._id, name, (start, size))
-
-
-class TensorSlice(_Member):
-    """A part of a tensor, as a node's argument."""
-
-    __slots__ = ()
-
-
-class Variable(_Member):
-    """A number that is set between a graph's runs."""
-
-    __slots__ = ()
-
-
-class Dimension(Variable):
-    """A variable that sizes and item counts may be multiples of, as in `4 * 768 * tokens`."""
-
-    __slots__ = ()
-
-    def __mul__(self, other: SupportsIndex | Dimension | Extent) -> Extent:
-        return Extent(1, (self,)).__mul__(other)
-
-    __rmul__ = __mul__
-
-
-class Extent:
-    """A size or an item count: a whole number times the values of some dimensions."""
-
-    __slots__ = ("dimensions", "factor")
-
-    def __init__(self, factor: int, dimensions: tuple[Dimension, ...] = ()) -> None:
-        self.factor = factor
-        self.dimensions = dimensions
-
-    def __mul__(self, other: SupportsIndex | Dimension | Extent) -> Extent:
-        extent = _to_extent(other)
-        return Extent(self.factor * extent.factor, self.dimensions + extent.dimensions)
-
-    __rmul__ = __mul__
-
-    def __repr__(self) -> str:
-        return " * ".join([str(self.factor), *(dimension.name for dimension in self.dimensions)])
-
-
-def _to_extent(value: SupportsIndex | Dimension | Extent) -> Extent:
-    if isinstance(value, Extent):
-        return value
-    if isinstance(value, Dimension):
-        return Extent(1, (value,))
-    if not hasattr(value, "__index__"):
-        raise TypeError(f"a size is a product of whole numbers and dimensions, not {value!r}")
-    return Extent(operator.index(value))
+_NO_RANGE = (0, ())
 
 
 class Graph(_Graph):
     """Kernels and the tensors that they read and write, built once and launched many times.
 
-    Nodes mean what they would if launched in the order they were added. The graph allocates each
-    of its own tensors just before its first writer, and frees it right after its last use.
+    Nodes mean what they would if launched in the order they were added. `memory`, `dispatch` and
+    `streams` change how a run is made, never its results, and may be changed between runs.
+
+    Each method that adds a node returns its number, counting from 1. Those that take `**options`
+    take these:
+
+    name           for messages and schedules
+    reads, writes  tensors or buffers that it uses other than through arguments
+    after          numbers of earlier nodes that it follows, whatever they use
+    stream         a hint: which of the graph's streams, from 1, the one that it is launched on
+    nanoseconds    a hint: how long it runs
     """
 
-    def __init__(self, device: _DeviceLike = None, name: str | None = None) -> None:
-        self._name = name
-        self._token = object()
+    _name: str | None
+    _token: object
+
+    def __new__(
+        cls,
+        device: _DeviceLike = None,
+        name: str | None = None,
+        *,
+        memory: _Memory = "dynamic",
+        dispatch: _Dispatch = "default",
+        streams: int = 1,
+    ) -> Self:
+        graph = super().__new__(cls, device, name)
+        graph._name, graph._token = name, object()
+        graph.memory, graph.dispatch, graph.streams = memory, dispatch, streams
+        return graph
+
+    def __repr__(self) -> str:
+        name = "" if self._name is None else f" {self._name!r}"
+        return f"<Graph{name} on {self.device}>"
+
+    # ---- Variables and tensors ----
 
     def dimension(self, name: str, most: SupportsIndex) -> Dimension:
         """A whole number from 0 to `most`, for sizes, item counts and arguments."""
@@ -130,44 +85,110 @@ class Graph(_Graph):
         """Any number, for arguments only."""
         return Variable(self._token, self._add_scalar(name), name)
 
-    def input(self, name: str, nbytes: SupportsIndex | Dimension | Extent) -> Tensor:
+    def input(self, name: str, nbytes: _Count) -> Tensor:
         """A tensor that the caller binds, and that is only read."""
         return self._tensor("input", name, nbytes)
 
-    def weight(self, name: str, nbytes: SupportsIndex | Dimension | Extent) -> Tensor:
+    def weight(self, name: str, nbytes: _Count) -> Tensor:
         """A tensor that the caller binds, and that may be updated in place."""
         return self._tensor("weight", name, nbytes)
 
-    def output(self, name: str, nbytes: SupportsIndex | Dimension | Extent) -> Tensor:
+    def output(self, name: str, nbytes: _Count) -> Tensor:
         """A tensor that the caller binds, or else takes after each run."""
         return self._tensor("output", name, nbytes)
 
-    def temp(self, name: str, nbytes: SupportsIndex | Dimension | Extent) -> Tensor:
+    def temp(self, name: str, nbytes: _Count) -> Tensor:
         """A tensor that passes from node to node."""
         return self._tensor("temp", name, nbytes)
 
-    def workspace(self, name: str, nbytes: SupportsIndex | Dimension | Extent) -> Tensor:
+    def workspace(self, name: str, nbytes: _Count) -> Tensor:
         """Scratch, which holds nothing from one node to the next."""
         return self._tensor("workspace", name, nbytes)
 
+    def group(self, name: str, members: Iterable[Tensor], alignment: int = 0) -> Tensor:
+        """Lays temps back to back, each padded to `alignment` or 512, and is all of them."""
+        ids = [self._id_of(member, Tensor) for member in members]
+        return Tensor(self._token, self._add_group(name, ids, alignment), name)
+
+    # ---- Nodes ----
+
     def add(
+        self, kernel: Kernel, items: _Count, *args: _Argument, **options: Unpack[_NodeOptions]
+    ) -> int:
+        """Adds a launch of `kernel` over `items`. The graph keeps the kernel and any buffers."""
+        return self._node(_checked(kernel), self._extent(items), args, **options)
+
+    def add_grid(
         self,
         kernel: Kernel,
-        items: SupportsIndex | Dimension | Extent,
-        *args: Tensor | TensorSlice | Variable | Buffer | _Number,
-    ) -> None:
-        """Adds a launch of `kernel` over `items`. The graph keeps the kernel and any buffers."""
-        self._add_launch(kernel, self._extent(items), *map(self._own, args))
+        groups: _Axes,
+        lanes: _Axes,
+        *args: _Argument,
+        shared_bytes: int = 0,
+        **options: Unpack[_NodeOptions],
+    ) -> int:
+        """Adds what `kernel.launch_grid` would queue."""
+        return self._node(_checked(kernel), (groups, lanes, shared_bytes), args, **options)
 
-    def copy(
-        self, target: Tensor | TensorSlice | Buffer, source: Tensor | TensorSlice | Buffer
-    ) -> None:
+    def add_host(self, function: Callable[[], object], **options: Unpack[_NodeOptions]) -> int:
+        """Adds a call of `function()`, which must not use this graph, after any added before."""
+        if not callable(function):
+            raise TypeError(f"expected a function, not {type(function).__name__}")
+        return self._node(function, _NO_RANGE, (), **options)
+
+    def add_empty(self, **options: Unpack[_NodeOptions]) -> int:
+        """Adds a node that only orders others and keeps its tensors alive."""
+        return self._node(None, _NO_RANGE, (), **options)
+
+    def copy(self, target: _Bytes, source: _Bytes) -> int:
         """Adds a copy of all of `source` to the start of `target`."""
-        self._add_copy(self._own(target), self._own(source))
+        return self._add_copy(self._own(target), self._own(source))
 
-    def fill(self, target: Tensor | TensorSlice | Buffer, byte: int) -> None:
+    def fill(self, target: _Bytes, byte: int) -> int:
         """Adds a node that sets every byte of `target`."""
-        self._add_fill(self._own(target), byte)
+        return self._add_fill(self._own(target), byte)
+
+    # ---- How it runs ----
+
+    @property
+    def memory(self) -> _Memory:
+        """Where its temps live.
+
+        dynamic  (O0) each comes from the current pool for just as long as it is used
+        planned  (O1) they have fixed places in one block, which the graph keeps
+        """
+        return _MEMORIES[self._get_option(_MEMORY)]
+
+    @memory.setter
+    def memory(self, choice: _Memory) -> None:
+        self._set_option(_MEMORY, _index_of(choice, _MEMORIES, "memory"))
+
+    @property
+    def dispatch(self) -> _Dispatch:
+        """How a run is queued. The last three plan memory, whatever `memory` says.
+
+        default  as the graph_dispatch setting says
+        nodes    the caller queues each node
+        capture  dimensions that are seen a second time are captured, and then replayed
+        groups   several host threads queue consecutive groups of nodes at once
+        replay   as "capture", but from the first run on
+        """
+        return _DISPATCHES[self._get_option(_DISPATCH)]
+
+    @dispatch.setter
+    def dispatch(self, choice: _Dispatch) -> None:
+        self._set_option(_DISPATCH, _index_of(choice, _DISPATCHES, "dispatch"))
+
+    @property
+    def streams(self) -> int:
+        """The most streams that independent nodes are spread over."""
+        return self._get_option(_STREAMS)
+
+    @streams.setter
+    def streams(self, count: int) -> None:
+        self._set_option(_STREAMS, count)
+
+    # ---- Running ----
 
     def bind(self, tensor: Tensor, buffer: Buffer | None) -> None:
         """Gives an input, weight or output its memory for the runs to come. None unbinds it."""
@@ -181,24 +202,67 @@ class Graph(_Graph):
         """Takes over the buffer that the latest run allocated for an unbound output."""
         return self._take(self._id_of(output, Tensor))
 
-    def __repr__(self) -> str:
-        name = "" if self._name is None else f" {self._name!r}"
-        return f"<Graph{name} on {self.device}>"
+    def expose_buffer(self, buffer: Buffer, name: str) -> Tensor:
+        """Makes a tensor of a buffer that nodes were given directly, so that it can be rebound."""
+        return Tensor(self._token, self._expose_span(buffer, name), name)
 
-    def _tensor(self, kind: str, name: str, nbytes: SupportsIndex | Dimension | Extent) -> Tensor:
+    def expose_number(self, parameter: str, node: int | None = None) -> Variable:
+        """Makes a scalar, which can be set, of the number that `node` was given for a parameter.
+
+        With no node it is that of all nodes with such a parameter, which must agree.
+        """
+        if node == 0:
+            raise ValueError("nodes are numbered from 1")
+        return Variable(self._token, self._expose_number(parameter, node or 0), parameter)
+
+    # ---- To the extension's terms ----
+
+    def _tensor(self, kind: str, name: str, nbytes: _Count) -> Tensor:
         id = self._add_tensor(_TENSOR_KINDS.index(kind), name, self._extent(nbytes))
         return Tensor(self._token, id, name)
 
-    def _extent(self, value: SupportsIndex | Dimension | Extent) -> _Extent:
-        extent = _to_extent(value)
+    def _node(
+        self,
+        work: Kernel | Callable[[], object] | None,
+        range: _Extent | tuple[_Axes, _Axes, int],
+        args: Iterable[_Argument],
+        /,
+        *,
+        name: str | None = None,
+        reads: Iterable[_Bytes] = (),
+        writes: Iterable[_Bytes] = (),
+        after: Iterable[int] = (),
+        stream: int = 0,
+        nanoseconds: int = 0,
+    ) -> int:
+        operands = self._own_all(args), self._own_all(reads), self._own_all(writes)
+        return self._add_node(work, range, *operands, name, after, stream, nanoseconds)
+
+    def _extent(self, value: _Count) -> _Extent:
+        extent = to_extent(value)
         return extent.factor, tuple(self._id_of(each, Dimension) for each in extent.dimensions)
 
     def _own(self, argument: _T) -> _T:
-        if isinstance(argument, _Member) and argument._token is not self._token:
+        if isinstance(argument, Member) and argument._token is not self._token:
             raise ValueError(f"{argument!r} belongs to another graph")
         return argument
 
-    def _id_of(self, member: _Kind, kind: type[_Kind]) -> int:
+    def _own_all(self, arguments: Iterable[_T]) -> tuple[_T, ...]:
+        return tuple(map(self._own, arguments))
+
+    def _id_of(self, member: Member, kind: type[Member]) -> int:
         if not isinstance(member, kind):
             raise TypeError(f"expected a {kind.__name__}, not {member!r}")
         return self._own(member)._id
+
+
+def _checked(kernel: Kernel) -> Kernel:
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"expected a Kernel, not {type(kernel).__name__}")
+    return kernel
+
+
+def _index_of(choice: str, choices: tuple[str, ...], option: str) -> int:
+    if choice not in choices:
+        raise ValueError(f"{option} is one of {', '.join(map(repr, choices))}, not {choice!r}")
+    return choices.index(choice)

@@ -77,3 +77,50 @@ class Parameter(Record):
     name: str
     kind: str  # "in", "out" or "inout" for a buffer; "i32", "f64" and so on for a number
     element_type: str | None  # of a buffer that declares one, such as "float"
+
+
+class GraphStats(Record):
+    """Counts since a graph's creation."""
+
+    runs: int
+    captures: int  # made, some of which may since have been dropped
+    replays: int  # runs of a capture, its first included
+    grouped_runs: int  # queued as launch groups
+
+
+class ScheduledNode(Record):
+    """Where one node runs. Nodes are numbered from 1, in the order of adding."""
+
+    number: int
+    name: str
+    stream: int  # from 1, the one launched on; each runs its nodes in number order
+    dependencies: list[int]  # the nodes that it must follow
+    waits: list[int]  # the nodes of other streams that its stream waits for just before it
+
+
+class ScheduledTensor(Record):
+    """What takes a place in a graph's block: a temp, a group, or one node's use of a workspace."""
+
+    name: str
+    offset: int
+    size: int
+    first: int  # of the nodes that use it
+    last: int
+
+
+class Schedule(Record):
+    """How a graph would run. Bytes count temps and workspaces, at the largest dimensions."""
+
+    streams: int  # that have nodes, and always the one launched on
+    waits: int  # between nodes; starting and joining the other streams is not counted
+    lower_bound_bytes: int  # the most that are live at once, in the order of adding
+    dynamic_bytes: int  # spanned when each is placed by best fit on first use
+    planned_bytes: int  # the block that planned memory takes
+    nodes: list[ScheduledNode]
+    tensors: list[ScheduledTensor]
+
+    def to_dot(self, name: str = "graph") -> str:
+        """A drawing in Graphviz's language: a colour for each stream, and the waits in bold."""
+        from ._dot import draw
+
+        return draw(self, name)

@@ -51,16 +51,20 @@ def by_polling(stream):
     ],
     ids=["synchronize", "query", "stream", "event", "device", "read"],
 )
-def test_every_waiter_gets_the_same_exception_with_its_traceback(wait):
+def test_the_first_waiter_gets_the_exception_and_the_rest_a_copy(wait):
     stream = hr.Stream()
     error = fail(stream, LookupError("lost"))
-    depths = []
+    assert caught(lambda: wait(stream)) is error
+    assert traceback.extract_tb(error.__traceback__)[-1].name == "explode"
     for _ in range(2):
-        assert caught(lambda: wait(stream)) is error
-        frames = traceback.extract_tb(error.__traceback__)
-        assert frames[-1].name == "explode"
-        depths.append(len(frames))
-    assert depths[0] == depths[1]
+        again = caught(lambda: wait(stream))
+        assert (type(again), again.args) == (LookupError, ("lost",))
+        assert "in explode" in str(again.__cause__)
+
+
+class WordyError(Exception):
+    def __init__(self, code):
+        super().__init__(f"code {code}")
 
 
 class UnprintableError(Exception):
@@ -76,6 +80,8 @@ class UnprintableError(Exception):
     [
         KeyboardInterrupt,
         SystemExit,
+        lambda: WordyError(3),
+        lambda: FileNotFoundError(2, "missing", "name"),
         lambda: UnprintableError(1, 2),
         lambda: ValueError("%s%n \0 \udc80"),
         lambda: ValueError("é" * 100_000),
@@ -86,6 +92,8 @@ def test_awkward_exceptions_arrive_too(make):
     stream = hr.Stream()
     error = fail(stream, make())
     assert caught(stream.synchronize) is error
+    again = caught(stream.synchronize)
+    assert (type(again), again.args) == (type(error), error.args)
 
 
 def test_each_stream_keeps_its_own_first_cause():
@@ -109,13 +117,6 @@ def test_later_work_is_skipped_until_the_error_is_cleared():
     assert ran == ["other", "again"]
 
 
-def test_the_default_stream_keeps_its_exception(cpu):
-    error = fail(cpu.current_stream, ValueError())
-    assert caught(cpu.synchronize) is error
-    gc.collect()
-    assert caught(cpu.default_stream.synchronize) is error
-
-
 def test_the_exception_outlives_a_stream_that_nobody_waited_for():
     stream = hr.Stream()
     error, event = fail(stream, ValueError()), stream.record_event()
@@ -132,20 +133,18 @@ def test_once_cleared_the_remaining_waiters_get_a_copy():
     assert (type(again), again.args) == (KeyError, ("lost",))
 
 
-@pytest.mark.parametrize("ending", ["dropped", "cleared"])
-def test_a_handled_failure_keeps_no_buffers(cpu, ending):
-    kept = hr.Stream()
+def test_a_handled_failure_keeps_no_buffers():
+    stream, gone = hr.Stream(), threading.Event()
 
-    def step(stream):
-        scratch = hr.Buffer(1024)
-        stream.launch_host(lambda: scratch.nbytes / 0)
-        stream.synchronize()
+    def explode(scratch=hr.Buffer(1024)):  # noqa: B008
+        raise ValueError
 
-    with pytest.raises(ZeroDivisionError):
-        step(kept if ending == "cleared" else hr.Stream())
-    kept.clear_error()
+    weakref.finalize(explode.__defaults__[0], gone.set)
+    stream.launch_host(explode)
+    del explode
+    caught(stream.synchronize)
     gc.collect()
-    assert cpu.memory_stats().live_buffers == 0
+    assert gone.wait(30)
 
 
 def test_releasing_the_device_forgets_failures_and_the_buffers_in_them(cpu):

@@ -85,7 +85,7 @@ def test_numbers_arrive_whole(kernels):
         ("e", "1"),
         ("e", None),
         ("e", 1j),
-        ("e", np.complex64(1j)),
+        ("e", np.complex128(1j)),
         ("f", np.ones(1)),
     ],
 )

@@ -66,22 +66,20 @@ def test_a_dropped_stream_finishes_its_work(cpu, hold):
     assert done.is_set()
 
 
-def test_a_call_that_waits_for_room_in_the_queue_lets_python_run(hold, kernels):
-    stream, buffer, queued = hr.Stream(), hr.Array(1), []
-    gate = hold(stream)
-
-    def flood():
-        for _ in range(50_000):
-            kernels["scale"].launch(1, buffer, buffer, 1.0, stream=stream)
-            queued.append(None)
-
-    thread = threading.Thread(target=flood)
-    thread.start()
-    thread.join(0.1)  # with the GIL held by a blocked launch, this would never return
-    assert len(queued) < 50_000
-    gate.open()
-    thread.join()
-    assert len(queued) == 50_000
+def test_a_call_that_waits_for_room_in_the_queue_lets_python_run(run_python):
+    """The queue drains only through Python functions, so a launch that kept the GIL would hang."""
+    result = run_python(
+        """
+        import headrace as hr
+        stream, ran = hr.Stream("sim"), []
+        for number in range(200):
+            stream.launch_host(lambda number=number: ran.append(number))
+        stream.synchronize()
+        print(ran == list(range(200)))
+        """,
+        HEADRACE_SIM="queue_depth=2",
+    )
+    assert (result.stdout, result.stderr) == ("True\n", "")
 
 
 @pytest.mark.parametrize("timeout", [-1, math.nan])

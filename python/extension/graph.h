@@ -1,0 +1,25 @@
+// What the files that make up _Graph share. _graph.py builds the public classes on that type.
+#ifndef HEADRACE_PYTHON_GRAPH_H
+#define HEADRACE_PYTHON_GRAPH_H
+
+#include "objects.h"
+
+// A converter for "O&", from (factor, (dimension id, ...)).
+int to_extent(PyObject *object, void *out_extent);
+
+// A converter for "O&", from a sequence of ids. Give it zeroed, and PyMem_Free `ids` in any case.
+typedef struct id_list {
+    uint32_t *ids; // each has the layout of an hr_tensor or an hr_graph_node
+    size_t count;
+} id_list;
+
+int to_id_list(PyObject *object, void *out_id_list);
+
+// The methods that nodes.c and schedule.c define.
+PyObject *graph_add_node(PyObject *self, PyObject *args);
+PyObject *graph_add_copy(PyObject *self, PyObject *args);
+PyObject *graph_add_fill(PyObject *self, PyObject *args);
+PyObject *graph_get_node_count(PyObject *self, void *closure);
+PyObject *graph_schedule(PyObject *self, PyObject *none);
+
+#endif

@@ -1,0 +1,13 @@
+// Python functions as the C library's host functions, on a stream or in a graph.
+#ifndef HEADRACE_PYTHON_HOST_FUNCTION_H
+#define HEADRACE_PYTHON_HOST_FUNCTION_H
+
+#include "objects.h"
+
+// The `user` of host_function_run, which release_reference releases. `stream` is NULL in a graph.
+PyObject *host_function_new(PyObject *function, hr_device *device, const hr_stream *stream);
+
+// A graph or a capture calls it once for each run.
+hr_status host_function_run(void *user);
+
+#endif

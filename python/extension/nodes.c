@@ -1,0 +1,112 @@
+// Adding a graph's nodes. Each of these methods returns the new node's number.
+#include "calls.h"
+#include "convert.h"
+#include "graph.h"
+#include "host_function.h"
+#include "kernel.h"
+
+PyObject *graph_get_node_count(PyObject *self, void *Py_UNUSED(closure)) {
+    PyThreadState *thread = PyEval_SaveThread();
+    hr_graph_node last = hr_graph_last_node(handle_of(self));
+    PyEval_RestoreThread(thread);
+    return PyLong_FromUnsignedLong(last.id);
+}
+
+// The items of a tuple as arguments, which stay pinned until operands_close.
+typedef struct operands {
+    PyObject **objects;
+    hr_arg *args;
+    size_t count; // 0 until they are pinned
+} operands;
+
+static bool operands_open(operands *list, const kernel_instance *kernel, PyObject *tuple) {
+    Py_ssize_t count = PyTuple_Size(tuple);
+    list->objects = (PyObject **)PyMem_Calloc((size_t)count, sizeof(PyObject *));
+    list->args = PyMem_Calloc((size_t)count, sizeof *list->args);
+    if (!list->objects || !list->args) return PyErr_NoMemory() != NULL;
+    for (Py_ssize_t i = 0; i < count; i++) list->objects[i] = PyTuple_GetItem(tuple, i);
+    if (!arguments_pin(kernel, list->objects, count, list->args)) return false;
+    list->count = (size_t)count;
+    return true;
+}
+
+static void operands_close(operands *list) {
+    arguments_unpin(list->objects, (Py_ssize_t)list->count, list->args);
+    PyMem_Free(list->args);
+    PyMem_Free((void *)list->objects);
+}
+
+// `range` is an extent, or (groups, lanes, shared bytes).
+static bool describe_launch(PyObject *kernel, PyObject *range, hr_node_desc *desc, hr_grid *grid) {
+    desc->kernel = handle_of(kernel);
+    if (PyTuple_Size(range) != 3) return to_extent(range, &desc->items);
+    desc->grid = grid;
+    return PyArg_ParseTuple(range, "O&O&O&", to_axes, grid->groups, to_axes, grid->lanes, to_uint32,
+                            &grid->shared_bytes);
+}
+
+static bool describe_function(hr_graph *graph, PyObject *function, hr_node_desc *desc) {
+    desc->function = host_function_run;
+    desc->release = release_reference;
+    desc->user = host_function_new(function, hr_graph_device(graph), NULL);
+    return desc->user != NULL;
+}
+
+static bool add_node(hr_graph *graph, const hr_node_desc *desc) {
+    call_begin();
+    hr_status status = hr_graph_add_node(graph, desc);
+    bool added = call_end(status);
+    if (status != HR_OK) Py_XDECREF((PyObject *)desc->user);
+    return added;
+}
+
+// `work` is a Kernel, which has a range and arguments, or else a function or None.
+PyObject *graph_add_node(PyObject *self, PyObject *args) {
+    hr_node_desc desc = {.struct_size = sizeof desc};
+    hr_grid grid;
+    PyObject *work, *range, *tuples[3];
+    operands lists[3] = {{0}}; // the arguments, the reads and the writes
+    id_list after = {0};
+    bool ready = PyArg_ParseTuple(args, "OO!O!O!O!zO&O&O&", &work, &PyTuple_Type, &range,
+                                  &PyTuple_Type, &tuples[0], &PyTuple_Type, &tuples[1],
+                                  &PyTuple_Type, &tuples[2], &desc.name, to_id_list, &after,
+                                  to_uint32, &desc.stream, to_count, &desc.nanoseconds);
+    bool is_launch = ready && PyObject_TypeCheck(work, kernel_type);
+    for (size_t i = 0; ready && i < COUNT_OF(lists); i++) {
+        const kernel_instance *kernel = is_launch && i == 0 ? (kernel_instance *)work : NULL;
+        ready = operands_open(&lists[i], kernel, tuples[i]);
+    }
+    if (ready && work != Py_None) {
+        ready = is_launch ? describe_launch(work, range, &desc, &grid)
+                          : describe_function(handle_of(self), work, &desc);
+    }
+    desc.args = lists[0].args, desc.arg_count = lists[0].count;
+    desc.reads = lists[1].args, desc.read_count = lists[1].count;
+    desc.writes = lists[2].args, desc.write_count = lists[2].count;
+    desc.after = (const hr_graph_node *)after.ids, desc.after_count = after.count;
+    bool added = ready && add_node(handle_of(self), &desc);
+    for (size_t i = 0; i < COUNT_OF(lists); i++) operands_close(&lists[i]);
+    PyMem_Free(after.ids);
+    return added ? graph_get_node_count(self, NULL) : NULL;
+}
+
+PyObject *graph_add_copy(PyObject *self, PyObject *args) {
+    PyObject *ends[2];
+    hr_arg converted[2];
+    if (!PyArg_ParseTuple(args, "OO", &ends[0], &ends[1])) return NULL;
+    if (!arguments_pin(NULL, ends, 2, converted)) return NULL;
+    bool added = CALL(hr_graph_add_copy(handle_of(self), converted[0], converted[1]));
+    arguments_unpin(ends, 2, converted);
+    return added ? graph_get_node_count(self, NULL) : NULL;
+}
+
+PyObject *graph_add_fill(PyObject *self, PyObject *args) {
+    PyObject *target;
+    uint8_t byte;
+    hr_arg converted;
+    if (!PyArg_ParseTuple(args, "OO&", &target, to_byte, &byte)) return NULL;
+    if (!arguments_pin(NULL, &target, 1, &converted)) return NULL;
+    bool added = CALL(hr_graph_add_fill(handle_of(self), converted, byte));
+    arguments_unpin(&target, 1, &converted);
+    return added ? graph_get_node_count(self, NULL) : NULL;
+}
