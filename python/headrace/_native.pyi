@@ -27,6 +27,7 @@ _Extent: TypeAlias = tuple[int, tuple[int, ...]]  # a factor, and the ids of dim
 _Axes: TypeAlias = int | tuple[int, ...]
 
 __version__: str
+_MOST_STREAMS: int
 
 def set_device(device: _DeviceLike, index: int | None = None) -> None: ...
 def get_current_device() -> Device: ...

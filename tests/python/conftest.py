@@ -12,6 +12,7 @@ import pytest
 import headrace as hr
 
 PATIENCE = 30  # seconds; only a failing test waits this long
+SIM_DEFAULTS = {"capacity": "8GiB", "reorder": "off", "fail": "off"}
 
 KERNELS = """
 #include <headrace/kernel.h>
@@ -47,14 +48,16 @@ class Gate:
         self._opened.set()
 
 
-@pytest.fixture
-def cpu():
-    """The CPU, as the default device. It is released afterwards, which fails if a buffer leaked."""
-    device = hr.Device("cpu")
+def as_default(name):
+    """Makes a device the default, and releases it afterwards, which fails if a buffer leaked."""
+    device = hr.Device(name)
     hr.set_device(device)
     yield device
     hr.set_device(None)
     device.default_stream.make_current()
+    if device.type == "sim":
+        for option, value in SIM_DEFAULTS.items():
+            device.configure(option, value)
     try:
         device.release()
     except RuntimeError:
@@ -63,7 +66,23 @@ def cpu():
 
 
 @pytest.fixture
-def hold(cpu):
+def cpu():
+    yield from as_default("cpu")
+
+
+@pytest.fixture
+def sim():
+    yield from as_default("sim:0")
+
+
+@pytest.fixture(params=["cpu", "sim", "opencl"])
+def device(request):
+    """Each back end that needs no special hardware. One that is absent fails."""
+    yield from as_default(request.param)
+
+
+@pytest.fixture
+def hold():
     """`hold(stream)` queues a Gate."""
     gates = []
 
@@ -100,13 +119,19 @@ def run_python(tmp_path):
 
 
 @pytest.fixture
-def build_library(tmp_path):
+def headrace(run_python):
+    """Runs the `headrace` command."""
+    return lambda *arguments, **variables: run_python(["-m", "headrace", *arguments], **variables)
+
+
+@pytest.fixture(scope="session")
+def build_library(tmp_path_factory):
     """Compiles C source, which may include Headrace's headers, and gives the library's path."""
 
     def build(source):
-        library = tmp_path / "library.so"
+        library = tmp_path_factory.mktemp("library") / "library.so"
         compiler = os.environ.get("CC", "cc").split()
-        options = ["-shared", "-fPIC", f"-I{hr.get_include()}", "-o", library]
+        options = ["-O1", "-shared", "-fPIC", f"-I{hr.get_include()}", "-o", library]
         subprocess.run([*compiler, *options, "-xc", "-"], input=source, text=True, check=True)
         return library
 

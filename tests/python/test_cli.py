@@ -12,11 +12,6 @@ import headrace as hr
 from headrace._cli.output import format_size
 
 
-@pytest.fixture
-def headrace(run_python):
-    return lambda *arguments, **variables: run_python(["-m", "headrace", *arguments], **variables)
-
-
 def test_the_table(headrace):
     result = headrace("devices")
     heading, *rows = result.stdout.splitlines()

@@ -41,6 +41,12 @@ def _make_parser() -> _Parser:
     return parser
 
 
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    return " ".join(str(error).splitlines()) or type(error).__name__
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _make_parser().parse_args(argv)
     try:
@@ -53,6 +59,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except (ValueError, OSError, RuntimeError, MemoryError) as error:
-        print(f"headrace: {error}", file=sys.stderr)
+        print(f"headrace: {_describe(error)}", file=sys.stderr)
         return _BAD_INPUT
     return status

@@ -1,0 +1,79 @@
+"""Schedule and plan a graph file, without running it."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+from collections import Counter
+from pathlib import Path
+
+import headrace as hr
+
+from .. import _graph_file
+from .._native import _MOST_STREAMS
+from .output import format_size, print_table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="tensors and kernels as JSON, gzipped or not")
+    parser.add_argument(
+        "--streams", metavar="N", type=_stream_count, default=1, help="the most to use (default: 1)"
+    )
+    parser.add_argument("--dot", metavar="OUT", help="draw the schedule there, for Graphviz")
+
+
+def _stream_count(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= _MOST_STREAMS):
+        raise argparse.ArgumentTypeError(f"{text!r} is not from 1 to {_MOST_STREAMS}")
+    return int(text)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    drawing = arguments.dot
+    if drawing and os.path.exists(drawing) and os.path.samefile(drawing, arguments.file):
+        raise ValueError(f"{drawing}: the drawing would overwrite the graph file")
+    device = hr.Device("cpu")
+    hr.set_setting("dispatch_threads", 0)  # which would cap the streams, as on a real run there
+    try:
+        described = _graph_file.read(arguments.file)
+        graph = described.outline(device)
+        graph.dispatch, graph.streams = "nodes", arguments.streams
+        schedule = graph.schedule()
+    except ValueError as error:
+        raise ValueError(f"{arguments.file}: {error}") from None
+    if drawing:
+        Path(drawing).write_text(schedule.to_dot(described.name), "utf-8")
+    (_print_json if arguments.json else _print_text)(described.name, schedule)
+    return 0
+
+
+def _kernels_by_stream(schedule: hr.Schedule) -> list[int]:
+    return [count for _, count in sorted(Counter(node.stream for node in schedule.nodes).items())]
+
+
+def _print_json(name: str, schedule: hr.Schedule) -> None:
+    totals = {key: value for key, value in vars(schedule).items() if isinstance(value, int)}
+    report = {"name": name, "kernels": len(schedule.nodes), **totals}
+    print(json.dumps(report | {"kernels_by_stream": _kernels_by_stream(schedule)}, indent=2))
+
+
+def _print_text(name: str, schedule: hr.Schedule) -> None:
+    shares = " + ".join(map(str, _kernels_by_stream(schedule)))
+    print_table(
+        [
+            ("graph", name),
+            ("kernels", f"{len(schedule.nodes)}" + f" ({shares})" * (schedule.streams > 1)),
+            ("streams", str(schedule.streams)),
+            ("waits", str(schedule.waits)),
+        ]
+    )
+    print()
+    bound = schedule.lower_bound_bytes
+    rows = [("TEMPS", "SIZE", "OVER THE BOUND"), ("lower bound", format_size(bound), "")]
+    for label, size in (
+        ("dynamic (O0)", schedule.dynamic_bytes),
+        ("planned (O1)", schedule.planned_bytes),
+    ):
+        rows.append((label, format_size(size), f"{size / bound - 1:.1%}" if bound else ""))
+    print_table(rows)

@@ -1,0 +1,178 @@
+"""Graph files: a model's tensors and kernels as JSON, gzipped or not. See docs/python.md."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import math
+import os
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ._graph import Graph
+from ._native import Device
+
+_KINDS = ("input", "weight", "temp", "output")
+_LARGEST = 2**63 - 1
+
+# A nominal accelerator. The scheduler needs only to tell long kernels from short ones.
+_LAUNCH_NANOSECONDS = 2_000
+_FLOPS_PER_NANOSECOND = 20_000
+_BYTES_PER_NANOSECOND = 1_000
+
+
+@dataclass(frozen=True)
+class TensorEntry:
+    nbytes: int
+    kind: str
+
+
+@dataclass(frozen=True)
+class KernelEntry:
+    op: str
+    reads: tuple[int, ...]  # indices into the file's tensors
+    writes: tuple[int, ...]
+    flops: int
+
+
+@dataclass(frozen=True)
+class GraphFile:
+    name: str
+    tensors: tuple[TensorEntry, ...]
+    kernels: tuple[KernelEntry, ...]
+
+    def nanoseconds(self, kernel: KernelEntry) -> int:
+        """An estimate of its time, bound by either its arithmetic or its memory."""
+        moved = sum(self.tensors[index].nbytes for index in kernel.reads + kernel.writes)
+        work = max(kernel.flops // _FLOPS_PER_NANOSECOND, moved // _BYTES_PER_NANOSECOND)
+        return min(_LAUNCH_NANOSECONDS + work, _LARGEST)
+
+    def outline(self, device: Device | str | None = None) -> Graph:
+        """A Graph whose nodes run nothing, to be scheduled and planned."""
+        graph = Graph(device, self.name)
+        tensors = [
+            getattr(graph, tensor.kind)(f"tensors[{index}]", tensor.nbytes)
+            for index, tensor in enumerate(self.tensors)
+        ]
+        for index, kernel in enumerate(self.kernels):
+            try:
+                graph.add_empty(
+                    name=kernel.op,
+                    reads=[tensors[each] for each in kernel.reads],
+                    writes=[tensors[each] for each in kernel.writes],
+                    nanoseconds=self.nanoseconds(kernel),
+                )
+            except ValueError as error:
+                raise ValueError(f"kernels[{index}]: {error}") from None
+        return graph
+
+
+def read(path: str | os.PathLike[str]) -> GraphFile:
+    """A ValueError says where in the file the fault is. The caller names the file."""
+    root = _Entry(_load_json(Path(path).read_bytes()), "")
+    name = root.text("name", Path(path).name.partition(".")[0])
+    tensors = tuple(_read_tensor(entry) for entry in root.entries("tensors"))
+    kernels = tuple(_read_kernel(entry, len(tensors)) for entry in root.entries("kernels"))
+    return GraphFile(name, tensors, kernels)
+
+
+def _read_tensor(entry: _Entry) -> TensorEntry:
+    return TensorEntry(entry.count("bytes"), entry.choice("kind", _KINDS))
+
+
+def _read_kernel(entry: _Entry, tensor_count: int) -> KernelEntry:
+    reads, writes = (entry.indices(key, tensor_count) for key in ("reads", "writes"))
+    return KernelEntry(entry.text("op", "kernel"), reads, writes, entry.estimate("flops"))
+
+
+def _load_json(data: bytes) -> object:
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            data = gzip.decompress(data)
+        except (OSError, EOFError, zlib.error) as error:
+            raise ValueError(f"damaged gzip data: {error}") from None
+    if not data.strip():
+        raise ValueError("the file is empty")
+    try:
+        return json.loads(data)  # which tells UTF-8, 16 and 32 apart, with a BOM or without
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"line {error.lineno}, column {error.colno}: not JSON: {error.msg}"
+        ) from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line}: not {error.encoding} text, so not JSON") from None
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
+
+
+class _Entry:
+    """A JSON object, and where it is in the file. An optional field may be absent or null."""
+
+    def __init__(self, fields: object, place: str) -> None:
+        if not isinstance(fields, dict):
+            raise _mismatch(place or "the file", "an object", fields)
+        self._fields: dict[str, Any] = fields
+        self._place = place
+
+    def entries(self, key: str) -> Iterator[_Entry]:
+        return (_Entry(item, place) for item, place in self._items(key))
+
+    def indices(self, key: str, count: int) -> tuple[int, ...]:
+        wanted = f"the index of one of the {count} tensors"
+        return tuple(_whole(item, place, count - 1, wanted) for item, place in self._items(key))
+
+    def count(self, key: str) -> int:
+        return _whole(self._required(key), self._at(key), _LARGEST, "a whole number below 2**63")
+
+    def estimate(self, key: str) -> int:
+        value = self._optional(key, 0)
+        if type(value) not in (int, float) or not 0 <= value < math.inf:
+            raise _mismatch(self._at(key), "a number, 0 or more", value)
+        return int(value)
+
+    def text(self, key: str, default: str) -> str:
+        value = self._optional(key, default)
+        if not isinstance(value, str):
+            raise _mismatch(self._at(key), "a string", value)
+        return "".join(letter if letter.isprintable() else " " for letter in value)
+
+    def choice(self, key: str, choices: tuple[str, ...]) -> str:
+        value = self._required(key)
+        word = value.strip().lower() if isinstance(value, str) else ""
+        if word not in choices:
+            raise _mismatch(self._at(key), f"one of {', '.join(choices)}", value)
+        return word
+
+    def _items(self, key: str) -> Iterator[tuple[object, str]]:
+        items = self._required(key)
+        if not isinstance(items, list):
+            raise _mismatch(self._at(key), "a list", items)
+        return ((item, f"{self._at(key)}[{index}]") for index, item in enumerate(items))
+
+    def _required(self, key: str) -> Any:
+        if key not in self._fields:
+            raise ValueError(f'{self._place or "the file"} has no "{key}"')
+        return self._fields[key]
+
+    def _optional(self, key: str, default: object) -> Any:
+        value = self._fields.get(key)
+        return default if value is None else value
+
+    def _at(self, key: str) -> str:
+        return f"{self._place}.{key}" if self._place else key
+
+
+def _whole(value: Any, place: str, most: int, wanted: str) -> int:
+    """Takes 4096.0 too, as some writers of JSON spell every number so."""
+    if type(value) not in (int, float) or not 0 <= value <= most or value != int(value):
+        raise _mismatch(place, wanted, value)
+    return int(value)
+
+
+def _mismatch(place: str, wanted: str, value: object) -> ValueError:
+    shown = {dict: "an object", list: "a list"}.get(type(value)) or json.dumps(value)
+    return ValueError(f"{place} must be {wanted}, not {shown[:40]}{'...' * (len(shown) > 40)}")
