@@ -52,26 +52,27 @@ typedef struct hr_plan_result {
     uint64_t height;       // the bytes that the block needs
     uint64_t lower_bound;  // the most bytes that are live at once
     uint64_t proved_bound; // what the search has shown that every plan needs
-    uint64_t effort;       // spent; as a limit, it gives this plan again
+    uint64_t effort;       // spent; as a limit, it gives a plan at least as low
     bool optimal;          // height == proved_bound
 } hr_plan_result;
 
 // The effort when no limit is given: some tens of milliseconds.
 #define HR_PLAN_DEFAULT_EFFORT 20000
 
-// The search ends when its plan is optimal, when the capacity is met or proved out of reach, or at
-// the first limit. A first plan is always made, whatever the limits. Zero leaves a field unset.
+// The search ends when its plan is optimal, when the capacity is met or proved out of reach, when
+// no method has more to try, or at the first limit. A first plan is always made, whatever the
+// limits. Zero leaves a field unset.
 typedef struct hr_plan_options {
     size_t struct_size;
     uint64_t capacity;   // a height that is good enough
     uint64_t time_limit; // in nanoseconds; HR_FOREVER for a search to the end
 
-    // A limit on counted work, of which one unit takes roughly a microsecond. The same problem,
+    // A limit on counted work, of which one unit takes one to a few microseconds. The same problem,
     // capacity and effort give the same plan on every machine.
     uint64_t effort;
 
-    // Called every few milliseconds once there is a plan, on the calling thread. Returning false
-    // ends the search as a limit does.
+    // Called about every 20 ms, on the calling thread. Returning false ends the search as a
+    // limit does, or with HR_ERROR_INTERRUPTED while there is no plan and the height is still 0.
     bool (*progress)(void *user, const hr_plan_result *so_far);
     void *user;
 } hr_plan_options;
@@ -80,6 +81,20 @@ typedef struct hr_plan_options {
 // it with the height and with the proved bound. `options` may be NULL.
 HR_API hr_status hr_plan_solve(const hr_plan_problem *problem, const hr_plan_options *options,
                                uint64_t *out_offsets, hr_plan_result *out_result);
+
+// ---- Files ----
+
+// A problem from a CSV table with the columns `lower`, `upper` and `size`, and perhaps `id` and
+// `alignment`, of which the largest value applies to all.
+typedef struct hr_plan_file hr_plan_file;
+
+HR_API hr_status hr_plan_file_create(const char *path, hr_plan_file **out_file);
+HR_API void hr_plan_file_release(hr_plan_file *file);
+HR_API const hr_plan_problem *hr_plan_file_problem(const hr_plan_file *file);
+
+// Writes the table `id,lower,upper,size,offset`, with the rows in their original order.
+HR_API hr_status hr_plan_file_write(const hr_plan_file *file, const uint64_t *offsets,
+                                    const char *path);
 
 HR_END_DECLS
 #endif

@@ -4,7 +4,7 @@
 #include "base/sync.h"
 
 enum { STEPS_PER_EFFORT = 1000, STEPS_PER_LOOK = 200 * STEPS_PER_EFFORT };
-#define REPORT_INTERVAL (5 * HR_MILLISECOND)
+#define REPORT_INTERVAL (20 * HR_MILLISECOND)
 
 hr_status hr_contest_init(hr_contest *contest, const hr_model *model,
                           const hr_plan_options *options) {
@@ -52,7 +52,7 @@ void hr_contest_refute(hr_contest *contest, uint64_t height) {
 hr_plan_result hr_contest_result(const hr_contest *contest) {
     return (hr_plan_result){
         .struct_size = sizeof(hr_plan_result),
-        .height = contest->height,
+        .height = contest->height == HR_PLAN_SKY ? 0 : contest->height,
         .lower_bound = contest->model->lower_bound,
         .proved_bound = contest->bound,
         .effort = contest->steps / STEPS_PER_EFFORT + 1,
@@ -61,12 +61,13 @@ hr_plan_result hr_contest_result(const hr_contest *contest) {
 }
 
 void hr_contest_look_at_limits(hr_contest *contest) {
-    if (contest->height == HR_PLAN_SKY || contest->over) return;
+    if (contest->over) return;
     const hr_plan_options *options = &contest->options;
     uint64_t last_step = hr_min(options->effort, UINT64_MAX / STEPS_PER_EFFORT) * STEPS_PER_EFFORT;
-    contest->next_look = hr_min(contest->steps + STEPS_PER_LOOK, last_step);
+    bool has_plan = contest->height != HR_PLAN_SKY;
+    contest->next_look = hr_min(contest->steps + STEPS_PER_LOOK, has_plan ? last_step : UINT64_MAX);
     uint64_t now = hr_now();
-    contest->over = contest->steps >= last_step || now >= contest->deadline;
+    contest->over = has_plan && (contest->steps >= last_step || now >= contest->deadline);
     if (contest->over || !options->progress || now < contest->next_report) return;
     contest->next_report = now + REPORT_INTERVAL;
     hr_plan_result so_far = hr_contest_result(contest);

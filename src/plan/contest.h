@@ -39,7 +39,7 @@ hr_plan_result hr_contest_result(const hr_contest *contest);
 
 void hr_contest_look_at_limits(hr_contest *contest);
 
-// Counts work. False once the contest is over, which it never is before the first plan.
+// Counts work. False once the contest is over. Only the caller can end it before the first plan.
 static inline bool hr_contest_spend(hr_contest *contest, uint64_t steps) {
     contest->steps += steps;
     if (HR_UNLIKELY(contest->steps >= contest->next_look)) hr_contest_look_at_limits(contest);

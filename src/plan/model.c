@@ -153,6 +153,7 @@ static void cut_sections(hr_model *model, hr_keyed *events) {
             model->lower_bound = hr_max(model->lower_bound, hr_round_up(live, model->alignment));
         }
         item->end = model->section_count;
+        model->covered += item->end - item->begin;
         live -= item->size;
     }
 }

@@ -30,6 +30,7 @@ typedef struct hr_model {
     uint64_t *extent;     // per unit: from its start to the aligned end of its last buffer
     uint32_t *unit_of;    // per buffer of the problem: its unit, or HR_PLAN_NONE if that is empty
     uint64_t *load;       // per section: the bytes that are live
+    uint64_t covered;     // the items' numbers of sections, added up
     uint64_t alignment;
     uint64_t grain;       // divides the height of every plan that leaves no needless gap
     uint64_t lower_bound; // the peak load, or the extent of the largest unit if that is more

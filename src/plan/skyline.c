@@ -17,7 +17,7 @@ typedef struct hr_change {
 } change;
 
 uint64_t hr_skyline_changes(const hr_model *model) {
-    uint64_t changes = 0;
+    uint64_t changes = model->covered;
     for (uint32_t i = 0; i < model->item_count; i++) {
         uint32_t after = i, limit = model->item_count; // the first that starts after its end
         while (after < limit) {
@@ -28,23 +28,19 @@ uint64_t hr_skyline_changes(const hr_model *model) {
                 limit = middle;
             }
         }
-        changes += (after - i) + (model->items[i].end - model->items[i].begin);
+        changes += after - i;
     }
     return changes;
 }
 
 hr_status hr_skyline_init(hr_skyline *self, const hr_model *model, hr_arrays *arrays) {
     *self = (hr_skyline){.model = model};
-    size_t covered = 0;
-    for (uint32_t i = 0; i < model->item_count; i++) {
-        covered += model->items[i].end - model->items[i].begin;
-    }
     HR_TAKE(arrays, self->sections, model->section_count + 1);
     HR_TAKE(arrays, self->low, model->item_count);
     HR_TAKE(arrays, self->offsets, model->item_count);
     HR_TAKE(arrays, self->first_from, model->section_count + 1);
     HR_TAKE(arrays, self->cover_start, model->section_count + 2);
-    HR_TAKE(arrays, self->cover, covered);
+    HR_TAKE(arrays, self->cover, model->covered);
     HR_TAKE(arrays, self->nearby, model->item_count + 1);
     HR_TRY(hr_arrays_status(arrays));
 

@@ -22,6 +22,9 @@ static hr_status compete(hr_contest *contest, hr_search *search) {
     enum { FIRST_TURN = 100000 };
     hr_climb climb;
     HR_TRY(hr_climb_start(&climb, contest));
+    if (contest->height == HR_PLAN_SKY) {
+        return HR_ERROR(HR_ERROR_INTERRUPTED, "planning was stopped before there was a plan");
+    }
     if (contest->over) return HR_OK;
     uint64_t search_cost = hr_search_cost(contest->model);
     for (uint64_t steps = FIRST_TURN; !contest->over; steps += steps / 2) {

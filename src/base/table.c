@@ -1,0 +1,257 @@
+// Finding the header, stepping through the rows, and messages.
+#include "base/table.h"
+
+#include "base/table_number.h"
+#include "base/table_row.h"
+#include "base/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#define ABSENT SIZE_MAX
+
+struct hr_table {
+    const char *name;
+    hr_text_input input; // at the start of `row`
+    uint64_t line;
+    char separator;
+    hr_number_style style;
+    const hr_table_layout *layout;
+    size_t width;                            // of the header
+    size_t positions[HR_TABLE_MOST_COLUMNS]; // per column of the layout: its cell, or ABSENT
+    uint64_t totals_line;                    // the latest row's, if it is called "Total"; else 0
+    hr_row row;
+};
+
+hr_status hr_table_open(const char *name, hr_byte_source source, hr_table **out_table) {
+    hr_table *self = calloc(1, sizeof *self);
+    if (!self) return HR_NO_HOST_MEMORY();
+    self->name = name;
+    self->line = 1;
+    hr_status status = hr_explain(hr_text_input_open(&self->input, source), "%s", name);
+    if (status == HR_OK) {
+        *out_table = self;
+    } else {
+        hr_table_close(self);
+    }
+    return status;
+}
+
+void hr_table_close(hr_table *self) {
+    if (self) hr_text_input_close(&self->input);
+    free(self);
+}
+
+// ---- Messages ----
+
+hr_status hr_table_fail(const hr_table *self, uint64_t line, const char *format, ...) {
+    char text[512];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    for (char *c = text; *c; c++) { // a cell's line ends and terminal codes
+        if ((uint8_t)*c < ' ' || *c == '\x7f') *c = '?';
+    }
+    return HR_ERROR(HR_ERROR_INVALID, "%s, line %" PRIu64 ": %s", self->name, line, text);
+}
+
+hr_status hr_table_refuse(const hr_table *self, size_t column, const char *text) {
+    enum { SHOWN = 40 };
+    hr_cell cell = hr_table_cell(self, column);
+    return hr_table_fail(self, self->line, "%s '%.*s%s' %s", self->layout->columns[column].name,
+                         SHOWN, cell.text, cell.length > SHOWN ? "..." : "", text);
+}
+
+// ---- The header ----
+
+static const char *skip_punctuation(const char *text) {
+    return text + strspn(text, " \t\r\n_-.#()[]");
+}
+
+static bool names_match(const char *a, const char *b) {
+    for (;; a++, b++) {
+        a = skip_punctuation(a);
+        b = skip_punctuation(b);
+        if (hr_lower(*a) != hr_lower(*b)) return false;
+        if (!*a) return true;
+    }
+}
+
+static size_t find_cell(const hr_row *row, size_t from, const char *name) {
+    for (size_t i = from; i < row->cell_count; i++) {
+        if (names_match(row->cells[i].text, name)) return i;
+    }
+    return ABSENT;
+}
+
+// The line that has come closest to being a header.
+typedef struct near_miss {
+    size_t found;
+    uint64_t line;
+    const char *missing; // a column's name
+    const char *problem; // with line 1, if it cannot be split at commas
+} near_miss;
+
+static bool row_has_layout(hr_table *self, const hr_table_layout *layout, near_miss *closest) {
+    size_t found = 0;
+    const char *missing = NULL;
+    for (size_t i = 0; i < layout->column_count; i++) {
+        self->positions[i] = find_cell(&self->row, 0, layout->columns[i].name);
+        found += self->positions[i] != ABSENT;
+        if (self->positions[i] == ABSENT && !layout->columns[i].optional && !missing)
+            missing = layout->columns[i].name;
+    }
+    if (missing && found > closest->found) *closest = (near_miss){found, self->line, missing, NULL};
+    return !missing;
+}
+
+// Sets `layout` if the line is a header.
+static void try_line(hr_table *self, const hr_table_layout *layouts, size_t layout_count,
+                     near_miss *closest) {
+    for (const char *separator = ",;\t|"; *separator; separator++) {
+        const char *problem = hr_row_split(&self->row, &self->input, *separator);
+        if (self->line == 1 && *separator == ',') closest->problem = problem;
+        for (size_t i = 0; !problem && i < layout_count; i++) {
+            if (!row_has_layout(self, &layouts[i], closest)) continue;
+            self->layout = &layouts[i];
+            self->separator = *separator;
+            return;
+        }
+    }
+}
+
+static hr_status fail_without_header(const hr_table *self, const hr_table_layout *layouts,
+                                     size_t layout_count, const near_miss *closest) {
+    if (closest->missing) {
+        return hr_table_fail(self, closest->line, "the header has no column '%s'",
+                             closest->missing);
+    }
+    if (closest->problem) return hr_table_fail(self, 1, "%s", closest->problem);
+    char names[384] = "";
+    for (size_t i = 0; i < layout_count; i++) {
+        const char *before = i ? "; or " : "";
+        for (size_t k = 0; k < layouts[i].column_count; k++) {
+            if (layouts[i].columns[k].optional) continue;
+            hr_append(names, sizeof names, "%s%s", before, layouts[i].columns[k].name);
+            before = ", ";
+        }
+    }
+    return hr_table_fail(self, 1, "%s; expected a header with the columns %s",
+                         self->line == 1 ? "the file is empty" : "no column has a known name",
+                         names);
+}
+
+static hr_status step(hr_table *self, size_t length, size_t line_count) {
+    self->input.next += length;
+    self->line += line_count;
+    hr_status status = hr_text_input_fill(&self->input);
+    return HR_LIKELY(status == HR_OK) ? HR_OK : hr_explain(status, "%s", self->name);
+}
+
+hr_status hr_table_read_header(hr_table *self, const hr_table_layout *layouts, size_t layout_count,
+                               size_t *out_layout) {
+    near_miss closest = {0};
+    for (;;) {
+        if (self->input.next == self->input.end || self->line > HR_TABLE_MOST_TITLE_LINES + 1)
+            return fail_without_header(self, layouts, layout_count, &closest);
+        try_line(self, layouts, layout_count, &closest);
+        if (self->layout) break;
+        size_t length = strcspn(self->input.next, "\r\n");
+        size_t ending = hr_line_end_length(self->input.next + length);
+        bool is_cut_short = !ending && self->input.next + length != self->input.end;
+        HR_TRY(step(self, length + ending, 1));
+        if (is_cut_short) return fail_without_header(self, layouts, layout_count, &closest);
+    }
+    for (size_t i = 0; i < self->layout->column_count; i++) {
+        const char *name = self->layout->columns[i].name;
+        if (hr_table_has(self, i) && find_cell(&self->row, self->positions[i] + 1, name) != ABSENT)
+            return hr_table_fail(self, self->line, "the header has the column '%s' twice", name);
+    }
+    self->width = self->row.cell_count;
+    self->style.has_commas = self->separator == ',';
+    *out_layout = (size_t)(self->layout - layouts);
+    return HR_OK;
+}
+
+bool hr_table_has(const hr_table *self, size_t column) { return self->positions[column] != ABSENT; }
+
+// ---- Rows ----
+
+// A blank row, a comment, or the fence that text gets when it is copied from Markdown.
+static bool holds_no_data(const hr_row *row) {
+    if (row->cell_count != 1) return row->cell_count == 0;
+    return row->cells[0].text[0] == '#' || strncmp(row->cells[0].text, "```", 3) == 0;
+}
+
+static bool is_called_total(hr_cell cell) {
+    char first = hr_lower(cell.text[0]);
+    return (first == 't' || first == 'g') &&
+           (names_match(cell.text, "total") || names_match(cell.text, "totals") ||
+            names_match(cell.text, "grand total"));
+}
+
+hr_status hr_table_next(hr_table *self, bool *out_has_row) {
+    hr_row *row = &self->row;
+    *out_has_row = false;
+    do {
+        HR_TRY(step(self, row->length, row->line_count));
+        row->length = row->line_count = row->cell_count = 0;
+        if (self->input.next == self->input.end) {
+            if (!self->totals_line) return HR_OK;
+            return hr_table_fail(self, self->totals_line,
+                                 "the last row looks like totals; delete it, or else rename it");
+        }
+        const char *problem = hr_row_split(row, &self->input, self->separator);
+        if (problem) return hr_table_fail(self, self->line, "%s", problem);
+    } while (holds_no_data(row));
+
+    if (row->cell_count > self->width) {
+        return hr_table_fail(self, self->line, "the row has %zu cells, and the header only %zu",
+                             row->cell_count, self->width);
+    }
+    self->totals_line = is_called_total(row->cells[0]) ? self->line : 0;
+    *out_has_row = true;
+    return HR_OK;
+}
+
+uint64_t hr_table_line(const hr_table *self) { return self->line; }
+
+hr_cell hr_table_cell(const hr_table *self, size_t column) {
+    size_t position = self->positions[column];
+    return position < self->row.cell_count ? self->row.cells[position] : (hr_cell){"", 0};
+}
+
+// ---- Numbers ----
+
+static hr_status read_number(hr_table *self, size_t column, uint32_t scale, hr_number *out_number) {
+    hr_cell cell = hr_table_cell(self, column);
+    *out_number = (hr_number){0};
+    if (scale == HR_WHOLE_NUMBER &&
+        hr_parse_natural(cell.text, cell.length, UINT64_MAX, &out_number->magnitude))
+        return HR_OK;
+    if (!cell.length) {
+        return hr_table_fail(self, self->line, "%s is missing", self->layout->columns[column].name);
+    }
+    const char *problem = hr_read_number(cell.text, scale, &self->style, out_number);
+    return problem ? hr_table_refuse(self, column, problem) : HR_OK;
+}
+
+hr_status hr_table_natural(hr_table *self, size_t column, uint64_t *out_value) {
+    hr_number number;
+    HR_TRY(read_number(self, column, HR_WHOLE_NUMBER, &number));
+    if (number.negative && number.magnitude) return hr_table_refuse(self, column, "is negative");
+    *out_value = number.magnitude;
+    return HR_OK;
+}
+
+hr_status hr_table_scaled(hr_table *self, size_t column, uint32_t scale, int64_t *out_value) {
+    hr_number number;
+    HR_TRY(read_number(self, column, scale, &number));
+    bool overflows = __builtin_mul_overflow(number.magnitude, number.negative ? -1 : 1, out_value);
+    return overflows ? hr_table_refuse(self, column, "is too large") : HR_OK;
+}
+
+hr_status hr_table_integer(hr_table *self, size_t column, int64_t *out_value) {
+    return hr_table_scaled(self, column, HR_WHOLE_NUMBER, out_value);
+}

@@ -1,0 +1,44 @@
+// The text under a table: a window of UTF-8 that slides over a stream of bytes.
+#ifndef HR_BASE_TABLE_INPUT_H
+#define HR_BASE_TABLE_INPUT_H
+
+#include "base/common.h"
+
+#define HR_TABLE_LONGEST_ROW ((size_t)HR_MIB)
+
+// `read` stores up to `capacity` bytes, and none only at the end.
+typedef struct hr_byte_source {
+    hr_status (*read)(void *user, char *buffer, size_t capacity, size_t *out_count);
+    void *user;
+} hr_byte_source;
+
+// Reads the open file at `*descriptor`, which stays the caller's.
+hr_byte_source hr_bytes_of_file(int *descriptor);
+
+typedef enum hr_encoding { HR_UTF8, HR_UTF16_LITTLE, HR_UTF16_BIG } hr_encoding;
+
+// The unread text is from `next` to `end`, where there is a NUL.
+typedef struct hr_text_input {
+    hr_byte_source source;
+    char *window;
+    const char *next;
+    char *end;
+    bool exhausted; // `end` is the end of the text
+    hr_encoding encoding;
+    char *raw; // bytes that are read and not yet decoded
+    size_t raw_count;
+} hr_text_input;
+
+// Close it even after a failure. Messages do not name the file.
+hr_status hr_text_input_open(hr_text_input *input, hr_byte_source source);
+void hr_text_input_close(hr_text_input *input);
+
+hr_status hr_text_input_slide(hr_text_input *input);
+
+// Afterwards the window holds all the rest of the text, or more than the longest row.
+static inline hr_status hr_text_input_fill(hr_text_input *input) {
+    bool is_full = input->exhausted || (size_t)(input->end - input->next) > HR_TABLE_LONGEST_ROW;
+    return is_full ? HR_OK : hr_text_input_slide(input);
+}
+
+#endif
