@@ -49,6 +49,27 @@ TEST(a_capture_runs_only_when_launched_and_updates_to_its_own_shape) {
     assert_misuse(cuGraphLaunch(exec, stream), "has been freed");
 }
 
+TEST(a_child_is_a_copy_and_is_replaced_only_by_its_own_shape) {
+    use_device(0);
+    CUstream stream = cuda_stream(0);
+    CUdeviceptr words = device_memory(8);
+    CUgraph parent, empty, child = capture_fork(stream, words, 1, NULL);
+    CUgraphNode first, second;
+    assert_cuda(cuGraphCreate(&parent, 0));
+    assert_cuda(cuGraphCreate(&empty, 0));
+    assert_cuda(cuGraphAddChildGraphNode(&first, parent, NULL, 0, empty));
+    assert_cuda(cuGraphAddChildGraphNode(&second, parent, &first, 1, child));
+    assert_cuda(cuGraphDestroy(child));
+    CUgraphExec exec = instantiate(parent), unchanged = instantiate(parent);
+    assert_refused(cuGraphExecChildGraphNodeSetParams(exec, second, empty), INVALID_VALUE);
+    assert_cuda(
+        cuGraphExecChildGraphNodeSetParams(exec, second, capture_fork(stream, words, 2, NULL)));
+    assert_cuda(cuGraphLaunch(exec, stream));
+    assert_int_equal(word_at(words + 4), 2);
+    assert_cuda(cuGraphLaunch(unchanged, stream));
+    assert_int_equal(word_at(words + 4), 1);
+}
+
 // The call is refused with `code`, and spoils a new capture of `stream`.
 #define assert_spoils(call, code) \
     assert_cuda(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL)); \

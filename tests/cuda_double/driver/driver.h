@@ -178,7 +178,8 @@ typedef enum action {
     KERNEL,
     HOST,
     WAIT_VALUE,
-    WRITE_VALUE
+    WRITE_VALUE,
+    CHILD // a graph within a graph, which is never itself queued
 } action;
 
 // Memory as the caller named it, and where its bytes really are.
@@ -205,6 +206,7 @@ typedef struct operation {
     CUfunction function;
     const cuda_double_kernel *kernel;
     cuda_double_index grid, block;
+    struct program *child;
     // A staged copy's source, or a kernel's arguments: as given, and then as the kernel gets them.
     size_t data_size;
     _Alignas(16) char data[];
@@ -239,6 +241,7 @@ bool is_blocking(const stream *self); // orders itself with the legacy stream
 
 operation *new_operation(operation fields); // with room for `data_size`
 operation *copy_operation(const operation *original);
+void free_operation(operation *work);
 
 // Takes the operation: captures it, or checks it and queues it under the legacy stream's rules.
 CUresult submit(stream *self, operation *work);
@@ -333,7 +336,7 @@ outcome run_grid(const operation *work); // without the lock
 void release_fibers(void);               // of the calling thread
 void catch_faults(void);
 
-// ---- Capture and graphs (capture.c, graph.c, exec.c) ----
+// ---- Capture and graphs (capture.c, graph.c, program.c, exec.c) ----
 
 typedef struct graph {
     object object;
@@ -353,7 +356,22 @@ graph *new_graph(void);
 node *add_node(graph *self, const list *dependencies, operation *work);
 size_t index_of_node(const void *handle);
 
+// Steps are numbered as the graph's nodes were. A program that is shared never changes.
+typedef struct program {
+    int references;
+    list shape; // for each step, its dependencies' numbers plus one, and then NULL
+    size_t count, *orders[2];
+    operation *steps[];
+} program;
+
+CUresult new_program(CUgraph handle, program **made);
+void release_program(program *self);
+CUresult submit_program(stream *on, const program *self, unsigned order);
+CUgraphExecUpdateResult can_replace(const operation *before, const operation *after);
+CUgraphExecUpdateResult can_update(const program *before, const program *after);
+
 // The work of a node, from its parameters.
+CUresult new_child(CUgraph handle, operation **work);
 CUresult new_copy(const CUDA_MEMCPY3D *parameters, CUcontext handle, operation **work);
 CUresult new_fill(const CUDA_MEMSET_NODE_PARAMS *parameters, CUcontext handle, operation **work);
 CUresult new_host_call(const CUDA_HOST_NODE_PARAMS *parameters, operation **work);

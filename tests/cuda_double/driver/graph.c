@@ -4,7 +4,7 @@
 static void destroy_node(void *dying) {
     node *self = dying;
     clear(&self->dependencies);
-    free(self->work);
+    free_operation(self->work);
     free(self);
 }
 
@@ -84,7 +84,7 @@ static CUresult add(CUgraphNode *added, CUgraph handle, const CUgraphNode *after
     const list dependencies = {count, (void **)after};
     const CUresult result = check_new_node(handle, &dependencies);
     if (result)
-        free(work);
+        free_operation(work);
     else
         *added = add_node(lookup(handle, GRAPH), &dependencies, work)->object.handle;
     return result;
@@ -108,6 +108,7 @@ CUresult cuGraphAddEmptyNode(CUgraphNode *phGraphNode, CUgraph hGraph,
     }
 
 NODE_ENTRY(cuGraphAddKernelNode, new_launch(p, &work), const CUDA_KERNEL_NODE_PARAMS *p)
+NODE_ENTRY(cuGraphAddChildGraphNode, new_child(child, &work), CUgraph child)
 NODE_ENTRY(cuGraphAddHostNode, new_host_call(p, &work), const CUDA_HOST_NODE_PARAMS *p)
 NODE_ENTRY(cuGraphAddMemcpyNode, new_copy(p, ctx, &work), const CUDA_MEMCPY3D *p, CUcontext ctx)
 NODE_ENTRY(cuGraphAddMemsetNode, new_fill(p, ctx, &work), const CUDA_MEMSET_NODE_PARAMS *p,

@@ -16,7 +16,13 @@ operation *new_operation(operation fields) {
 operation *copy_operation(const operation *original) {
     operation *work = new_operation(*original);
     memcpy(work->data, original->data, original->data_size);
+    if (work->child) work->child->references++;
     return work;
+}
+
+void free_operation(operation *work) {
+    if (work->child) release_program(work->child);
+    free(work);
 }
 
 // ---- What the host has seen ----
@@ -31,7 +37,7 @@ static void see(point at) {
         self->first = work->next;
         self->seen++;
         if (work->action == WAIT) see(work->awaited);
-        free(work);
+        free_operation(work);
     }
 }
 
@@ -238,7 +244,7 @@ CUresult submit(stream *self, operation *work) {
     CUresult result = check_legacy_use(self);
     if (!result) result = work->action == KERNEL ? resolve_arguments(work) : resolve_places(work);
     if (result) {
-        free(work);
+        free_operation(work);
         return result;
     }
     if (self->capture) return capture_operation(self, work);
