@@ -151,6 +151,8 @@ TEST(a_missing_edge_shows_and_nodes_can_be_changed) {
     fill.value = 2;
     assert_cuda(cuGraphExecMemsetNodeSetParams(exec, nodes[0], &fill, context));
     assert_refused(cuGraphExecMemsetNodeSetParams(exec, nodes[1], &fill, context), INVALID_VALUE);
+    fill.elementSize = 2;
+    assert_refused(cuGraphExecMemsetNodeSetParams(exec, nodes[0], &fill, context), INVALID_VALUE);
     copy.dstMemoryType = CU_MEMORYTYPE_DEVICE;
     copy.dstDevice = device_memory(4);
     assert_refused(cuGraphExecMemcpyNodeSetParams(exec, nodes[1], &copy, context), INVALID_VALUE);

@@ -104,6 +104,9 @@ CUgraphExecUpdateResult can_replace(const operation *before, const operation *af
         return CU_GRAPH_EXEC_UPDATE_ERROR_UNSUPPORTED_FUNCTION_CHANGE;
     if (before->action == CHILD) return can_update(before->child, after->child);
     if (before->action != COPY && before->action != FILL) return CU_GRAPH_EXEC_UPDATE_SUCCESS;
+    // cuda.h lets a driver refuse to resize a memset.
+    if (before->action == FILL && (before->size != after->size || before->width != after->width))
+        return CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED;
     const bool is_same = before->context == after->context && same_home(&before->to, &after->to) &&
                          same_home(&before->from, &after->from);
     return is_same ? CU_GRAPH_EXEC_UPDATE_SUCCESS : CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED;
