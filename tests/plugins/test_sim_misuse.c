@@ -16,6 +16,12 @@ static bool never_failed(const hr_stream *stream) {
     return false;
 }
 
+static void destroy_queue(void *unused) {
+    (void)unused;
+    if (queue) sim->queue_destroy(queue);
+    queue = NULL;
+}
+
 static void start(void) {
     static const hr_core core = {
         .fail = hr_fail, .error_message = hr_error_message, .stream_has_failed = never_failed};
@@ -26,6 +32,7 @@ static void start(void) {
     assert_ok(sim->device_count(&count));
     assert_ok(sim->device_open(0, &device));
     assert_ok(sim->queue_create(device, &(hr_queue_desc){0}, &queue));
+    defer(destroy_queue, NULL);
     assert_ok(sim->range_reserve(device, 8 * PAGE, &range));
     assert_ok(sim->pages_map(device, range + 2 * PAGE, 2 * PAGE, 1));
 }
@@ -65,7 +72,7 @@ TEST(right_use_is_silent) {
     sim->pages_unmap(device, range + 4 * PAGE, PAGE, 1);
     sim->pages_unmap(device, range + 2 * PAGE, 2 * PAGE, 1);
     sim->range_free(device, range, 8 * PAGE);
-    sim->queue_destroy(queue);
+    destroy_queue(NULL);
     sim->device_close(device);
     assert_ok(sim->device_open(0, &device));
     assert_ok(sim->queue_create(device, &(hr_queue_desc){0}, &queue));
@@ -159,7 +166,7 @@ TEST(freeing_twice) {
 
 TEST(closing_with_memory_left_is_never_forgotten) {
     start();
-    sim->queue_destroy(queue);
+    destroy_queue(NULL);
     sim->device_close(device);
     assert_ok(sim->device_open(0, &device));
     assert_fails(sim->queue_create(device, &(hr_queue_desc){0}, &queue), HR_ERROR_DEVICE_LOST,
