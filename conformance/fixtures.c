@@ -28,6 +28,7 @@ static void release(const fixture *entry) {
     if (entry->kind == BYTES) free(entry->object);
     if (entry->kind == STREAM) hr_stream_release(entry->object);
     if (entry->kind == EVENT) hr_event_release(entry->object);
+    if (entry->kind == GRAPH) hr_graph_release(entry->object);
     if (entry->kind == KERNEL) hr_kernel_release(entry->object);
     if (entry->kind == BUFFER) OK(hr_buffer_release(*(hr_buffer *)entry->object));
     if (entry->kind == POOL) {
@@ -78,6 +79,12 @@ hr_pool *new_pool(void) {
     hr_pool *pool;
     OK(hr_pool_create(device, NULL, &pool));
     return own(POOL, pool);
+}
+
+hr_graph *new_graph(void) {
+    hr_graph *graph;
+    OK(hr_graph_create(device, NULL, &graph));
+    return own(GRAPH, graph);
 }
 
 hr_kernel *new_kernel(hr_kernel_desc desc) {
