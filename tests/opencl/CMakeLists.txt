@@ -15,7 +15,15 @@ foreach(name api device driver kernel queue)
   target_link_libraries(test_opencl_${name} PRIVATE test_pocl)
 endforeach()
 
+foreach(memory svm buffers)
+  add_test(NAME conformance_opencl_${memory} COMMAND headrace-conformance opencl)
+  set(variables HEADRACE_OPENCL_MEMORY=${memory} "POCL_DEVICES=pthread pthread"
+                HEADRACE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+  set_tests_properties(conformance_opencl_${memory} PROPERTIES ENVIRONMENT "${variables}")
+endforeach()
+
 # PoCL is the only driver, whatever else is installed, and its own cache lasts between runs.
 get_property(tests DIRECTORY PROPERTY TESTS)
-set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT OCL_ICD_VENDORS=pocl.icd
-                                   POCL_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/pocl-cache)
+set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT
+  OCL_ICD_VENDORS=pocl.icd POCL_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/pocl-cache
+  LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.supp:print_suppressions=0)
