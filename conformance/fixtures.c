@@ -136,6 +136,21 @@ hr_pool *pinned_pool(void) {
     return pool;
 }
 
+hr_status try_allocate(hr_pool *pool, hr_stream *stream, size_t size, hr_buffer *out) {
+    hr_buffer_desc desc = {.struct_size = sizeof desc, .pool = pool, .stream = stream};
+    return hr_buffer_allocate_with(&desc, size, out);
+}
+
+size_t find_unit(hr_pool *pool) {
+    hr_buffer probe;
+    OK(try_allocate(pool, NULL, 4 * MIB, &probe));
+    size_t unit = stats_of(pool).current.reserved;
+    OK(hr_buffer_release(probe));
+    OK(hr_pool_trim(pool, 0, NULL));
+    EXPECT_EQUAL(stats_of(pool).current.reserved, 0);
+    return unit;
+}
+
 // ---- Mirrors ----
 
 static void iota_on_host(mirror y, uint32_t seed) {
@@ -144,8 +159,7 @@ static void iota_on_host(mirror y, uint32_t seed) {
 
 mirror allocate_mirror(hr_pool *pool, hr_stream *stream, size_t words) {
     mirror pair = {.host = new_bytes(words * sizeof(uint32_t)), .words = words};
-    hr_buffer_desc desc = {.struct_size = sizeof desc, .pool = pool, .stream = stream};
-    OK(hr_buffer_allocate_with(&desc, words * sizeof(uint32_t), &pair.buffer));
+    OK(try_allocate(pool, stream, words * sizeof(uint32_t), &pair.buffer));
     return pair;
 }
 

@@ -129,8 +129,6 @@ typedef struct mirror {
 
 mirror new_mirror(size_t words, uint32_t seed);
 mirror new_mirror_in(hr_pool *pool, size_t words, uint32_t seed);
-hr_pool *pool_of(hr_device *owner);
-hr_pool *pinned_pool(void);
 
 // Each queues work on the buffers, and at once does the same to the host's copies.
 void iota(hr_stream *stream, mirror y, uint32_t seed);
@@ -150,6 +148,13 @@ hr_kernel *kernel(const char *name); // of that module, made once in a case
 
 hr_device *cpu(void);
 hr_device *peer(void); // another of the device's type; skips the case if there is none
+
+hr_pool *pool_of(hr_device *owner);
+hr_pool *pinned_pool(void);
+hr_status try_allocate(hr_pool *pool, hr_stream *stream, size_t size, hr_buffer *out);
+
+// A size of at least 4 MiB for which an empty pool reserves just that. The pool is left empty.
+size_t find_unit(hr_pool *pool);
 
 hr_buffer_info info_of(hr_buffer buffer);
 hr_memory_stats stats_of(hr_pool *pool);

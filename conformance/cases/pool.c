@@ -4,11 +4,6 @@
 // Kernels touch only this much of a large buffer.
 enum { WINDOW = 1024 };
 
-static hr_status try_allocate(hr_pool *pool, hr_stream *stream, size_t size, hr_buffer *out) {
-    hr_buffer_desc desc = {.struct_size = sizeof desc, .pool = pool, .stream = stream};
-    return hr_buffer_allocate_with(&desc, size, out);
-}
-
 // A buffer that is filled throughout, and mirrored at its start.
 static mirror allocate_large(hr_pool *pool, hr_stream *stream, size_t size, uint32_t seed) {
     mirror pair = {.host = new_bytes(WINDOW * sizeof(uint32_t)), .words = WINDOW};
@@ -24,18 +19,6 @@ static void check_and_release(hr_stream *stream, mirror pair) {
 }
 
 static uint64_t reserved(hr_pool *pool) { return stats_of(pool).current.reserved; }
-
-// A size of at least 4 MiB for which the pool reserves just that.
-static size_t find_unit(hr_pool *pool, hr_stream *stream) {
-    hr_buffer probe;
-    OK(try_allocate(pool, stream, 4 * MIB, &probe));
-    size_t unit = reserved(pool);
-    OK(hr_buffer_release(probe));
-    finish(stream);
-    OK(hr_pool_trim(pool, 0, NULL));
-    EXPECT_EQUAL(reserved(pool), 0);
-    return unit;
-}
 
 CASE(it_grows_and_keeps_buffers_apart) {
     static const size_t sizes[] = {1, 127, 128, 129, 5000, 100000, MIB / 4, MIB / 2 + 1, MIB};
@@ -53,7 +36,7 @@ CASE(it_grows_and_keeps_buffers_apart) {
 CASE(trimming_spares_what_is_live) {
     hr_pool *pool = new_pool();
     hr_stream *stream = new_stream();
-    size_t unit = find_unit(pool, stream);
+    size_t unit = find_unit(pool);
     mirror before = allocate_large(pool, stream, unit, 1),
            kept = allocate_large(pool, stream, unit, 2);
     mirror after = allocate_large(pool, stream, unit, 3);
@@ -71,7 +54,7 @@ CASE(trimming_spares_what_is_live) {
 CASE(a_limit_holds) {
     hr_pool *pool = new_pool();
     hr_stream *stream = new_stream();
-    size_t unit = find_unit(pool, stream);
+    size_t unit = find_unit(pool);
     OK(hr_pool_set_option(pool, HR_POOL_LIMIT, unit));
     mirror all = allocate_large(pool, stream, unit, 1);
     hr_buffer more;
@@ -96,7 +79,7 @@ CASE(running_out_leaves_the_device_usable) {
 CASE(memory_changes_streams_behind_its_last_use) {
     hr_pool *pool = new_pool();
     hr_stream *first = new_stream(), *second = new_stream();
-    size_t unit = find_unit(pool, first);
+    size_t unit = find_unit(pool);
     OK(hr_pool_set_option(pool, HR_POOL_LIMIT, unit));
     mirror y = new_mirror(WINDOW, 1), x = allocate_large(pool, first, unit, 2);
     finish(first);
@@ -114,7 +97,7 @@ CASE(memory_changes_streams_behind_its_last_use) {
 CASE(idle_memory_moves_to_where_it_is_needed) {
     hr_pool *pool = new_pool();
     hr_stream *stream = new_stream();
-    size_t unit = find_unit(pool, stream);
+    size_t unit = find_unit(pool);
     OK(hr_pool_set_option(pool, HR_POOL_LIMIT, 4 * unit));
     mirror all[4];
     for (uint32_t i = 0; i < COUNT_OF(all); i++) all[i] = allocate_large(pool, stream, unit, i);

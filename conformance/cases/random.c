@@ -16,8 +16,8 @@ typedef struct slot {
 typedef struct program {
     uint64_t state;
     hr_pool *pool;
-    size_t largest; // buffer, of which only the first WORDS are used
-    bool is_held;   // and so the host may neither wait nor allocate
+    size_t unit;  // if not 0, buffers are 1 to 3 of these, and the pool grows only when it must
+    bool is_held; // and so the host may neither wait nor allocate
     hr_stream *streams[STREAMS];
     mirror sums[STREAMS]; // each its stream's own, so that no wrong value is just overwritten
     slot slots[SLOTS];
@@ -57,11 +57,19 @@ static void end_use(program *self, uint32_t stream, slot *used) {
 }
 
 static void allocate(program *self, uint32_t stream, slot *fresh) {
+    hr_status status = HR_ERROR_OUT_OF_MEMORY;
     size_t size = WORDS * sizeof(uint32_t);
-    size += draw(self, self->largest - size + 1);
-    hr_buffer_desc desc = {
-        .struct_size = sizeof desc, .pool = self->pool, .stream = self->streams[stream]};
-    OK(hr_buffer_allocate_with(&desc, size, &fresh->data.buffer));
+    if (self->unit) {
+        size = self->unit + draw(self, 2 * self->unit);
+        if (draw(self, 4) == 0) OK(hr_pool_trim(self->pool, 0, NULL));
+        OK(hr_pool_set_option(self->pool, HR_POOL_LIMIT, stats_of(self->pool).current.reserved));
+        status = try_allocate(self->pool, self->streams[stream], size, &fresh->data.buffer);
+        OK(hr_pool_set_option(self->pool, HR_POOL_LIMIT, HR_NO_LIMIT));
+    }
+    if (status == HR_ERROR_OUT_OF_MEMORY) {
+        status = try_allocate(self->pool, self->streams[stream], size, &fresh->data.buffer);
+    }
+    OK(status);
     memset(fresh->uses, 0, sizeof fresh->uses);
     begin_use(self, stream, fresh, WRITTEN);
     iota(self->streams[stream], fresh->data, draw(self, UINT32_MAX));
@@ -124,8 +132,8 @@ static void run_program(program *self, uint64_t seed) {
     OK(hr_pool_verify(self->pool));
 }
 
-static void run_programs(hr_pool *pool, size_t largest) {
-    program self = {.pool = pool, .largest = largest};
+static void run_programs(hr_pool *pool, size_t unit) {
+    program self = {.pool = pool, .unit = unit};
     for (int i = 0; i < STREAMS; i++) {
         self.streams[i] = new_stream_on(device, i - 1);
         self.sums[i] = new_mirror(WORDS, 0);
@@ -138,13 +146,11 @@ static void run_programs(hr_pool *pool, size_t largest) {
 }
 
 // Buffers of one size, so that a reused block is the very bytes that its last owner used.
-CASE(programs_that_reuse_blocks) { run_programs(new_pool(), WORDS * sizeof(uint32_t)); }
+CASE(programs_that_reuse_blocks) { run_programs(new_pool(), 0); }
 
-// Large buffers under a tight limit, so that pages or segments keep changing hands.
+// Pages or segments keep changing hands. Only the start of each large buffer is used.
 CASE(programs_short_of_memory) {
-    size_t page = hr_device_get_properties(device)->page_size;
-    size_t unit = page > 2 * MIB ? page : 2 * MIB;
     hr_pool *pool = new_pool();
-    OK(hr_pool_set_option(pool, HR_POOL_LIMIT, SLOTS * 4 * unit));
-    run_programs(pool, 3 * unit);
+    run_programs(pool, find_unit(pool));
+    EXPECT(stats_of(pool).retries >= PROGRAMS);
 }
