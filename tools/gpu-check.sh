@@ -9,7 +9,8 @@ source "$(dirname "$0")/common.sh"
 BUDGET_SECONDS=460
 export folder=$PWD/build/gpu-check
 export python=${PYTHON:-python3}
-export HEADRACE_DEVICE=gpu HEADRACE_BUILD_DIR=$folder/c HEADRACE_CACHE_DIR=$folder/kernels
+export HEADRACE_DEVICE=gpu HEADRACE_TEST_DEVICES=gpu
+export HEADRACE_BUILD_DIR=$folder/c HEADRACE_CACHE_DIR=$folder/kernels
 export PYTHONUNBUFFERED=1 PYTHONPATH=$folder/site${PYTHONPATH:+:$PYTHONPATH}
 export PATH=$folder/c/bin:$PATH
 
@@ -92,6 +93,9 @@ describe_driver() {
 
 run_tests() { run_c "$1" "tests/cuda/test_$1.c" tests/cuda/gpu.c tests/c/support/*.c; }
 
+# The cases that take a `device`.
+run_python_tests() { "$python" -m pytest -q -p no:cacheprovider -k gpu "$@"; }
+
 # ---- The checks, each with the most seconds that it may take ----
 
 step build 150 build_c
@@ -99,12 +103,13 @@ step driver 30 describe_driver
 step conformance 150 headrace-conformance --timeout 20 gpu
 step sharing 60 run_tests sharing
 step work 60 run_tests work
+step graphs 40 run_tests graphs
 step first.c 20 headrace-first
 step train 40 headrace-train --device gpu
 step build-python 150 build_python
 step first.py 20 "$python" examples/first.py
-step examples 60 "$python" -m pytest -q -p no:cacheprovider -k gpu tests/python/test_examples.py
-step gpt2 90 "$python" -m pytest -q -p no:cacheprovider -k gpu tests/python/test_gpt2.py
+step examples 60 run_python_tests tests/python/test_examples.py
+step gpt2 90 run_python_tests tests/python/test_gpt2.py
 
 say "$(sed -n 2p "$report")"
 say "The report is $report"

@@ -2,6 +2,7 @@
 #include "backend.h"
 
 #include "events.h"
+#include "graph.h"
 #include "memory.h"
 #include "module.h"
 #include "pages.h"
@@ -36,6 +37,7 @@ const hr_backend *hr_cuda_backend(const hr_core *core) {
         .queue_call = hr_cuda_queue_submit,
         .queue_wait = hr_cuda_queue_submit,
         .queue_native = hr_cuda_queue_submit,
+        .queue_graph = hr_cuda_queue_submit,
         .fence_record = hr_cuda_fence_record,
         .fence_release = hr_cuda_fence_release,
         .fence_query = hr_cuda_fence_query,
@@ -45,6 +47,8 @@ const hr_backend *hr_cuda_backend(const hr_core *core) {
         .module_load = hr_cuda_module_load,
         .module_unload = hr_cuda_module_unload,
         .module_find = hr_cuda_module_find,
+        .graph_create = hr_cuda_graph_create,
+        .graph_destroy = hr_cuda_graph_destroy,
     };
     hr_cuda_core = core;
     return &table;

@@ -42,7 +42,7 @@ static hr_status read_attributes(int handle, hr_device_properties *properties) {
     }
     properties->capabilities = HR_CAN_PIN_MEMORY | HR_CAN_TIME | HR_CAN_CALL_NATIVE |
                                HR_CAN_SHARE_STREAMS | HR_CAN_COPY_PEER | HR_CAN_LAUNCH_GRID |
-                               (has_priorities ? HR_CAN_PRIORITIZE : 0) |
+                               HR_CAN_RUN_GRAPHS | (has_priorities ? HR_CAN_PRIORITIZE : 0) |
                                (has_pages ? HR_CAN_MAP_PAGES : 0);
     properties->highest_priority = has_priorities ? HIGHEST_PRIORITY : 0;
     return HR_OK;

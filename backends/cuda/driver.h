@@ -14,6 +14,9 @@ typedef struct CUstream_st *cu_stream;
 typedef struct CUevent_st *cu_event;
 typedef struct CUmod_st *cu_module;
 typedef struct CUfunc_st *cu_function;
+typedef struct CUgraph_st *cu_graph;
+typedef struct CUgraphNode_st *cu_node;
+typedef struct CUgraphExec_st *cu_exec;
 typedef void (*cu_callback)(cu_stream stream, cu_result status, void *user);
 
 typedef struct cu_location {
@@ -32,6 +35,14 @@ typedef struct cu_access {
     cu_location location;
     unsigned flags;
 } cu_access;
+
+typedef struct cu_launch {
+    cu_function function;
+    unsigned blocks[3], threads[3], shared_bytes;
+    void **arguments, **extra;
+    struct CUkern_st *kernel; // these two are read only if `function` is NULL
+    cu_context context;
+} cu_launch;
 
 #define HR_CU_STREAM_PER_THREAD ((cu_stream)2) // NOLINT(performance-no-int-to-ptr)
 
@@ -138,6 +149,18 @@ typedef struct cu_access {
     X(StreamWaitEvent, "", (cu_stream, cu_event, unsigned)) \
     X(StreamWaitValue32, "_v2", (cu_stream, cu_address, uint32_t, unsigned)) \
     X(StreamAddCallback, "", (cu_stream, cu_callback, void *, unsigned)) \
+    X(StreamBeginCapture, "_v2", (cu_stream, unsigned)) \
+    X(StreamEndCapture, "", (cu_stream, cu_graph *)) \
+    X(GraphCreate, "", (cu_graph *, unsigned)) \
+    X(GraphDestroy, "", (cu_graph)) \
+    X(GraphAddKernelNode, "_v2", \
+      (cu_node *, cu_graph, const cu_node *, size_t, const cu_launch *)) \
+    X(GraphAddChildGraphNode, "", (cu_node *, cu_graph, const cu_node *, size_t, cu_graph)) \
+    X(GraphInstantiateWithFlags, "", (cu_exec *, cu_graph, unsigned long long)) \
+    X(GraphExecKernelNodeSetParams, "_v2", (cu_exec, cu_node, const cu_launch *)) \
+    X(GraphExecChildGraphNodeSetParams, "", (cu_exec, cu_node, cu_graph)) \
+    X(GraphExecDestroy, "", (cu_exec)) \
+    X(GraphLaunch, "", (cu_exec, cu_stream)) \
     X(EventCreate, "", (cu_event *, unsigned)) \
     X(EventDestroy, "_v2", (cu_event)) \
     X(EventRecord, "", (cu_event, cu_stream)) \

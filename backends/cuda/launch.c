@@ -49,46 +49,59 @@ static hr_status allow_shared_memory(hr_cuda_device *device, hr_cuda_kernel *ker
     return status;
 }
 
-static hr_grid grid_for_range(const hr_cuda_device *device, const hr_launch_command *launch) {
-    uint64_t items = (uint64_t)launch->items;
-    uint64_t blocks = launch->info->grouped ? items : hr_divide_up(items, HR_GROUP_LANES);
+static hr_grid grid_for_range(const hr_cuda_device *device, const hr_launch_command *command) {
+    uint64_t items = (uint64_t)command->items;
+    uint64_t blocks = command->info->grouped ? items : hr_divide_up(items, HR_GROUP_LANES);
     blocks = hr_min(blocks, (uint64_t)device->properties.compute_units * MOST_BLOCKS_PER_UNIT);
     return (hr_grid){.groups = {(uint32_t)blocks, 1, 1}, .lanes = {HR_GROUP_LANES, 1, 1}};
 }
 
-static hr_status launch_grid(hr_cuda_queue *queue, const hr_launch_command *launch,
-                             const hr_grid *grid) {
-    hr_cuda_kernel *kernel = launch->entry;
-    if (HR_UNLIKELY(grid->shared_bytes > kernel->shared_limit)) {
-        HR_TRY(allow_shared_memory(queue->device, kernel, grid->shared_bytes));
-    }
-    // Every member of an hr_value starts at its first byte.
-    void *arguments[1 + HR_MAX_PARAMETERS] = {0}, **next = arguments;
-    if (kernel->signature) *next++ = (void *)&launch->items;
-    for (uint32_t i = 0; i < launch->info->parameter_count; i++) {
-        *next++ = (void *)&launch->arguments[i];
-    }
-    return HR_CUDA_CALL(queue->device, LaunchKernel, kernel->function, grid->groups[0],
-                        grid->groups[1], grid->groups[2], grid->lanes[0], grid->lanes[1],
-                        grid->lanes[2], grid->shared_bytes, queue->stream, arguments, NULL);
-}
-
-hr_status hr_cuda_put_launch(hr_cuda_queue *queue, const hr_launch_command *launch) {
-    const hr_cuda_kernel *kernel = launch->entry;
-    const hr_kernel_info *info = launch->info;
-    if (HR_UNLIKELY(!kernel->signature && !launch->grid)) {
+hr_status hr_cuda_launch_prepare(hr_cuda_device *device, const hr_launch_command *command,
+                                 hr_cuda_launch *out_launch) {
+    hr_cuda_kernel *kernel = command->entry;
+    const hr_kernel_info *info = command->info;
+    if (HR_UNLIKELY(!kernel->signature && !command->grid)) {
         return HR_ERROR(
             HR_ERROR_INVALID,
             "kernel '%s' was not made with kernel.h, so it takes a grid, not a count of items",
             info->name);
     }
-    if (launch->grid && kernel->knows_parameters) HR_TRY(check_signature(kernel, info));
-    hr_grid grid = launch->grid ? *launch->grid : grid_for_range(queue->device, launch);
-    hr_status status = launch_grid(queue, launch, &grid);
+    if (command->grid && kernel->knows_parameters) HR_TRY(check_signature(kernel, info));
+
+    hr_grid grid = command->grid ? *command->grid : grid_for_range(device, command);
+    *out_launch = (hr_cuda_launch){.driver = {.function = kernel->function,
+                                              .shared_bytes = grid.shared_bytes,
+                                              .arguments = out_launch->arguments}};
+    memcpy(out_launch->driver.blocks, grid.groups, sizeof grid.groups);
+    memcpy(out_launch->driver.threads, grid.lanes, sizeof grid.lanes);
+    // Every member of an hr_value starts at its first byte.
+    void **next = out_launch->arguments;
+    if (kernel->signature) *next++ = (void *)&command->items;
+    for (uint32_t i = 0; i < info->parameter_count; i++) *next++ = (void *)&command->arguments[i];
+
+    if (HR_LIKELY(grid.shared_bytes <= kernel->shared_limit)) return HR_OK;
+    return hr_cuda_launch_explain(allow_shared_memory(device, kernel, grid.shared_bytes), command,
+                                  out_launch);
+}
+
+hr_status hr_cuda_launch_explain(hr_status status, const hr_launch_command *command,
+                                 const hr_cuda_launch *launch) {
     if (HR_LIKELY(status == HR_OK)) return HR_OK;
+    const unsigned *blocks = launch->driver.blocks, *threads = launch->driver.threads;
     return hr_explain(status,
                       "cannot launch '%s' as %ux%ux%u blocks of %ux%ux%u threads with %u bytes of "
                       "shared memory",
-                      info->name, grid.groups[0], grid.groups[1], grid.groups[2], grid.lanes[0],
-                      grid.lanes[1], grid.lanes[2], grid.shared_bytes);
+                      command->info->name, blocks[0], blocks[1], blocks[2], threads[0], threads[1],
+                      threads[2], launch->driver.shared_bytes);
+}
+
+hr_status hr_cuda_put_launch(hr_cuda_queue *queue, const hr_launch_command *command) {
+    hr_cuda_launch launch;
+    HR_TRY(hr_cuda_launch_prepare(queue->device, command, &launch));
+    const unsigned *blocks = launch.driver.blocks, *threads = launch.driver.threads;
+    hr_status status =
+        HR_CUDA_CALL(queue->device, LaunchKernel, launch.driver.function, blocks[0], blocks[1],
+                     blocks[2], threads[0], threads[1], threads[2], launch.driver.shared_bytes,
+                     queue->stream, launch.arguments, NULL);
+    return hr_cuda_launch_explain(status, command, &launch);
 }

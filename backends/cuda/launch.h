@@ -4,7 +4,21 @@
 
 #include "queue.h"
 
+// A launch as the driver takes it. It points into itself, and into the command that it came from.
+typedef struct hr_cuda_launch {
+    cu_launch driver;
+    void *arguments[1 + HR_MAX_PARAMETERS];
+} hr_cuda_launch;
+
+// During a visit.
+hr_status hr_cuda_launch_prepare(hr_cuda_device *device, const hr_launch_command *command,
+                                 hr_cuda_launch *out_launch);
+
+// Puts the kernel's name and geometry before the message, unless `status` is HR_OK.
+hr_status hr_cuda_launch_explain(hr_status status, const hr_launch_command *command,
+                                 const hr_cuda_launch *launch);
+
 // For hr_cuda_queue_put.
-hr_status hr_cuda_put_launch(hr_cuda_queue *queue, const hr_launch_command *launch);
+hr_status hr_cuda_put_launch(hr_cuda_queue *queue, const hr_launch_command *command);
 
 #endif

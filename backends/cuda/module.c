@@ -18,7 +18,7 @@ typedef struct module {
 
 // ---- Loading ----
 
-static hr_status load_image(module *loaded, const void *image) {
+static hr_status load_image(module *loaded, const char *name, const void *image) {
     HR_CUDA_VISIT(visit, loaded->device);
     HR_TRY(visit.status);
     char log[JIT_LOG_SIZE] = "";
@@ -31,19 +31,19 @@ static hr_status load_image(module *loaded, const void *image) {
     if (status == HR_OK || status == HR_ERROR_OUT_OF_MEMORY || status == HR_ERROR_DEVICE_LOST) {
         return status;
     }
-    return HR_ERROR(HR_ERROR_COMPILE, "the driver refused it for sm_%d%d: %s%s%s", gpu->major,
+    return HR_ERROR(HR_ERROR_COMPILE, "the driver refused %s for sm_%d%d: %s%s%s", name, gpu->major,
                     gpu->minor, hr_error_message(), *log ? "\n" : "", log);
 }
 
 static hr_status load(module *loaded, const hr_module_desc *desc) {
     if (desc->format == HR_MODULE_BINARY) {
         HR_TRY(hr_cuda_image_check(desc->data, desc->size));
-        return load_image(loaded, desc->data);
+        return load_image(loaded, desc->name, desc->data);
     }
     const hr_device_properties *gpu = &loaded->device->properties;
     hr_bytes image;
     HR_TRY(hr_cuda_compile(desc, hr_cuda.major, gpu->major * 10 + gpu->minor, &image));
-    hr_status status = load_image(loaded, image.data);
+    hr_status status = load_image(loaded, desc->name, image.data);
     free(image.data);
     return status;
 }
@@ -60,7 +60,7 @@ hr_status hr_cuda_module_load(void *device, const hr_module_desc *desc, void **o
     } else {
         free(loaded);
     }
-    return hr_explain(status, "cannot load %s", desc->name);
+    return status;
 }
 
 // ---- Unloading ----

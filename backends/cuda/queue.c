@@ -3,6 +3,7 @@
 
 #include "calls.h"
 #include "events.h"
+#include "graph.h"
 #include "launch.h"
 
 static hr_status adopt(hr_cuda_queue *queue, cu_stream stream) {
@@ -126,6 +127,8 @@ static hr_status put_command(hr_cuda_queue *queue, void *what) {
         return hr_cuda_put_wait(queue, command->as.wait.fence);
     case HR_COMMAND_NATIVE:
         return put_native(queue, &command->as.native);
+    case HR_COMMAND_GRAPH:
+        return hr_cuda_put_graph(queue, &command->as.graph);
     default:
         return HR_ERROR(HR_ERROR_UNSUPPORTED, "a GPU has no command of kind %d", command->kind);
     }

@@ -38,8 +38,8 @@ endfunction()
 add_library(test_gpu_support STATIC gpu.c)
 target_link_libraries(test_gpu_support PUBLIC test_support ${CMAKE_DL_LIBS})
 
-# tools/gpu-check.sh also runs the first two on a real GPU.
-foreach(name sharing work refusals)
+# tools/gpu-check.sh also runs the first three on a real GPU.
+foreach(name sharing work graphs refusals)
   headrace_add_test(cuda_${name} test_${name}.c)
   target_link_libraries(test_cuda_${name} PRIVATE test_gpu_support)
   add_dependencies(test_cuda_${name} cuda_double)
@@ -47,6 +47,6 @@ foreach(name sharing work refusals)
 endforeach()
 
 add_test(NAME cuda_conformance COMMAND headrace-conformance gpu)
-run_on_double(cuda_conformance)
+run_on_double(cuda_conformance CUDA_DOUBLE_DELAY=100)
 add_test(NAME cuda_conformance_on_a_bare_driver COMMAND headrace-conformance gpu)
 run_on_double(cuda_conformance_on_a_bare_driver CUDA_DOUBLE_WITHOUT=mapping,peers)

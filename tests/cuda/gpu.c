@@ -91,13 +91,23 @@ hr_module *module_on(hr_device *device, const char *source) {
     return module;
 }
 
-hr_kernel *kernel_in(hr_module *module, const char *name, const char *signature) {
-    hr_kernel_desc desc = {
-        .struct_size = sizeof desc, .name = name, .signature = signature, .module = module};
+static hr_kernel *kernel_on(hr_device *device, hr_kernel_desc desc) {
+    desc.struct_size = sizeof desc;
     hr_kernel *kernel;
-    assert_ok(hr_kernel_create(NULL, &desc, &kernel));
+    assert_ok(hr_kernel_create(device, &desc, &kernel));
     defer(drop_kernel, kernel);
     return kernel;
+}
+
+hr_kernel *kernel_in(hr_module *module, const char *name, const char *signature) {
+    return kernel_on(NULL,
+                     (hr_kernel_desc){.name = name, .signature = signature, .module = module});
+}
+
+hr_kernel *native_on(hr_device *device, hr_native_function function, void *user) {
+    return kernel_on(
+        device,
+        (hr_kernel_desc){.name = "native", .signature = "out y", .native = function, .user = user});
 }
 
 hr_kernel *fatal_kernel(hr_device *device) {

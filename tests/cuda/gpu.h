@@ -25,6 +25,7 @@ hr_buffer buffer_on(hr_stream *stream, size_t size);
 hr_buffer pinned_on(hr_stream *stream, size_t size);
 hr_module *module_on(hr_device *device, const char *source);
 hr_kernel *kernel_in(hr_module *module, const char *name, const char *signature);
+hr_kernel *native_on(hr_device *device, hr_native_function function, void *user); // takes "out y"
 
 // Has the kernels `increase(y, step)`, `sum_rows(sums, x, width)` and `give_up(unused)`.
 extern const char portable_kernels[];

@@ -43,6 +43,20 @@ TEST(structs_have_their_layouts) {
     assert_int_equal(sizeof(cu_access), sizeof(CUmemAccessDesc));
     SAME_FIELD(cu_access, location, CUmemAccessDesc, location);
     SAME_FIELD(cu_access, flags, CUmemAccessDesc, flags);
+
+    assert_int_equal(sizeof(cu_launch), sizeof(CUDA_KERNEL_NODE_PARAMS));
+    SAME_FIELD(cu_launch, function, CUDA_KERNEL_NODE_PARAMS, func);
+    SAME_FIELD(cu_launch, blocks[0], CUDA_KERNEL_NODE_PARAMS, gridDimX);
+    SAME_FIELD(cu_launch, blocks[1], CUDA_KERNEL_NODE_PARAMS, gridDimY);
+    SAME_FIELD(cu_launch, blocks[2], CUDA_KERNEL_NODE_PARAMS, gridDimZ);
+    SAME_FIELD(cu_launch, threads[0], CUDA_KERNEL_NODE_PARAMS, blockDimX);
+    SAME_FIELD(cu_launch, threads[1], CUDA_KERNEL_NODE_PARAMS, blockDimY);
+    SAME_FIELD(cu_launch, threads[2], CUDA_KERNEL_NODE_PARAMS, blockDimZ);
+    SAME_FIELD(cu_launch, shared_bytes, CUDA_KERNEL_NODE_PARAMS, sharedMemBytes);
+    SAME_FIELD(cu_launch, arguments, CUDA_KERNEL_NODE_PARAMS, kernelParams);
+    SAME_FIELD(cu_launch, extra, CUDA_KERNEL_NODE_PARAMS, extra);
+    SAME_FIELD(cu_launch, kernel, CUDA_KERNEL_NODE_PARAMS, kern);
+    SAME_FIELD(cu_launch, context, CUDA_KERNEL_NODE_PARAMS, ctx);
 }
 
 TEST(each_function_is_loaded_by_the_name_that_cuda_h_gives_it) {
@@ -55,6 +69,7 @@ TEST(each_function_is_loaded_by_the_name_that_cuda_h_gives_it) {
 // The layouts agree, so from here on NVIDIA's structs stand for ours.
 #define cu_memory_desc CUmemAllocationProp
 #define cu_access CUmemAccessDesc
+#define cu_launch CUDA_KERNEL_NODE_PARAMS
 
 TEST(functions_have_their_types) {
     // NOLINTBEGIN(bugprone-macro-parentheses)

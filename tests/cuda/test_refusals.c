@@ -235,3 +235,15 @@ TEST(a_loss_does_not_end_a_wait_while_a_host_function_is_still_running) {
     gate_open(held);
     assert_fails(hr_stream_synchronize(stream, PATIENCE), HR_ERROR_DEVICE_LOST, "CUDA_ERROR_");
 }
+
+TEST(one_lost_gpu_fails_those_that_wait_for_it_but_does_not_lose_them) {
+    hr_stream *lost = stream_on(gpu(0)), *well = stream_on(gpu(1));
+    hr_kernel *give_up = fatal_kernel(gpu(0));
+    hr_buffer y = buffer_on(well, 4);
+    assert_ok(hr_launch(lost, give_up, 1, HR_ARGS(hr_arg_int(0))));
+    assert_ok(hr_stream_wait_stream(well, lost));
+    assert_fails(hr_stream_synchronize(well, PATIENCE), HR_ERROR_EXECUTION, "gpu:0 is lost");
+    assert_ok(hr_stream_clear_error(well));
+    assert_ok(hr_fill(well, hr_whole(y), 2));
+    assert_filled(well, y, 2);
+}

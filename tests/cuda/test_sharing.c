@@ -190,17 +190,10 @@ TEST(a_native_call_gets_the_stream_with_its_context_current) {
     hr_stream *stream = stream_on(gpu(0));
     hr_buffer y = buffer_on(stream, 100);
     CUcontext seen = NULL;
-    hr_kernel_desc desc = {.struct_size = sizeof desc,
-                           .name = "fill",
-                           .signature = "out y",
-                           .native = fill_natively,
-                           .user = &seen};
-    hr_kernel *fill;
-    assert_ok(hr_kernel_create(gpu(0), &desc, &fill));
+    hr_kernel *fill = native_on(gpu(0), fill_natively, &seen);
     assert_fails(hr_launch(stream, fill, 0, HR_ARGS(hr_arg_buffer(y))), HR_ERROR_INVALID,
                  "nothing to fill");
     assert_ok(hr_launch(stream, fill, 100, HR_ARGS(hr_arg_buffer(y))));
-    hr_kernel_release(fill);
     assert_filled(stream, y, 9);
     assert_null(current_context());
     assert_ptr_equal(seen, use_context(0));

@@ -1,0 +1,126 @@
+// Each step is one node, so a change costs one call, however large the graph. A launch is a kernel
+// node. Any other step is put on a stream that is being captured, and becomes a child graph.
+#include "graph.h"
+
+#include "launch.h"
+
+typedef struct graph {
+    hr_cuda_device *device;
+    hr_cuda_queue *recorder; // NULL until a step is captured
+    cu_graph source;         // kept, since changes name its nodes
+    cu_exec exec;
+    cu_node nodes[];
+} graph;
+
+// Whatever a graph cannot hold or change, the core can do in another way.
+static hr_status or_unsupported(hr_status status) {
+    return status == HR_OK || status == HR_ERROR_DEVICE_LOST ? status : HR_ERROR_UNSUPPORTED;
+}
+
+static hr_status capture(graph *self, const hr_command *command, cu_graph *out_child) {
+    if (!self->recorder) {
+        HR_TRY(hr_cuda_queue_create(self->device, &(hr_queue_desc){0}, (void **)&self->recorder));
+    }
+    cu_stream stream = self->recorder->stream;
+    HR_TRY(
+        HR_CUDA_CALL(self->device, StreamBeginCapture, stream, HR_CU_STREAM_CAPTURE_MODE_RELAXED));
+    hr_status status = hr_cuda_queue_submit(self->recorder, command);
+    cu_result result = hr_cuda.StreamEndCapture(stream, out_child);
+    if (status == HR_OK) return hr_cuda_check(self->device, result, "cuStreamEndCapture");
+    if (result == HR_CUDA_SUCCESS) hr_cuda.GraphDestroy(*out_child);
+    return status;
+}
+
+// ---- Building ----
+
+static hr_status add_node(graph *self, const hr_command *command, const cu_node *after,
+                          size_t after_count, cu_node *out_node) {
+    hr_cuda_device *device = self->device;
+    if (command->kind == HR_COMMAND_LAUNCH) {
+        hr_cuda_launch launch;
+        HR_TRY(hr_cuda_launch_prepare(device, &command->as.launch, &launch));
+        hr_status status = HR_CUDA_CALL(device, GraphAddKernelNode, out_node, self->source, after,
+                                        after_count, &launch.driver);
+        return hr_cuda_launch_explain(status, &command->as.launch, &launch);
+    }
+    cu_graph child;
+    HR_TRY(or_unsupported(capture(self, command, &child)));
+    hr_status status = HR_CUDA_CALL(device, GraphAddChildGraphNode, out_node, self->source, after,
+                                    after_count, child);
+    hr_cuda.GraphDestroy(child);
+    return or_unsupported(status);
+}
+
+static hr_status build(graph *self, const hr_step *const *steps, uint32_t step_count) {
+    HR_CUDA_VISIT(visit, self->device);
+    HR_TRY(visit.status);
+    cu_graph source;
+    HR_TRY(HR_CUDA_CALL(self->device, GraphCreate, &source, 0));
+    self->source = source;
+    cu_node latest[HR_MAX_GRAPH_STREAMS] = {0};
+    for (uint32_t i = 0; i < step_count; i++) {
+        const hr_step *step = steps[i];
+        cu_node after[HR_MAX_GRAPH_STREAMS]; // none implies another, so one a lane at most
+        size_t count = 0;
+        if (latest[step->lane]) after[count++] = latest[step->lane];
+        for (uint32_t k = 0; k < step->after_count; k++)
+            after[count++] = self->nodes[step->after[k]];
+        HR_TRY(add_node(self, step->command, count ? after : NULL, count, &self->nodes[i]));
+        latest[step->lane] = self->nodes[i];
+    }
+    cu_exec exec;
+    HR_TRY(or_unsupported(HR_CUDA_CALL(self->device, GraphInstantiateWithFlags, &exec, source, 0)));
+    self->exec = exec;
+    return HR_OK;
+}
+
+hr_status hr_cuda_graph_create(void *device, const hr_step *const *steps, uint32_t step_count,
+                               void **out_graph) {
+    graph *self = calloc(1, sizeof *self + step_count * sizeof(cu_node));
+    if (!self) return HR_NO_HOST_MEMORY();
+    self->device = device;
+    hr_status status = build(self, steps, step_count);
+    if (status == HR_OK) {
+        *out_graph = self;
+    } else {
+        hr_cuda_graph_destroy(self);
+    }
+    return status;
+}
+
+void hr_cuda_graph_destroy(void *handle) {
+    graph *self = handle;
+    HR_CUDA_VISIT(visit, self->device);
+    if (visit.status == HR_OK && self->exec) hr_cuda.GraphExecDestroy(self->exec);
+    if (visit.status == HR_OK && self->source) hr_cuda.GraphDestroy(self->source);
+    if (self->recorder) hr_cuda_queue_destroy(self->recorder);
+    free(self);
+}
+
+// ---- Running ----
+
+// Runs that are already queued keep what they had.
+static hr_status change_node(graph *self, const hr_command *command, cu_node node) {
+    hr_cuda_device *device = self->device;
+    if (command->kind == HR_COMMAND_LAUNCH) {
+        hr_cuda_launch launch;
+        HR_TRY(hr_cuda_launch_prepare(device, &command->as.launch, &launch));
+        return HR_CUDA_CALL(device, GraphExecKernelNodeSetParams, self->exec, node, &launch.driver);
+    }
+    cu_graph child;
+    HR_TRY(capture(self, command, &child));
+    hr_status status =
+        HR_CUDA_CALL(device, GraphExecChildGraphNodeSetParams, self->exec, node, child);
+    hr_cuda.GraphDestroy(child);
+    return status;
+}
+
+hr_status hr_cuda_put_graph(hr_cuda_queue *queue, const hr_graph_command *command) {
+    graph *self = command->graph;
+    for (uint32_t i = 0; i < command->changed_count; i++) {
+        uint32_t index = command->changed[i];
+        HR_TRY(
+            or_unsupported(change_node(self, command->steps[index]->command, self->nodes[index])));
+    }
+    return HR_CUDA_CALL(queue->device, GraphLaunch, self->exec, queue->stream);
+}
