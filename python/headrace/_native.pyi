@@ -11,6 +11,7 @@ from ._records import (
     Block,
     DeviceProperties,
     GraphStats,
+    MemoryPlan,
     MemoryStats,
     MemoryUsage,
     Parameter,
@@ -37,6 +38,24 @@ def plugin_refusals() -> list[str]: ...
 def set_setting(name: str, value: str | int | None, /) -> None: ...
 def get_setting(name: str, /) -> str: ...
 def parse_size(size: _Size, /) -> int: ...
+def plan_memory(
+    buffers: Iterable[tuple[SupportsIndex, SupportsIndex, _Size]],
+    *,
+    alignment: _Size = 1,
+    capacity: _Size | None = None,
+    time_limit: float | None = None,
+    effort: int | None = None,
+    progress: Callable[[MemoryPlan], bool | None] | None = None,
+) -> MemoryPlan: ...
+def _plan_file(
+    path: bytes,
+    output: bytes,  # empty for none
+    alignment: int,
+    capacity: int | None,
+    time_limit: float,
+    progress: Callable[[MemoryPlan], bool],
+    /,
+) -> MemoryPlan: ...
 def _backend_names() -> list[str]: ...
 def _backend_absence(type: str, /) -> str: ...
 def _setting_names() -> list[str]: ...

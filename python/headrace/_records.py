@@ -124,3 +124,14 @@ class Schedule(Record):
         from ._dot import draw
 
         return draw(self, name)
+
+
+class MemoryPlan(Record):
+    """Where buffers go in one block. lower_bound <= proved_bound <= the optimum <= height."""
+
+    offsets: list[int]  # one for each buffer; empty in a report of progress
+    height: int  # the bytes that the block needs
+    lower_bound: int  # the most bytes that are live at once
+    proved_bound: int  # what the search has shown that every plan needs
+    effort: int  # spent; as a limit, it gives a plan at least as low
+    optimal: bool
