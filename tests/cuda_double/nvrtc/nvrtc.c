@@ -20,10 +20,10 @@ struct _nvrtcProgram { // NOLINT(bugprone-reserved-identifier): nvrtc.h names it
 static const int architectures[] = {75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121};
 enum { ARCHITECTURES = sizeof architectures / sizeof *architectures };
 
-// A version that no real NVRTC has keeps the two apart in a cache.
+// In a cache, this keeps images apart from a real NVRTC's and from an older stand-in's.
 nvrtcResult nvrtcVersion(int *major, int *minor) {
     *major = 13;
-    *minor = 99;
+    *minor = CUDA_DOUBLE_ABI;
     return NVRTC_SUCCESS;
 }
 
