@@ -95,6 +95,12 @@ def hold():
         gate.open()
 
 
+@pytest.fixture
+def scale(device):
+    """The kernel y = a * x, on each back end."""
+    return hr.Module(KERNELS, device)["scale"]
+
+
 @pytest.fixture(scope="session")
 def kernels():
     return hr.Module(KERNELS, "cpu", name="tests")

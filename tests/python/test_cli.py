@@ -24,7 +24,8 @@ def test_the_table(headrace):
 
 def test_json(headrace):
     report = json.loads(headrace("devices", "--json").stdout)
-    assert [each["device"] for each in report["devices"]] == [each.name for each in hr.devices()]
+    real = [each.name for each in hr.devices() if each.type != "sim"]  # which other tests named
+    assert [each["device"] for each in report["devices"]] == real
     assert {each["type"]: each["reason"] for each in report["absent"]} == hr.absent_backends()
     assert (report["default"], report["version"]) == ("cpu", hr.__version__)
     (cpu,) = (each for each in report["devices"] if each["type"] == "cpu")
@@ -44,6 +45,8 @@ def test_a_refused_plugin_is_listed_and_spoils_nothing(headrace, tmp_path):
         ((), {}, "COMMAND"),
         (("nonsense",), {}, "nonsense"),
         (("devices", "--xml"), {}, "--xml"),
+        (("graph", "absent.json"), {}, "absent.json: No such file"),
+        (("graph", "g.json", "--streams", "65"), {}, "from 1 to 64"),
         (("devices",), {"HEADRACE_DEVICE": "abacus"}, "abacus"),
         (("devices", "--json"), {"HEADRACE_LAUNCH_BLOCKING": "maybe"}, "HEADRACE_LAUNCH_BLOCKING"),
     ],

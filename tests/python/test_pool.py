@@ -1,4 +1,4 @@
-"""Pools and their statistics."""
+"""Pools and their statistics, on each back end."""
 
 import ctypes
 import gc
@@ -9,18 +9,20 @@ import pytest
 
 import headrace as hr
 
-pytestmark = pytest.mark.usefixtures("cpu")
-
 MIB = 1 << 20
 
 
-def test_a_pool_describes_itself(cpu):
-    pool = hr.Pool("cpu", name="scratch")
-    assert (pool.device, pool.name, repr(pool)) == (cpu, "scratch", "<Pool 'scratch' on cpu>")
-    assert cpu.pool is cpu.current_pool is not cpu.pinned_pool
+def test_a_pool_describes_itself(device):
+    pool = hr.Pool(device, name="scratch")
+    assert (pool.device, pool.name, repr(pool)) == (
+        device,
+        "scratch",
+        f"<Pool 'scratch' on {device}>",
+    )
+    assert device.pool is device.current_pool is not device.pinned_pool
 
 
-def test_options_are_read_back_and_leave_each_other_alone():
+def test_options_are_read_back_and_leave_each_other_alone(device):
     pool = hr.Pool()
     assert pool.limit is None
     pool.limit, pool.initial_size, pool.growth_step = "64MiB", 16 * MIB, "8m"
@@ -35,7 +37,7 @@ def test_options_are_read_back_and_leave_each_other_alone():
         del pool.limit
 
 
-def test_the_limit_is_named_as_the_cause():
+def test_the_limit_is_named_as_the_cause(device):
     pool = hr.Pool(limit="8MiB")
     with pytest.raises(hr.OutOfMemoryError, match="limit") as caught:
         hr.Buffer(9 * MIB, pool=pool)
@@ -45,25 +47,25 @@ def test_the_limit_is_named_as_the_cause():
     pool.verify()
 
 
-def test_near_the_limit_an_allocation_waits_for_a_python_host_function():
-    pool, side = hr.Pool(limit="8MiB"), hr.Stream()
+def test_near_the_limit_an_allocation_waits_for_a_python_host_function(device):
+    pool, side = hr.Pool(limit="32MiB"), hr.Stream()
 
     def until_the_allocation_waits():
         while not pool.memory_stats().retries:
             pass
 
-    first = hr.Buffer(8 * MIB, pool=pool)
+    first = hr.Buffer(32 * MIB, pool=pool)
     side.launch_host(until_the_allocation_waits)
     first.fill(0, side)
     first.free()
-    hr.Buffer(8 * MIB, pool=pool, host_ordered=True)
+    hr.Buffer(32 * MIB, pool=pool, host_ordered=True)
     assert pool.memory_stats().host_waits >= 1
 
 
 @pytest.mark.parametrize("source", ["pool", "device"])
-def test_a_reset_changes_only_the_chosen_peaks(cpu, source):
+def test_a_reset_changes_only_the_chosen_peaks(device, source):
     pool = hr.Pool()
-    counted = pool if source == "pool" else cpu
+    counted = pool if source == "pool" else device
     counted.reset_peaks()
     watcher = counted.watch()
     kept = hr.Buffer(100, pool=pool)
@@ -89,18 +91,19 @@ def test_records_have_the_fields_that_they_declare(cpu, kernels):
         assert list(vars(record)) == list(type(record).__annotations__)
 
 
-def test_trimming_gives_idle_memory_back(cpu):
+def test_trimming_gives_idle_memory_back(device):
     pool = hr.Pool()
-    hr.Buffer(32 * MIB, pool=pool)
-    cpu.synchronize()
+    pieces = [hr.Buffer(32 * MIB, pool=pool) for _ in range(2)]
+    del pieces
+    device.synchronize()
     reserved = pool.memory_stats().current.reserved
-    released = pool.trim("16MiB")
+    released = pool.trim("40MiB")
     assert 0 < released == reserved - pool.memory_stats().current.reserved
-    assert cpu.empty_cache() == reserved - released
+    assert device.empty_cache() == reserved - released
     assert pool.memory_stats().current.reserved == 0
 
 
-def test_a_snapshot_accounts_for_every_reserved_byte():
+def test_a_snapshot_accounts_for_every_reserved_byte(device):
     pool = hr.Pool()
     buffer = hr.Buffer(100, pool=pool, persistent=True, tag="weights")
     blocks = pool.snapshot()
@@ -110,7 +113,8 @@ def test_a_snapshot_accounts_for_every_reserved_byte():
     assert (live.persistent, live.tag) == (True, "weights")
 
 
-def test_a_paused_pool_comes_back_as_it_was():
+@pytest.mark.parametrize("device", ["cpu", "sim"], indirect=True)
+def test_a_paused_pool_comes_back_as_it_was(device):
     pool = hr.Pool(name="cache")
     array = hr.Array.from_host(b"kept", pool=pool)
     address = array.address
@@ -151,12 +155,12 @@ def test_buffers_keep_a_dropped_pool_and_its_allocator(cpu):
     assert (segments, alive()) == ({}, None)
 
 
-def test_an_allocator_needs_both_functions():
+def test_an_allocator_needs_both_functions(cpu):
     with pytest.raises(TypeError, match="both"):
         hr.Pool(allocate=1)
 
 
-def test_an_allocator_from_a_library(build_library):
+def test_an_allocator_from_a_library(cpu, build_library):
     library = build_library("""
         #include <stdlib.h>
         int taken;
@@ -171,3 +175,73 @@ def test_an_allocator_from_a_library(build_library):
     assert ctypes.c_int.in_dll(ctypes.CDLL(library), "taken").value == 1
     with pytest.raises(ValueError, match="borrow"):
         hr.Pool.from_library(library, "borrow", "give")
+
+
+def test_pausing_needs_page_mapping():
+    pool = hr.Pool("opencl")
+    with pytest.raises(hr.UnsupportedError, match="map"):
+        pool.pause()
+    assert not pool.is_paused
+
+
+def test_a_resume_that_finds_the_memory_taken_can_be_tried_again(sim):
+    sim.configure("capacity", "64MiB")
+    pool = hr.Pool()
+    kept = hr.Buffer(40 * MIB, pool=pool)
+    kept.fill(7)
+    pool.pause()
+    assert pool.memory_stats().paused_bytes == 40 * MIB
+    rival = hr.Buffer(40 * MIB)
+    with pytest.raises(hr.OutOfMemoryError):
+        pool.resume()
+    assert (pool.is_paused, pool.memory_stats().current.reserved) == (True, 0)
+    rival.free()
+    pool.resume()
+    assert kept[-2:].read() == b"\7\7"
+
+
+def test_a_full_device_is_named_as_the_cause_and_nothing_changes(sim):
+    sim.configure("capacity", "64MiB")
+    kept = hr.Buffer(40 * MIB)
+    before = sim.pool.snapshot()
+    with pytest.raises(hr.OutOfMemoryError, match="sim:0") as caught:
+        hr.Buffer(kept.nbytes)
+    assert "limit" not in str(caught.value)
+    assert sim.pool.snapshot() == before
+
+
+def test_the_current_pool_serves_the_block(device):
+    with hr.Pool() as pool:
+        inside = hr.Array.from_host(b"inside")
+    assert (inside.pool, inside.read(), hr.Buffer(1).pool) == (pool, b"inside", device.pool)
+    assert pool.memory_stats().live_buffers == 1
+
+
+def test_pinned_memory_is_the_hosts_to_touch_and_not_the_devices(device):
+    pinned = hr.Buffer(5, pool=device.pinned_pool)
+    assert device.memory_stats().current.allocated == 0
+    ctypes.memmove(pinned.host_address, b"there", 5)
+    buffer = hr.Buffer(5)
+    buffer.copy_from(pinned)
+    assert buffer.read() == b"there"
+    buffer.fill(ord("x"))
+    pinned.copy_from(buffer)
+    pinned.synchronize()
+    assert ctypes.string_at(pinned.host_address, 5) == b"xxxxx"
+
+
+def test_contiguous_buffers_are_aligned_as_one(device):
+    spacer = hr.Buffer(1)
+    first, second = hr.Buffer.contiguous([600, 1], alignment=4096)
+    assert (first.address % 4096, second.address - first.address) == (0, 1024)
+    first.free()
+    assert device.memory_stats().current.requested == second.nbytes + spacer.nbytes
+    device.pool.verify()
+
+
+def test_watchers_nest(device):
+    outer = device.watch()
+    hr.Buffer(2 * MIB)
+    inner = device.watch()
+    hr.Buffer(MIB)
+    assert (outer.peak.allocated, inner.peak.allocated) == (2 * MIB, MIB)

@@ -89,24 +89,12 @@ def test_leaving_a_block_that_was_not_entered(kind):
         kind().__exit__(None, None, None)
 
 
-@pytest.mark.parametrize("block", ["hr.Device('cpu')", "hr.Stream('cpu')"])
-def test_a_block_overrides_the_default_device(run_python, block):
-    # With one device, the only other default to be had is one that does not exist.
-    script = f"""
-        import headrace as hr
-
-        def current():
-            try:
-                return hr.get_current_device()
-            except ValueError:
-                return None
-
-        with {block}:
-            print(current())
-        print(current())
-    """
-    result = run_python(script, HEADRACE_DEVICE="cpu:9")
-    assert (result.stdout, result.stderr) == ("cpu\nNone\n", "")
+@pytest.mark.parametrize("kind", [hr.Device, hr.Stream])
+def test_a_block_overrides_the_default_device(cpu, sim, kind):
+    hr.set_device(cpu)
+    with kind(sim):
+        assert hr.Buffer(1).device is hr.get_current_device() is sim
+    assert hr.get_current_device() is cpu
 
 
 def test_work_and_buffers_go_to_the_current_stream_and_pool(cpu, hold):

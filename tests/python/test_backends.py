@@ -1,0 +1,121 @@
+"""Beyond the CPU: plug-ins, copies between devices, and other libraries' handles."""
+
+import ctypes
+from pathlib import Path
+
+import pytest
+
+import headrace as hr
+
+# The simulator under a vendor's name.
+PLUGIN = """
+#include <dlfcn.h>
+#include <headrace/backend.h>
+
+const hr_backend *hr_plugin_entry(const hr_core *core) {
+    static hr_backend table;
+    const hr_backend *(*entry)(const hr_core *) = dlsym(dlopen("%s", RTLD_NOW), "hr_plugin_entry");
+    table = *entry(core);
+    table.type = "npu";
+    return &table;
+}
+"""
+
+OPENCL_C = """
+kernel void place(global int *out, int base) {
+    out[get_global_id(0)] = base + 10 * get_group_id(0) + get_local_id(0);
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def plugin(build_library):
+    return build_library(PLUGIN % (Path(hr.get_library()).parent / "headrace" / "sim.so"))
+
+
+@pytest.mark.parametrize("by_call", [True, False])
+def test_a_plugin_adds_a_device_type(run_python, plugin, by_call):
+    script = f"""
+        import pathlib, headrace as hr
+        assert not {by_call} or hr.load_plugin(pathlib.Path("{plugin}")) == "npu"
+        hr.set_device("Ascend", 1)
+        array = hr.Array.from_host(b"ok")
+        print(array.device, array.device in hr.devices(), array.host_address, array.read())
+    """
+    result = run_python(script, HEADRACE_PLUGIN_PATH="" if by_call else str(plugin.parent))
+    assert (result.stdout, result.stderr) == ("npu:1 True None b'ok'\n", "")
+
+
+def test_one_source_runs_on_every_back_end(device, scale):
+    x = hr.Array.from_host([1, 2, 3], dtype="float32")
+    scale.launch(2, x[1:], hr.Array.from_host(x.numpy()), 10)
+    assert (x.device, x.tolist()) == (device, [1, 10, 20])
+
+
+def test_a_host_functions_exception_comes_back_from_every_back_end(device):
+    stream = hr.Stream()
+    stream.launch_host(lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        stream.synchronize()
+
+
+def test_buffers_are_copied_between_devices(device):
+    other = hr.Array.from_host(b"away", "sim:1")
+    here = hr.Buffer(4)
+    device.current_stream.wait_stream(other.device.current_stream)
+    here.copy_from(other)
+    assert here.read() == b"away"
+
+
+def test_a_kernel_refuses_another_devices_buffer(cpu, kernels):
+    with pytest.raises(ValueError, match="sim:1"):
+        kernels["scale"].launch(1, hr.Array(1), hr.Array(1, device="sim:1"), 1.0)
+
+
+def test_an_address_is_wrapped_on_every_back_end(device):
+    owner = hr.Array.from_host(b"abcdef")
+    device.synchronize()
+    wrapped = hr.Buffer.wrap(owner.address + 2, 3, owner=owner)
+    wrapped.fill(ord("."))
+    assert (wrapped.pool, wrapped.read(), owner.read()) == (None, b"...", b"ab...f")
+
+
+@pytest.mark.parametrize("device", ["opencl"], indirect=True)
+def test_a_foreign_stream_shares_the_drivers_queue(device, hold):
+    theirs = hr.Stream()
+    ours = hr.Stream.wrap(theirs.native_handle)
+    assert ours is not theirs
+    assert ours.native_handle == theirs.native_handle
+    buffer = hr.Buffer(1, stream=ours)
+    gate = hold(theirs)
+    buffer.fill(1, ours)
+    with pytest.raises(TimeoutError):
+        ours.synchronize(timeout=0.01)
+    gate.open()
+    assert buffer.read(ours) == b"\1"
+    del buffer, ours
+    assert ctypes.CDLL("libOpenCL.so.1").clFinish(ctypes.c_void_p(theirs.native_handle)) == 0
+
+
+@pytest.mark.parametrize("device", ["opencl"], indirect=True)
+def test_a_grid_is_launched_directly_and_in_a_graph(device):
+    place, out = hr.Module(OPENCL_C).kernel("place", "out int out, i32 base"), hr.Array(4, "int32")
+    place.launch_grid(2, (2, 1), out, 0)
+    assert out.tolist() == [0, 1, 10, 11]
+    graph = hr.Graph()
+    graph.add_grid(place, 2, 2, out, 100)
+    graph.launch()
+    assert out.tolist() == [100, 101, 110, 111]
+
+
+def test_a_lost_device_is_its_own_error(run_python):
+    result = run_python("""
+        import headrace as hr
+        buffer = hr.Buffer(1, "sim")
+        buffer.device.configure("lose", "now")
+        try:
+            buffer.read()
+        except hr.DeviceLostError as error:
+            print("injected" in str(error), hr.Array.from_host(b"ok", "cpu").read())
+    """)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "True b'ok'\n", "")
