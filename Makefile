@@ -3,7 +3,7 @@
 
 PYTHON_IN_VENV := .venv/bin/python
 
-.PHONY: help demo gpt2 test test-install test-models bench-gpt2 sanitize gpu-check lint format clean
+.PHONY: help demo gpt2 test test-install test-models bench-gpt2 bench-pool sanitize gpu-check lint format clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -33,6 +33,11 @@ test-models: ## Compare real models with transformers (installs PyTorch)
 bench-gpt2: ## Time GPT-2 against PyTorch and the memory floor (installs PyTorch)
 	tools/install-python.sh gpt2 models
 	$(PYTHON_IN_VENV) bench/gpt2.py $(ARGS)
+
+bench-pool: ## Measure the pool's memory on traces, and time it against four allocators
+	tools/install-system.sh bench
+	tools/build.sh release bench-alloc -DHEADRACE_BUILD_BENCHMARKS=ON
+	python3 bench/alloc/run.py build/release/bin/bench-alloc $(ARGS)
 
 sanitize: ## Run the C tests under ASan with UBSan, and under TSan
 	tools/sanitize.sh $(ARGS)

@@ -9,6 +9,11 @@ static hr_arena *arena_for(hr_pool *pool, uint64_t size, unsigned flags) {
                          (flags & HR_BUFFER_PERSISTENT ? HR_ARENA_PERSISTENT : 0)];
 }
 
+// The stream in whose order the memory is taken, or NULL for the host's.
+static hr_stream *claimant_for(const hr_pool *pool, hr_stream *stream, unsigned flags) {
+    return flags & HR_BUFFER_HOST_ORDERED || pool->space->is_pinned ? NULL : stream;
+}
+
 // Makes a buffer of `block`, which is NULL for an empty one. The space has a spare record.
 HR_INLINE hr_buffer_record *bind(hr_pool *pool, hr_block *block, uint64_t size) {
     hr_buffer_record *record = hr_record_take(pool->space);
@@ -31,6 +36,41 @@ HR_INLINE hr_buffer publish(hr_buffer_record *record, hr_stream *stream) {
                .point = hr_stream_latest(stream), .pool = record->pool, .access_count = 1,
                .accesses = &(hr_access){buffer, record->address, record->size, 0});
     return buffer;
+}
+
+// The usual case: the best fit is mapped, and no work but the claimant's own may still touch it.
+HR_INLINE bool take_best_fit(hr_arena *arena, hr_pool *pool, hr_stream *stream, hr_stream *claimant,
+                             uint64_t size, hr_buffer *out_buffer) {
+    hr_heap *heap = &arena->heap;
+    hr_block *gap = hr_heap_best_fit(heap, hr_padded(size));
+    if (!gap || !heap->spares || !pool->space->spare_records ||
+        hr_pool_state_of(pool) != HR_POOL_ACTIVE)
+        return false;
+    hr_range range = {gap->address, gap->address + size};
+    if (range.end > gap->region->mapped_below && !hr_region_is_mapped(gap->region, range)) {
+        return false;
+    }
+    hr_point birth = {0};
+    if (!hr_list_is_empty(&gap->hazards)) {
+        if (!hr_hazards_are_own(gap, hr_padded(size), claimant)) return false;
+        birth = hr_hazards_clear(pool, gap, hr_padded(size), claimant);
+    }
+    hr_buffer_record *record = bind(pool, hr_heap_take(heap, gap, hr_padded(size)), size);
+    record->uses.birth = birth;
+    record->is_born_recorded = claimant && hr_stream_is_recorded(claimant);
+    *out_buffer = publish(record, stream);
+    return true;
+}
+
+// For one buffer with no tag and no alignment of its own. False if it needs the general way.
+HR_INLINE bool allocate_at_once(hr_pool *pool, hr_stream *stream, uint64_t size, unsigned flags,
+                                hr_buffer *out_buffer) {
+    if (HR_UNLIKELY(size == 0 || size > HR_MOST_SIZE)) return false;
+    hr_pool_lock(pool);
+    bool is_done = take_best_fit(arena_for(pool, size, flags), pool, stream,
+                                 claimant_for(pool, stream, flags), size, out_buffer);
+    hr_pool_unlock(pool);
+    return is_done;
 }
 
 // Takes the request's memory as one block. Once that has worked, nothing else can fail.
@@ -104,10 +144,11 @@ static HR_NOINLINE hr_status allocate(hr_buffer_desc *desc, const size_t *sizes,
     if (!desc->pool) HR_TRY(hr_pool_resolve(desc->stream->device, &desc->pool));
 
     hr_pool *pool = request.pool = desc->pool;
+    if (count == 1 && !request.tag && request.alignment == HR_BUFFER_ALIGNMENT &&
+        allocate_at_once(pool, desc->stream, sizes[0], desc->flags, out_buffers))
+        return HR_OK;
     request.arena = arena_for(pool, request.size, desc->flags);
-    if (!(desc->flags & HR_BUFFER_HOST_ORDERED) && !pool->space->is_pinned) {
-        request.stream = desc->stream;
-    }
+    request.stream = claimant_for(pool, desc->stream, desc->flags);
     if (pool->desc.allocate && hr_device_can(pool->space->device, HR_CAN_SHARE_STREAMS)) {
         HR_TRY(hr_stream_get_native(desc->stream, &request.native_stream));
     }
@@ -117,37 +158,12 @@ static HR_NOINLINE hr_status allocate(hr_buffer_desc *desc, const size_t *sizes,
     return status;
 }
 
-// The usual case: the best fit is mapped, and at most the stream's own work may still touch it.
-HR_INLINE bool allocate_at_once(hr_pool *pool, hr_stream *stream, uint64_t size,
-                                hr_buffer *out_buffer) {
-    hr_heap *heap = &arena_for(pool, size, 0)->heap;
-    hr_block *gap = hr_heap_best_fit(heap, hr_padded(size));
-    if (!gap || gap->address + size > gap->region->mapped_below || !heap->spares ||
-        !pool->space->spare_records || atomic_load_explicit(&pool->is_paused, memory_order_relaxed))
-        return false;
-    hr_point birth = {0};
-    if (!hr_list_is_empty(&gap->hazards)) {
-        if (!hr_hazards_are_own(gap, hr_padded(size), stream)) return false;
-        birth = hr_hazards_clear(pool, gap, hr_padded(size), stream);
-    }
-    hr_buffer_record *record = bind(pool, hr_heap_take(heap, gap, hr_padded(size)), size);
-    record->uses.birth = birth;
-    record->is_born_recorded = hr_stream_is_recorded(stream);
-    *out_buffer = publish(record, stream);
-    return true;
-}
-
 hr_status hr_buffer_allocate(hr_stream *stream, size_t size, hr_buffer *out_buffer) {
     HR_REQUIRE(out_buffer);
     HR_TRY(hr_stream_resolve(&stream, NULL));
     hr_pool *pool;
     HR_TRY(hr_pool_resolve(stream->device, &pool));
-    if (HR_LIKELY(size > 0 && size <= HR_MOST_SIZE && !pool->space->is_pinned)) {
-        hr_pool_lock(pool);
-        bool is_done = allocate_at_once(pool, stream, size, out_buffer);
-        hr_pool_unlock(pool);
-        if (HR_LIKELY(is_done)) return HR_OK;
-    }
+    if (HR_LIKELY(allocate_at_once(pool, stream, size, 0, out_buffer))) return HR_OK;
     return allocate(&(hr_buffer_desc){.pool = pool, .stream = stream}, (size_t[]){size}, 1,
                     out_buffer);
 }

@@ -16,7 +16,7 @@ static hr_block *next_gap(gap_walk *walk) {
     static const size_t order[] = {HR_ARENA_LARGE | HR_ARENA_PERSISTENT, HR_ARENA_PERSISTENT,
                                    HR_ARENA_LARGE, 0};
     hr_pool *pool = walk->pool;
-    if (pool->is_paused) return NULL;
+    if (pool->state >= HR_POOL_AT_REST) return NULL;
     while (!walk->next || (pool->maps_pages && walk->next->size < walk->arena->page_size)) {
         if (walk->arenas_seen == HR_COUNT_OF(order)) return NULL;
         walk->arena = &pool->arenas[order[walk->arenas_seen++]];
@@ -94,7 +94,7 @@ const hr_hazard *hr_cache_oldest_hazard(hr_pool *pool, const hr_cache_view *view
 }
 
 uint64_t hr_cache_trim(hr_pool *pool, uint64_t target) {
-    if (pool->is_paused) return 0;
+    if (pool->state >= HR_POOL_AT_REST) return 0;
     hr_hazards_collect(pool);
     uint64_t size = hr_cache_release(pool, &(hr_cache_view){0},
                                      hr_subtract_or_zero(pool->ledger.now.reserved, target));

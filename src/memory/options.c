@@ -39,7 +39,7 @@ hr_status hr_pool_set_option(hr_pool *pool, hr_pool_option option, uint64_t byte
     hr_pool_lock(pool);
     hr_status status = option == HR_POOL_LIMIT ? shrink_to(pool, bytes) : HR_OK;
     if (status == HR_OK) *field = bytes;
-    if (option == HR_POOL_INITIAL_SIZE && pool->is_primed && !pool->is_paused) {
+    if (option == HR_POOL_INITIAL_SIZE && pool->is_primed && pool->state == HR_POOL_ACTIVE) {
         hr_cache_prime(pool, NULL);
     }
     hr_pool_unlock(pool);

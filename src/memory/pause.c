@@ -1,6 +1,6 @@
 // Pausing a pool, and resuming it.
 //
-// While a pool is paused nothing else adds, removes, maps or unmaps its regions, so contents are
+// While a pool is at rest nothing else adds, removes, maps or unmaps its regions, so contents are
 // copied without the lock. Its buffers can still be released.
 #include "memory/pause.h"
 
@@ -32,7 +32,10 @@ static hr_status forget_contents(hr_region *region, void *unused) {
     return HR_OK;
 }
 
-void hr_pool_forget_contents(hr_pool *pool) { (void)each_region(pool, forget_contents, NULL); }
+void hr_pool_forget_contents(hr_pool *pool) {
+    (void)each_region(pool, forget_contents, NULL);
+    pool->has_contents = false;
+}
 
 // ---- Moving contents ----
 
@@ -110,11 +113,11 @@ static hr_status get_use_ends(hr_region *region, void *points) {
     return HR_OK;
 }
 
-// Marks the pool paused once nothing touches it, with only its buffers' pages left.
+// Waits until nothing touches the pool, and leaves it only the pages under its buffers.
 static hr_status bring_to_rest(hr_pool *pool) {
     hr_points points = {0};
     hr_pool_lock(pool);
-    pool->is_paused = true;
+    pool->state = HR_POOL_DRAINING;
     hr_status status = each_region(pool, get_use_ends, &points);
     // A buffer that is released meanwhile may become a hazard.
     while (status == HR_OK && (status = hr_hazards_get_points(pool, &points)) == HR_OK &&
@@ -125,9 +128,8 @@ static hr_status bring_to_rest(hr_pool *pool) {
         hr_pool_lock(pool);
         hr_hazards_collect(pool);
     }
-    pool->is_paused = false;
     if (status == HR_OK) hr_cache_trim(pool, 0);
-    pool->is_paused = status == HR_OK;
+    pool->state = status == HR_OK ? HR_POOL_AT_REST : HR_POOL_ACTIVE;
     hr_pool_unlock(pool);
     free(points.items);
     return status;
@@ -141,7 +143,6 @@ static hr_status unmap_all(hr_region *region, void *unused) {
 
 // The caller holds the space's lock.
 static void vacate(hr_pool *pool) {
-    hr_hazards_collect(pool);
     hr_memory_usage live = pool->ledger.now;
     HR_LEDGERS_EACH (ledger, pool) {
         ledger->now.requested -= live.requested;
@@ -150,7 +151,7 @@ static void vacate(hr_pool *pool) {
     }
     (void)each_region(pool, unmap_all, NULL);
     pool->vacated = live;
-    pool->is_vacated = true;
+    pool->state = HR_POOL_VACATED;
 }
 
 static hr_status pause_pool(hr_pool *pool, bool keep_contents) {
@@ -158,15 +159,16 @@ static hr_status pause_pool(hr_pool *pool, bool keep_contents) {
         HR_TRY(hr_device_require(pool->space->device, HR_CAN_MAP_PAGES, "keep bare addresses"));
         return HR_ERROR(HR_ERROR_UNSUPPORTED, "its memory is not the device's own");
     }
-    if (pool->is_paused) return HR_OK;
+    if (hr_pool_is_paused(pool)) return HR_OK;
     HR_TRY(bring_to_rest(pool));
     hr_status status = keep_contents ? move_contents(pool, true) : HR_OK;
     hr_pool_lock(pool);
     if (status == HR_OK) {
+        pool->has_contents = keep_contents;
         vacate(pool);
     } else {
         hr_pool_forget_contents(pool);
-        pool->is_paused = false;
+        pool->state = HR_POOL_ACTIVE;
     }
     hr_pool_unlock(pool);
     return status;
@@ -174,29 +176,31 @@ static hr_status pause_pool(hr_pool *pool, bool keep_contents) {
 
 // ---- Resuming ----
 
-// Calls `visit` for the pages under each run of the region's buffers.
-static hr_status each_live_run(hr_region *region, uint64_t *size, bool maps) {
-    hr_range run = {region->range.start, region->range.start};
-    for (hr_block *block = hr_block_after(&region->edge);; block = hr_block_after(block)) {
-        bool is_last = block == &region->edge;
-        if (!is_last && hr_block_is_gap(block)) continue;
-        hr_range pages = is_last ? run : hr_region_pages_around(region, hr_block_range(block));
-        if (is_last || pages.start > run.end) {
-            *size += hr_range_size(run);
-            if (maps) HR_TRY(hr_region_map(region, run));
-            run.start = pages.start;
-        }
-        if (is_last) return HR_OK;
-        run.end = pages.end;
+// The next run of pages that lie under buffers, from `*block` on. Empty if there is none.
+static hr_range next_live_run(hr_region *region, hr_block **block) {
+    hr_range run = {0};
+    for (; *block != &region->edge; *block = hr_block_after(*block)) {
+        if (hr_block_is_gap(*block)) continue;
+        hr_range pages = hr_region_pages_around(region, hr_block_range(*block));
+        if (run.end && pages.start > run.end) break;
+        run = (hr_range){run.end ? run.start : pages.start, pages.end};
     }
+    return run;
 }
 
 static hr_status count_live(hr_region *region, void *size) {
-    return each_live_run(region, size, false);
+    for (hr_block *block = hr_block_after(&region->edge); block != &region->edge;) {
+        *(uint64_t *)size += hr_range_size(next_live_run(region, &block));
+    }
+    return HR_OK;
 }
 
-static hr_status map_live(hr_region *region, void *size) {
-    return each_live_run(region, size, true);
+static hr_status map_live(hr_region *region, void *unused) {
+    (void)unused;
+    for (hr_block *block = hr_block_after(&region->edge); block != &region->edge;) {
+        HR_TRY(hr_region_map(region, next_live_run(region, &block)));
+    }
+    return HR_OK;
 }
 
 // The caller holds the space's lock. A failure may leave some pages mapped.
@@ -220,16 +224,11 @@ static hr_status map_buffers(hr_pool *pool) {
     HR_LIST_EACH (hr_pool, other, &pool->space->pools, link) {
         supply += hr_cache_release(other, &(hr_cache_view){0}, hr_subtract_or_zero(size, supply));
     }
-    return each_region(pool, map_live, &size);
-}
-
-static hr_status has_no_contents(hr_region *region, void *unused) {
-    (void)unused;
-    return region->saved ? HR_ERROR_STATE : HR_OK;
+    return each_region(pool, map_live, NULL);
 }
 
 static hr_status resume_pool(hr_pool *pool) {
-    if (!pool->is_paused) return HR_OK;
+    if (!hr_pool_is_paused(pool)) return HR_OK;
     hr_pool_lock(pool);
     hr_status status = map_buffers(pool);
     bool is_mapped = status == HR_OK;
@@ -238,9 +237,9 @@ static hr_status resume_pool(hr_pool *pool) {
             hr_ledger_allocate(ledger, pool->vacated.requested, pool->vacated.allocated);
         }
         pool->vacated = (hr_memory_usage){0};
-        pool->is_vacated = false;
+        pool->state = HR_POOL_AT_REST;
         hr_pool_note_peaks(pool);
-        if (each_region(pool, has_no_contents, NULL) != HR_OK) {
+        if (pool->has_contents) {
             hr_pool_unlock(pool);
             status = move_contents(pool, false);
             hr_pool_lock(pool);
@@ -248,7 +247,7 @@ static hr_status resume_pool(hr_pool *pool) {
     }
     if (status == HR_OK) {
         hr_pool_forget_contents(pool);
-        pool->is_paused = false;
+        pool->state = HR_POOL_ACTIVE;
     } else if (is_mapped) {
         vacate(pool);
     } else {
@@ -282,4 +281,4 @@ hr_status hr_pool_resume(hr_pool *pool) {
     return hr_explain(status, "cannot resume the pool '%s'", pool->desc.name);
 }
 
-bool hr_pool_is_paused(const hr_pool *pool) { return pool->is_paused; }
+bool hr_pool_is_paused(const hr_pool *pool) { return pool->state != HR_POOL_ACTIVE; }

@@ -295,7 +295,7 @@ hr_status hr_pool_place(const hr_request *request, hr_block **out_gap, hr_addres
         return HR_OK;
     }
     if (status == HR_ERROR_OUT_OF_MEMORY) pool->counts.failures++;
-    if (!pool->is_paused) {
+    if (pool->state == HR_POOL_ACTIVE) {
         HR_ARENAS_EACH (arena, pool) hr_regions_prune(arena);
     }
     hr_pool_note_peaks(pool);

@@ -32,12 +32,11 @@ static void init_pool(hr_pool *pool, hr_space *space, hr_pool_desc desc) {
 
 // Gives back all the memory of a pool that has no buffers, but for any that is pending.
 static void empty_pool(hr_pool *pool) {
-    bool is_paused = pool->is_paused;
-    if (is_paused && !pool->is_vacated) return;
-    hr_pool_forget_contents(pool);
-    pool->is_paused = false;
+    if (pool->state == HR_POOL_VACATED) {
+        hr_pool_forget_contents(pool);
+        HR_ARENAS_EACH (arena, pool) hr_regions_prune(arena);
+    }
     hr_cache_trim(pool, 0);
-    pool->is_paused = is_paused;
     pool->is_primed = false;
 }
 
@@ -75,7 +74,9 @@ static hr_status give_back(hr_device_part *part) {
 
         hr_mutex_lock(&spaces[i]->lock);
         HR_LIST_EACH (hr_pool, pool, &spaces[i]->pools, link) {
-            if (pool->live_buffers == 0) empty_pool(pool);
+            if (pool->live_buffers > 0 || !hr_mutex_try_lock(&pool->pause_lock)) continue;
+            empty_pool(pool);
+            hr_mutex_unlock(&pool->pause_lock);
         }
         hr_mutex_unlock(&spaces[i]->lock);
     }

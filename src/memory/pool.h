@@ -46,11 +46,18 @@ typedef struct hr_space {
     size_t wrapped_buffers;
 } hr_space;
 
+// The steps of a pause. All but the first count as paused.
+typedef enum hr_pool_state {
+    HR_POOL_ACTIVE,
+    HR_POOL_DRAINING, // the work that uses it is being waited for
+    HR_POOL_AT_REST,  // it has no hazards, and only the pausing thread may change its regions
+    HR_POOL_VACATED,  // and its memory is gone, and out of the ledgers
+} hr_pool_state;
+
 // Lives until it has no references, no buffers, and no memory that queued work may touch.
 struct hr_pool {
-    hr_space *space;        // fixed
-    _Atomic bool is_paused; // written under the lock; set from the start of a pause to its end
-    bool is_vacated;        // paused, and its memory is gone and out of the ledgers
+    hr_space *space;              // fixed
+    _Atomic(hr_pool_state) state; // written under the lock
     uint64_t live_buffers;
     size_t references;
     hr_ledger ledger;
@@ -62,7 +69,8 @@ struct hr_pool {
 
     uint64_t limit, initial_size, growth_step;
     bool is_primed;          // the initial size has been reserved
-    hr_memory_usage vacated; // `requested` and `allocated` of its buffers, while is_vacated
+    hr_memory_usage vacated; // `requested` and `allocated` of its buffers, while it is vacated
+    bool has_contents;       // saved on the host, for its resumption
     hr_mutex pause_lock;     // only ever tried; held through a whole pause or resumption
 
     hr_pool_desc desc; // fixed; it owns `name`
@@ -122,8 +130,12 @@ static inline uint64_t hr_pool_room(const hr_pool *pool) {
 
 void hr_pool_counts_add(hr_pool_counts *sum, const hr_pool_counts *counts);
 
+static inline hr_pool_state hr_pool_state_of(const hr_pool *pool) {
+    return atomic_load_explicit(&pool->state, memory_order_relaxed);
+}
+
 static inline hr_status hr_pool_require_unpaused(const hr_pool *pool) {
-    if (HR_LIKELY(!atomic_load_explicit(&pool->is_paused, memory_order_relaxed))) return HR_OK;
+    if (HR_LIKELY(hr_pool_state_of(pool) == HR_POOL_ACTIVE)) return HR_OK;
     return HR_ERROR(HR_ERROR_STATE, "the pool '%s' of %s is paused", pool->desc.name,
                     pool->space->device->name);
 }

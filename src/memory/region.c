@@ -191,6 +191,11 @@ static uint64_t find_page(const hr_region *region, uint64_t page, uint64_t end, 
     return end;
 }
 
+bool hr_region_is_mapped(const hr_region *region, hr_range range) {
+    uint64_t end = page_at(region, range.end - 1) + 1;
+    return find_page(region, page_at(region, range.start), end, false) == end;
+}
+
 hr_range hr_region_find_run(const hr_region *region, hr_range pages, bool mapped) {
     if (pages.start >= pages.end) return (hr_range){pages.end, pages.end};
     uint64_t end = page_at(region, pages.end);

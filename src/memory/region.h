@@ -59,6 +59,9 @@ void hr_regions_prune(hr_arena *arena);
 hr_range hr_region_pages_around(const hr_region *region, hr_range range);
 hr_range hr_region_pages_inside(const hr_region *region, hr_range range);
 
+// Whether all the pages that it touches are.
+bool hr_region_is_mapped(const hr_region *region, hr_range range);
+
 // These take whole pages.
 
 uint64_t hr_region_count_mapped(const hr_region *region, hr_range pages);

@@ -12,7 +12,7 @@ HR_INLINE void unbind_and_unlock(hr_buffer_record *record, hr_buffer buffer, boo
     uint64_t size = record->size;
     HR_OBSERVE(.kind = HR_OBSERVED_RELEASE, .name = hr_record_tag(record), .pool = pool,
                .access_count = 1, .accesses = &(hr_access){buffer, record->address, size, 0});
-    if (HR_UNLIKELY(pool->is_vacated)) {
+    if (HR_UNLIKELY(hr_pool_state_of(pool) == HR_POOL_VACATED)) {
         pool->vacated.requested -= size;
         pool->vacated.allocated -= hr_padded(size);
     } else {
@@ -60,7 +60,7 @@ static HR_NOINLINE void release_used(hr_buffer_record *record, hr_buffer buffer)
     hr_mutex_unlock(&space->lock);
     find_ends(record, false);
     hr_mutex_lock(&space->lock);
-    bool is_pending = record->block && record->ends.count && !record->pool->is_vacated;
+    bool is_pending = record->block && record->ends.count && record->pool->state < HR_POOL_AT_REST;
     if (is_pending && hr_hazard_add(record->pool, record->block, &record->ends) != HR_OK) {
         hr_mutex_unlock(&space->lock);
         find_ends(record, true);

@@ -13,11 +13,6 @@ typedef struct tally {
     uint64_t buffers, gaps, hazards;
 } tally;
 
-static bool is_mapped(const hr_region *region, hr_range range) {
-    hr_range pages = hr_region_pages_around(region, range);
-    return hr_region_count_mapped(region, pages) == hr_range_size(pages);
-}
-
 static hr_status verify_gap(hr_block *gap, tally *sums) {
     EXPECT(!hr_block_is_gap(hr_block_after(gap)));
     EXPECT(gap->bin == hr_heap_bin_of(gap->size));
@@ -25,7 +20,7 @@ static hr_status verify_gap(hr_block *gap, tally *sums) {
     HR_LIST_EACH (hr_hazard, hazard, &gap->hazards, in_gap) {
         EXPECT(clear_from <= hazard->start && hazard->start < hazard->end);
         EXPECT(hazard->end <= hr_block_end(gap) && hazard->points.count > 0);
-        EXPECT(is_mapped(gap->region, (hr_range){hazard->start, hazard->end}));
+        EXPECT(hr_region_is_mapped(gap->region, (hr_range){hazard->start, hazard->end}));
         clear_from = hazard->end;
         sums->usage.pending += hazard->end - hazard->start;
         sums->hazards++;
@@ -38,7 +33,8 @@ static hr_status verify_buffer(const hr_pool *pool, hr_block *block, tally *sums
     const hr_buffer_record *record = block->buffer;
     EXPECT(record->block == block && record->pool == pool && record->address == block->address);
     EXPECT(hr_padded(record->size) == block->size && hr_list_is_empty(&block->hazards));
-    EXPECT(pool->is_vacated || is_mapped(block->region, hr_block_range(block)));
+    EXPECT(pool->state == HR_POOL_VACATED ||
+           hr_region_is_mapped(block->region, hr_block_range(block)));
     sums->usage.requested += record->size;
     sums->usage.allocated += block->size;
     sums->buffers++;
@@ -80,7 +76,7 @@ static hr_status verify_ledgers(hr_pool *pool, const tally *sums) {
     EXPECT(now->pending == sums->usage.pending && now->reserved == sums->usage.reserved);
     EXPECT(now->reserved == now->allocated + now->pending + now->idle);
     EXPECT(now->idle <= now->reserved && now->reserved <= pool->limit);
-    EXPECT(!pool->is_vacated || now->reserved == 0);
+    EXPECT(pool->state != HR_POOL_VACATED || now->reserved == 0);
     EXPECT(sums->buffers <= pool->live_buffers); // empty buffers have no block
 
     hr_memory_usage all = pool->space->ledger.now;
