@@ -48,7 +48,7 @@ typedef struct hr_launch_command {
 
 // A side whose device is NULL is host memory from host_allocate, or any host memory if the table
 // has no such function. It is touched in stream order. The sides never overlap. A side is on
-// another device than the queue's only with HR_CAN_COPY_PEER.
+// another device than the queue's only with HR_CAN_COPY_PEER. At least one side is a device's.
 typedef struct hr_copy_command {
     hr_address target, source;
     void *target_device, *source_device;

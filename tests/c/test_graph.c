@@ -1,12 +1,6 @@
 // Graphs: what they compute, and what they refuse. test_graph_memory.c has what they allocate.
 #include "graphs.h"
 
-static hr_variable add_dimension(hr_graph *graph, const char *name, int64_t most) {
-    hr_variable variable;
-    assert_ok(hr_graph_add_dimension(graph, name, most, &variable));
-    return variable;
-}
-
 TEST(an_empty_graph_runs) {
     hr_graph *graph;
     assert_ok(hr_graph_create(NULL, NULL, &graph));

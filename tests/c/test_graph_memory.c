@@ -1,8 +1,6 @@
 // What a graph allocates, when it lets go, and what it keeps alive, seen through the statistics.
 #include "graphs.h"
 
-static uint64_t allocated(void) { return memory_stats().current.allocated; }
-
 // The most that a run adds to the bytes allocated, with the stream held all the while.
 static uint64_t peak_of_run(hr_graph *graph) {
     uint64_t before = allocated();
@@ -12,32 +10,6 @@ static uint64_t peak_of_run(hr_graph *graph) {
     gate_open(held);
     finish(NULL);
     return memory_stats().peak.allocated - before;
-}
-
-static hr_tensor add_zeros(hr_graph *graph, hr_tensor_kind kind, const char *name, size_t bytes) {
-    hr_tensor tensor = add_tensor(graph, kind, name, bytes);
-    assert_ok(hr_graph_add_fill(graph, hr_arg_tensor(tensor), 0));
-    return tensor;
-}
-
-// Appends `length` steps to a MiB of zeros, and returns the output.
-static hr_tensor add_chain(hr_graph *graph, int length) {
-    hr_tensor x = add_zeros(graph, HR_TENSOR_TEMP, "start", MIB);
-    for (int i = 1; i <= length; i++) {
-        hr_tensor y = add_tensor(graph, i < length ? HR_TENSOR_TEMP : HR_TENSOR_OUTPUT, "y", MIB);
-        assert_ok(add_step(graph, y, x, MIB));
-        x = y;
-    }
-    return x;
-}
-
-static int32_t take_value(hr_graph *graph, hr_tensor output) {
-    hr_buffer buffer;
-    assert_ok(hr_graph_take_output(graph, output, &buffer));
-    assert_ok(hr_buffer_synchronize(buffer, PATIENCE));
-    int32_t value = value_in(buffer);
-    assert_ok(hr_buffer_release(buffer));
-    return value;
 }
 
 TEST(a_chain_needs_two_tensors_however_long_it_is) {
