@@ -1,29 +1,18 @@
 // Who uses each tensor, and the order that this imposes on nodes.
 #include "graph/schedule.h"
 
-// Bytes of a root, and the node that touches them.
+// Bytes of a root.
 typedef struct touch {
     uint64_t from, until;
-    uint32_t node;
 } touch;
-
-typedef struct touches {
-    touch *items;
-    size_t count, capacity;
-} touches;
-
-// The touches of one root that no later write has covered.
-typedef struct history {
-    touches reads, writes;
-} history;
 
 // As at the largest dimensions. Members move as dimensions change, so any part of their group
 // counts as all of it.
 static touch touch_of(const hr_operand *operand) {
     const hr_tensor_record *tensor = operand->tensor;
-    if (tensor->member_alignment) return (touch){0, tensor->most_size, operand->node};
+    if (tensor->member_alignment) return (touch){0, tensor->most_size};
     uint64_t end = operand->size == HR_TO_END ? tensor->most_size : operand->offset + operand->size;
-    return (touch){tensor->most_offset + operand->offset, tensor->most_offset + end, operand->node};
+    return (touch){tensor->most_offset + operand->offset, tensor->most_offset + end};
 }
 
 // ---- Users ----
@@ -68,30 +57,72 @@ hr_status hr_graph_find_users(hr_graph *graph) {
 
 // ---- Dependencies ----
 
+// Bytes of a root that share a history. Each piece reaches to the start of the next in its tree.
+typedef struct piece {
+    hr_node in_tree; // by its first byte
+    uint32_t writer;
+    size_t readers; // since that write: a list in the search's `readings`
+} piece;
+
+// Lists are never changed, so the halves of a piece share theirs. Index 0 ends a list.
+typedef struct reading {
+    uint32_t node;
+    size_t next;
+} reading;
+
 typedef struct search {
-    history *histories; // by tensor id
+    hr_node **trees; // by tensor id
+    piece *pieces;   // room for two cuts by each operand
+    size_t piece_count;
+    reading *readings;
+    size_t reading_count, reading_capacity;
     uint32_t *found_by; // for each node id, the latest node that was found to depend on it
     hr_node_ids found;
 } search;
 
 static hr_status depend(search *state, uint32_t node, uint32_t on) {
-    if (on == node || state->found_by[on] == node) return HR_OK;
+    if (on == 0 || on == node || state->found_by[on] == node) return HR_OK;
     state->found_by[on] = node;
     return hr_node_ids_add(&state->found, on);
 }
 
-// A write also stands in from now on for the touches that it covers.
-static hr_status depend_on_overlaps(search *state, touches *earlier, touch now, bool is_write) {
-    size_t kept = 0;
-    for (size_t i = 0; i < earlier->count; i++) {
-        touch then = earlier->items[i];
-        if (then.from < now.until && now.from < then.until) {
-            HR_TRY(depend(state, now.node, then.node));
-            if (is_write && now.from <= then.from && then.until <= now.until) continue;
-        }
-        earlier->items[kept++] = then;
+// The piece that starts at that byte.
+static piece *cut(search *state, hr_node **tree, uint64_t at) {
+    piece *before = (piece *)hr_tree_at_most(*tree, at);
+    if (before && before->in_tree.minor == at) return before;
+    piece *made = &state->pieces[state->piece_count++];
+    if (before) *made = *before;
+    made->in_tree.minor = at;
+    hr_tree_insert(tree, &made->in_tree);
+    return made;
+}
+
+static hr_status read_piece(search *state, piece *bytes, uint32_t node) {
+    HR_TRY(HR_RESERVE(state->readings, state->reading_capacity, state->reading_count + 2));
+    state->readings[++state->reading_count] = (reading){node, bytes->readers};
+    bytes->readers = state->reading_count;
+    return HR_OK;
+}
+
+static hr_status write_piece(search *state, piece *bytes, uint32_t node) {
+    for (; bytes->readers; bytes->readers = state->readings[bytes->readers].next) {
+        HR_TRY(depend(state, node, state->readings[bytes->readers].node));
     }
-    earlier->count = kept;
+    bytes->writer = node;
+    return HR_OK;
+}
+
+static hr_status follow_history(search *state, const hr_operand *operand) {
+    hr_node **tree = &state->trees[operand->tensor->root->id];
+    touch bytes = touch_of(operand);
+    bool is_write = operand->mode & HR_ACCESS_WRITE;
+    piece *first = cut(state, tree, bytes.from), *end = cut(state, tree, bytes.until);
+    for (piece *each = first, *next; each != end; each = next) {
+        next = (piece *)hr_tree_step(&each->in_tree, 1);
+        HR_TRY(depend(state, operand->node, each->writer));
+        HR_TRY((is_write ? write_piece : read_piece)(state, each, operand->node));
+        if (is_write && each != first) hr_tree_remove(tree, &each->in_tree);
+    }
     return HR_OK;
 }
 
@@ -100,34 +131,22 @@ static hr_status find_dependencies(search *state, const hr_node_record *node) {
     for (size_t i = 0; i < node->after.count; i++) {
         HR_TRY(depend(state, node->id, node->after.items[i]));
     }
-    HR_TENSOR_OPERANDS_EACH (operand, node) {
-        history *past = &state->histories[operand->tensor->root->id];
-        touch now = touch_of(operand);
-        bool is_write = operand->mode & HR_ACCESS_WRITE;
-        if (now.from == now.until) continue;
-        HR_TRY(depend_on_overlaps(state, &past->writes, now, is_write));
-        if (is_write) HR_TRY(depend_on_overlaps(state, &past->reads, now, true));
-        touches *list = is_write ? &past->writes : &past->reads;
-        HR_TRY(HR_RESERVE(list->items, list->capacity, list->count + 1));
-        list->items[list->count++] = now;
-    }
+    HR_TENSOR_OPERANDS_EACH (operand, node) HR_TRY(follow_history(state, operand));
     return HR_OK;
 }
 
 hr_status hr_graph_visit_dependencies(hr_graph *graph, hr_dependency_visitor visit, void *user) {
-    search state = {HR_NEW_ARRAY(history, graph->tensor_count + 1),
-                    HR_NEW_ARRAY(uint32_t, graph->node_count + 1),
-                    {0}};
-    hr_status status = state.histories && state.found_by ? HR_OK : HR_NO_HOST_MEMORY();
+    search state = {.trees = HR_NEW_ARRAY(hr_node *, graph->tensor_count + 1),
+                    .pieces = HR_NEW_ARRAY(piece, 2 * graph->operand_count),
+                    .found_by = HR_NEW_ARRAY(uint32_t, graph->node_count + 1)};
+    hr_status status = state.trees && state.pieces && state.found_by ? HR_OK : HR_NO_HOST_MEMORY();
     for (size_t i = 0; i < graph->node_count && status == HR_OK; i++) {
         status = find_dependencies(&state, graph->nodes[i]);
         if (status == HR_OK) status = visit(user, graph->nodes[i], &state.found);
     }
-    for (size_t i = 0; state.histories && i <= graph->tensor_count; i++) {
-        free(state.histories[i].reads.items);
-        free(state.histories[i].writes.items);
-    }
-    free(state.histories);
+    free((void *)state.trees);
+    free(state.pieces);
+    free(state.readings);
     free(state.found_by);
     free(state.found.items);
     return status;

@@ -279,13 +279,14 @@ static void build_tensor(built *made, const recipe *self, int index) {
 
 // On the current device.
 static void build(built *made, const recipe *self) {
-    const hr_kernel_desc descs[] = {HR_KERNEL_DESC(mix),
-                                    HR_KERNEL_DESC(stir),
-                                    HR_KERNEL_DESC(relay),
-                                    {.struct_size = sizeof(hr_kernel_desc),
-                                     .name = "native",
-                                     .signature = hr_signature_mix,
-                                     .native = mix_natively}};
+    const hr_kernel_desc descs[] = {
+        HR_KERNEL_DESC(mix),
+        HR_KERNEL_DESC(stir),
+        HR_KERNEL_DESC(relay),
+        {.struct_size = sizeof(hr_kernel_desc),
+         .name = "native",
+         .signature = strchr(hr_signature_mix, ',') + 1, // its parameters
+         .native = mix_natively}};
     for (int i = 0; i < KERNEL_COUNT; i++) {
         assert_ok(hr_kernel_create(NULL, &descs[i], &made->kernels[i]));
     }

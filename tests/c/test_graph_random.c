@@ -227,7 +227,7 @@ TEST(launches_captured_from_three_streams) {
 
 // A bit for each step, which is its node's id less one.
 typedef uint64_t step_set;
-static_assert(MOST_STEPS <= 64, "a step_set has 64 bits");
+_Static_assert(MOST_STEPS <= 64, "a step_set has 64 bits");
 
 // Finds what each node follows by its stream and its waits, none of which may be needless.
 static void find_order(const hr_schedule *schedule, step_set *follows) {

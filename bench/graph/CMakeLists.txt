@@ -1,0 +1,27 @@
+# Graph replay against Taskflow and oneTBB, two streams against one, and launch groups.
+add_executable(bench-graph bench.c dispatch.c main.c replay.c)
+target_link_libraries(bench-graph PRIVATE headrace)
+add_dependencies(bench-graph sim)
+
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+  return()
+endif()
+enable_language(CXX)
+set_target_properties(bench-graph PROPERTIES CXX_STANDARD 20)
+
+find_path(TASKFLOW_INCLUDE_DIR taskflow/taskflow.hpp)
+if(TASKFLOW_INCLUDE_DIR)
+  target_sources(bench-graph PRIVATE taskflow.cpp)
+  target_include_directories(bench-graph SYSTEM PRIVATE ${TASKFLOW_INCLUDE_DIR})
+  target_link_libraries(bench-graph PRIVATE Threads::Threads)
+  target_compile_definitions(bench-graph PRIVATE HAVE_TASKFLOW)
+endif()
+
+find_package(TBB QUIET)
+if(TBB_FOUND)
+  target_sources(bench-graph PRIVATE tbb.cpp)
+  target_link_libraries(bench-graph PRIVATE TBB::tbb)
+  target_compile_definitions(bench-graph PRIVATE HAVE_TBB)
+endif()
