@@ -75,7 +75,7 @@ def sim():
     yield from as_default("sim:0")
 
 
-@pytest.fixture(params=["cpu", "sim", "opencl"])
+@pytest.fixture(params=os.environ.get("HEADRACE_TEST_DEVICES", "cpu sim opencl").split())
 def device(request):
     """Each back end that needs no special hardware. One that is absent fails."""
     yield from as_default(request.param)
