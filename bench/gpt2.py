@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,8 +27,19 @@ from decoder import Decoder
 PROMPT = "The old mill by the river had stood empty for years, until"
 HUGE_PAGE, CACHE_LINE = 2 << 20, 64
 
-# Yields once for each token, as soon as the host has it.
-Contender = Callable[[], Iterator[int]]
+PIECES_PER_THREAD = 8  # of the floor's memory, so that one slow thread does not set its pace
+TRIALS, TRIAL_TOKENS = 5, 6
+
+# Yields that many tokens, each as soon as the host has it.
+Contender = Callable[[int], Iterator[int]]
+
+
+class Timing(NamedTuple):
+    """One run of a contender."""
+
+    first_seconds: float  # until the first token, which has the prompt to read
+    rate: float  # tokens a second after that
+    tokens: list[int]
 
 
 def weight_bytes(config: Config) -> int:
@@ -38,27 +49,28 @@ def weight_bytes(config: Config) -> int:
     return 4 * (config.layers * layer + config.vocabulary * width + 3 * width)
 
 
-def floors(nbytes: int, threads: int, tokens: int) -> dict[str, Contender]:
+def floors(nbytes: int, threads: int) -> dict[str, Contender]:
     """Return several ways to read that many bytes for each token, from huge pages if possible."""
-    lines = nbytes // CACHE_LINE // threads // 8 * 8
+    pieces = threads * PIECES_PER_THREAD
+    lines = nbytes // CACHE_LINE // pieces // 8 * 8
     pages = mmap.mmap(-1, nbytes + 2 * HUGE_PAGE, mmap.MAP_PRIVATE)
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         pages.madvise(mmap.MADV_HUGEPAGE)
     words = np.frombuffer(pages, np.uint64)
     words[:] = 1
     memory = hr.Buffer.wrap(-(-words.ctypes.data // HUGE_PAGE) * HUGE_PAGE, nbytes, owner=words)
-    sums = hr.Array(threads, "uint64")
+    sums = hr.Array(pieces, "uint64")
     module = hr.Module(Path(__file__).with_name("gpt2_floor.c").read_text(encoding="utf-8"))
 
-    def read(kernel: hr.Kernel, ahead: int) -> Iterator[int]:
+    def read(kernel: hr.Kernel, ahead: int, tokens: int) -> Iterator[int]:
         done = []
         for _ in range(tokens):
-            kernel.launch(threads, sums, memory, lines, ahead)
+            kernel.launch(pieces, sums, memory, lines, ahead)
             done.append(sums.device.current_stream.record_event(hr.Event(blocking=True)))
         for event in done:
             event.synchronize()
             yield 0
-        if sums.tolist() != [lines * CACHE_LINE // 8] * threads:
+        if sums.tolist() != [lines * CACHE_LINE // 8] * pieces:
             raise RuntimeError(f"{kernel.name} did not read all its memory")
 
     return {
@@ -67,7 +79,7 @@ def floors(nbytes: int, threads: int, tokens: int) -> dict[str, Contender]:
     }
 
 
-def pytorch(name: str, threads: int, prompt: list[int], tokens: int) -> dict[str, Contender]:
+def pytorch(name: str, threads: int, prompt: list[int]) -> dict[str, Contender]:
     """Return several ways to decode in PyTorch eager, all with a cache and with no generate()."""
     import torch
     import transformers
@@ -79,15 +91,15 @@ def pytorch(name: str, threads: int, prompt: list[int], tokens: int) -> dict[str
     body, config = model.transformer, model.config
 
     @torch.inference_mode()
-    def through_transformers() -> Iterator[int]:
+    def through_transformers(tokens: int) -> Iterator[int]:
         ids, cache = torch.tensor([prompt]), None
         for _ in range(tokens):
-            output = model(ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
+            output = model(ids, cache, use_cache=True, logits_to_keep=1)
             ids, cache = output.logits.argmax(-1), output.past_key_values
             yield int(ids)
 
     @torch.inference_mode()
-    def bare(matrices: dict[Any, Any]) -> Iterator[int]:
+    def bare(matrices: dict[Any, Any], tokens: int) -> Iterator[int]:
         def linear(layer: Any, x: Any) -> Any:
             return torch.addmm(layer.bias, x, matrices[layer])
 
@@ -125,78 +137,104 @@ def pytorch(name: str, threads: int, prompt: list[int], tokens: int) -> dict[str
     }
 
 
-def measure(contender: Contender) -> tuple[float, list[int]]:
-    """Return the tokens a second after the first, which has the prompt to read, and the tokens."""
-    time.sleep(0.05)  # lets the threads of the one before stop spinning
-    arrivals = [(time.perf_counter(), token) for token in contender()]
-    rate = (len(arrivals) - 1) / (arrivals[-1][0] - arrivals[0][0])
-    return rate, [token for _, token in arrivals]
+def measure(contender: Contender, tokens: int) -> Timing:
+    """Run a contender once."""
+    time.sleep(0.02)  # lets the threads of the one before stop spinning
+    start = time.perf_counter()
+    times, chosen = zip(*((time.perf_counter(), token) for token in contender(tokens)), strict=True)
+    if len(chosen) < tokens:
+        raise ValueError(f"the text ends after {len(chosen)} tokens; ask for no more")
+    return Timing(times[0] - start, (tokens - 1) / (times[-1] - times[0]), list(chosen))
 
 
-def fastest(ways: dict[str, Contender]) -> tuple[str, Contender]:
-    """Pick a way by trial runs, which are not reported."""
-    return max(ways.items(), key=lambda way: max(measure(way[1])[0] for _ in range(2)))
+def take_turns(ways: dict[str, Contender], tokens: int, rounds: int) -> dict[str, list[Timing]]:
+    """Run each way once a round, so that a machine whose speed drifts treats them alike."""
+    timings: dict[str, list[Timing]] = {name: [] for name in ways}
+    for _, name in itertools.product(range(rounds), ways):
+        timings[name].append(measure(ways[name], tokens))
+    return timings
 
 
-def run(model: str, tokens: int, rounds: int) -> dict[str, Any]:
-    """Time the contenders in turn, `rounds` times over."""
+def ratio(timings: list[Timing], others: list[Timing]) -> float:
+    """Return the median, over the rounds, of one rate divided by the other."""
+    return statistics.median(a.rate / b.rate for a, b in zip(timings, others, strict=True))
+
+
+def fastest(ways: dict[str, Contender], tokens: int) -> tuple[str, Contender]:
+    """Pick a way by short trials, which are not reported."""
+    trials = take_turns(ways, min(tokens, TRIAL_TOKENS), TRIALS)
+    best = max(ways, key=lambda name: ratio(trials[name], next(iter(trials.values()))))
+    return best, ways[best]
+
+
+def run(model: str, prompt_tokens: int, tokens: int, rounds: int) -> dict[str, Any]:
+    """Time the contenders, and check that they choose the same tokens."""
     hr.set_device("cpu")
     properties = hr.get_current_device().properties
     threads = properties.compute_units
     checkpoint = Checkpoint(model)
-    nbytes, prompt = weight_bytes(checkpoint.config), checkpoint.tokenizer().encode(PROMPT).ids
-    headrace = partial(Decoder(checkpoint).generate, prompt, tokens)
-    expected = measure(headrace)[1]
+    nbytes, sentence = weight_bytes(checkpoint.config), checkpoint.tokenizer().encode(PROMPT).ids
+    prompt = list(itertools.islice(itertools.cycle(sentence), prompt_tokens))
+    headrace = partial(Decoder(checkpoint).generate, prompt)
+    expected = measure(headrace, tokens).tokens
 
-    contenders: dict[str, tuple[str, Contender]] = {"headrace": ("one graph a token", headrace)}
+    entries: dict[str, tuple[str, Contender]] = {"headrace": ("one replay a token", headrace)}
+    entries["floor"] = fastest(floors(nbytes, threads), tokens)
     try:
-        contenders["pytorch"] = fastest(pytorch(model, threads, prompt, tokens))
+        entries["pytorch"] = fastest(pytorch(model, threads, prompt), tokens)
     except ModuleNotFoundError as missing:
         print(f"PyTorch is left out: {missing}", file=sys.stderr)
-    contenders["floor"] = fastest(floors(nbytes, threads, tokens))
 
-    rates: dict[str, list[float]] = {name: [] for name in contenders}
-    for _, (name, (_, contender)) in itertools.product(range(rounds), contenders.items()):
-        rate, chosen = measure(contender)
-        if name != "floor" and chosen != expected:
-            raise RuntimeError(f"{name} chose the tokens {chosen}, not {expected}")
-        rates[name].append(rate)
-    results = {
-        name: {"way": contenders[name][0], "median": statistics.median(r), "rates": sorted(r)}
-        for name, r in rates.items()
-    }
+    timings = take_turns({name: entry[1] for name, entry in entries.items()}, tokens, rounds)
+    results = {}
+    for name, own in timings.items():
+        if name != "floor" and any(timing.tokens != expected for timing in own):
+            raise RuntimeError(f"{name} did not always choose the tokens {expected}")
+        results[name] = {
+            "way": entries[name][0],
+            "tokens_per_second": statistics.median(timing.rate for timing in own),
+            "rates": sorted(timing.rate for timing in own),
+            "share_of_floor": ratio(own, timings["floor"]),
+            "first_token_seconds": statistics.median(timing.first_seconds for timing in own),
+        }
     setup = {"model": model, "cpu": properties.name, "threads": threads, "weight_bytes": nbytes}
-    return setup | {"results": results}
+    return setup | {"prompt_tokens": prompt_tokens, "tokens": tokens, "results": results}
+
+
+def print_table(report: dict[str, Any]) -> None:
+    """Show what run() returned."""
+    print(f"{report['model']} on {report['threads']} threads of {report['cpu']}")
+    print(f"{report['prompt_tokens']} + {report['tokens']} tokens", end=", ")
+    print(f"{report['weight_bytes'] / 1e6:.0f} MB of weights for each\n")
+    print("           tokens/s   least    most   GB/s  of floor  first ms  way")
+    for name, result in report["results"].items():
+        rate, rates = result["tokens_per_second"], result["rates"]
+        print(
+            f"{name:10}{rate:9.1f}{rates[0]:8.1f}{rates[-1]:8.1f}"
+            f"{rate * report['weight_bytes'] / 1e9:7.1f}{result['share_of_floor']:10.0%}"
+            f"{1e3 * result['first_token_seconds']:10.1f}  {result['way']}"
+        )
 
 
 def main() -> None:
     """Run the benchmark and print its results."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="openai-community/gpt2")
-    parser.add_argument("--tokens", type=int, default=32, help="in each run")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--prompt-tokens", type=int, default=12)
+    parser.add_argument("--tokens", type=int, default=32, help="new ones, in each run")
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    if arguments.tokens < 2 or arguments.rounds < 1:
-        parser.error("it takes at least 2 tokens and 1 round")
+    if arguments.prompt_tokens < 1 or arguments.tokens < 2 or arguments.rounds < 1:
+        parser.error("it takes at least 1 prompt token, 2 new tokens and 1 round")
     try:
-        report = run(arguments.model, arguments.tokens, arguments.rounds)
+        report = run(arguments.model, arguments.prompt_tokens, arguments.tokens, arguments.rounds)
     except ValueError as error:
         parser.error(str(error))
     if arguments.json:
         print(json.dumps(report))
-        return
-
-    print(f"{report['model']} on {report['threads']} threads of {report['cpu']}")
-    print(f"{report['weight_bytes'] / 1e6:.0f} MB of weights a token\n")
-    print(f"{'':10}{'tokens/s':>9}{'least':>8}{'most':>8}{'GB/s':>7}{'of floor':>10}  way")
-    for name, result in report["results"].items():
-        median, rates = result["median"], result["rates"]
-        print(
-            f"{name:10}{median:9.1f}{rates[0]:8.1f}{rates[-1]:8.1f}"
-            f"{median * report['weight_bytes'] / 1e9:7.1f}"
-            f"{median / report['results']['floor']['median']:10.0%}  {result['way']}"
-        )
+    else:
+        print_table(report)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ class Decoder:
     def __init__(self, checkpoint: Checkpoint, device: hr.Device | str | None = None) -> None:
         self.config = checkpoint.config
         self.stream = hr.Stream(device)
-        self._step = Step(checkpoint, self.stream)
+        self.step = Step(checkpoint, self.stream)
         self._length = 0  # of the text, once the queued steps have run
         self._pinned = hr.Array(
             self.config.context, "int32", stream=self.stream, pool=self.stream.device.pinned_pool
@@ -52,8 +52,9 @@ class Decoder:
     def start(self, prompt: list[int], temperature: float = 0.0, seed: int = 0) -> None:
         """Queue the steps that read `prompt` and choose the token after it."""
         self.config.check_request(prompt, 1)
-        step = self._step
+        step = self.step
         step.tokens[: len(prompt)].copy_from(np.array(prompt, np.int32).data, self.stream)
+        step.graph.dispatch = "nodes"  # these steps run once, so a capture would not pay
         step.graph.set(step.sample, int(temperature > 0))
         step.graph.set(step.temperature, temperature)
         step.graph.set(step.seed, seed)
@@ -65,14 +66,16 @@ class Decoder:
         """Queue a step that reads the latest token, where the device left it, and adds another."""
         if not 0 < self._length < self.config.context:
             raise InputError("the text has not been started, or fills the model's context")
+        # Only scalars differ from one of these steps to the next, so one capture serves them all.
+        self.step.graph.dispatch = "replay"
         self._launch(self._length - 1, 1, predict=True)
 
     def logits(self) -> NDArray[np.float32]:
         """Wait for the latest step and return its logits, with any noise that sampling added."""
-        return self._step.logits.numpy(self.stream)
+        return self.step.logits.numpy(self.stream)
 
     def _launch(self, position: int, count: int, *, predict: bool) -> None:
-        step, graph = self._step, self._step.graph
+        step, graph = self.step, self.step.graph
         graph.set(step.position, position)
         graph.set(step.count, count)
         graph.set(step.predict, int(predict))
@@ -85,7 +88,7 @@ class Decoder:
 
     def _send_latest_token(self) -> hr.Event:
         slot = self._length - 1
-        self._pinned[slot].copy_from(self._step.tokens[slot], self.stream)
+        self._pinned[slot].copy_from(self.step.tokens[slot], self.stream)
         return self.stream.record_event(hr.Event(blocking=True))
 
     def _received_token(self, slot: int) -> int:

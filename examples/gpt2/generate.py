@@ -118,6 +118,7 @@ def _run(arguments: argparse.Namespace) -> None:
             "end_of_text": ended,
             "first_token_seconds": times[1] - times[0],
             "tokens_per_second": rate,
+            "captures": decoder.step.graph.stats().captures,
         }
         print(json.dumps(report))
     else:

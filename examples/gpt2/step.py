@@ -34,7 +34,7 @@ class Step:
         source = Path(__file__).with_name("kernels.c").read_text(encoding="utf-8")
         self._kernels = hr.Module(source, stream.device, name="gpt2/kernels.c")
 
-        self.graph = graph = hr.Graph(stream.device, "gpt2 step")
+        self.graph = graph = hr.Graph(stream.device, "gpt2 step", memory="planned")
         self.count = graph.dimension("count", BATCH)
         self.predict = graph.dimension("predict", 1)
         self.sample = graph.dimension("sample", 1)
