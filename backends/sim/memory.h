@@ -15,7 +15,7 @@ static inline void *sim_bytes_at(hr_address address) {
 // Whether `device` has memory behind all of a span. NULL stands for pinned memory. Locked.
 bool sim_is_backed(const sim_device *device, hr_address address, uint64_t size);
 
-hr_status sim_memory_info(void *device, uint64_t *out_free, uint64_t *out_total);
+hr_status sim_memory_info(void *handle, uint64_t *out_free, uint64_t *out_total);
 hr_status sim_memory_allocate(void *device, uint64_t size, hr_address *out_address);
 void sim_memory_free(void *device, hr_address address, uint64_t size);
 hr_status sim_host_allocate(void *device, uint64_t size, void **out_pointer);
@@ -23,6 +23,6 @@ void sim_host_free(void *device, void *pointer, uint64_t size);
 hr_status sim_range_reserve(void *device, uint64_t size, hr_address *out_address);
 void sim_range_free(void *device, hr_address address, uint64_t size);
 hr_status sim_pages_map(void *device, hr_address address, uint64_t page_size, uint64_t count);
-void sim_pages_unmap(void *device, hr_address address, uint64_t page_size, uint64_t count);
+void sim_pages_unmap(void *handle, hr_address address, uint64_t page_size, uint64_t count);
 
 #endif

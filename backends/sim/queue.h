@@ -47,8 +47,8 @@ extern sim_queue *sim_queues; // of all devices
 // ---- queue.c ----
 
 hr_status sim_queue_create(void *device, const hr_queue_desc *desc, void **out_queue);
-void sim_queue_destroy(void *queue);
-hr_status sim_queue_submit(void *queue, const hr_command *command); // of any kind
+void sim_queue_destroy(void *handle);
+hr_status sim_queue_submit(void *handle, const hr_command *command); // of any kind
 
 hr_status sim_fence_record(void *queue, hr_fence *out_fence);
 void sim_fence_release(hr_fence fence);

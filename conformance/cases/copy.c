@@ -28,8 +28,8 @@ static void copy_pieces(hr_stream *stream, mirror target, mirror source) {
 
 // Both ways, and on the streams of both devices.
 static void copy_with(hr_device *other) {
-    hr_stream *const streams[] = {new_stream(), new_stream_on(other, 0)};
-    for (size_t i = 0; i < COUNT_OF(streams); i++) {
+    hr_stream *const streams[2] = {new_stream(), new_stream_on(other, 0)};
+    for (size_t i = 0; i < 2; i++) {
         copy_pieces(streams[i], new_mirror(WORDS, 1), new_mirror_in(pool_of(other), WORDS, 2));
         copy_pieces(streams[i], new_mirror_in(pool_of(other), WORDS, 3), new_mirror(WORDS, 4));
     }

@@ -56,8 +56,9 @@ CASE(it_starts_again_after_release) {
 CASE(host_access) {
     mirror y = new_mirror(1000, 1);
     uint32_t *words = info_of(y.buffer).host_pointer;
-    EXPECT_EQUAL(words != NULL, can(HR_CAN_HOST_ACCESS));
+    EXPECT(!words || can(HR_CAN_HOST_ACCESS));
     need(HR_CAN_HOST_ACCESS);
+    EXPECT(words);
     hr_stream *stream = new_stream();
     words[7] = y.host[7] = 12345;
     mix(stream, y, new_mirror(1000, 2), 3);
