@@ -35,7 +35,7 @@ bench-gpt2: ## Time GPT-2 against PyTorch and the memory floor (installs PyTorch
 	$(PYTHON_IN_VENV) bench/gpt2.py $(ARGS)
 
 bench-pool: ## Measure the pool's memory on traces, and time it against four allocators
-	tools/install-system.sh bench
+	tools/install-system.sh bench python
 	tools/build.sh release bench-alloc -DHEADRACE_BUILD_BENCHMARKS=ON
 	python3 bench/alloc/run.py build/release/bin/bench-alloc $(ARGS)
 

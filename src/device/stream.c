@@ -5,6 +5,7 @@
 #include "device/submit.h"
 
 #define FENCE_GRACE HR_MILLISECOND
+#define LOAN_GRACE (2 * HR_SECOND)
 
 hr_status hr_points_add(hr_points *points, hr_point point) {
     for (size_t i = 0; i < points->count; i++) {
@@ -201,9 +202,14 @@ void hr_streams_collect(hr_device *device) {
 hr_status hr_streams_close_queues(hr_device *device) {
     hr_points streams = {0};
     hr_status status = list_streams(device, true, &streams);
+    uint64_t deadline = hr_deadline_after(LOAN_GRACE);
     for (size_t i = 0; i < streams.count; i++) {
+        hr_stream *stream = streams.items[i].stream;
         char *unseen;
-        close_queue(streams.items[i].stream, &unseen);
+        // Another device's stream may still be waking from its wait for a fence that is reached.
+        while (!close_queue(stream, &unseen) && hr_point_has_ended(hr_stream_latest(stream)) &&
+               hr_time_until(deadline) > 0)
+            hr_sleep(HR_MILLISECOND);
         free(unseen);
     }
     free(streams.items);
