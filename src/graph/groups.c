@@ -42,9 +42,9 @@ static void release_baton(baton *shared) {
     if (hr_refcount_release(&shared->references)) free(shared);
 }
 
-// False if it was dropped.
+// False if it was dropped. It never spins, since the threads that are issuing need the CPUs.
 static bool await_baton(baton *shared, uint32_t group) {
-    hr_counter_wait(&shared->passed, group, hr_spin_time(), HR_FOREVER);
+    hr_counter_wait(&shared->passed, group, 0, HR_FOREVER);
     return !shared->is_dropped;
 }
 
