@@ -27,18 +27,18 @@ typedef struct hr_table_layout {
 
 // `name` is for messages. It and the source must outlive the table, as the layouts must.
 hr_status hr_table_open(const char *name, hr_byte_source source, hr_table **out_table);
-void hr_table_close(hr_table *table);
+void hr_table_close(hr_table *self);
 
 // Finds the first line that has the required columns of one of the layouts, and says which.
-hr_status hr_table_read_header(hr_table *table, const hr_table_layout *layouts, size_t layout_count,
+hr_status hr_table_read_header(hr_table *self, const hr_table_layout *layouts, size_t layout_count,
                                size_t *out_layout);
-bool hr_table_has(const hr_table *table, size_t column);
+bool hr_table_has(const hr_table *self, size_t column);
 
 // Moves to the next row that holds anything, if there is one.
-hr_status hr_table_next(hr_table *table, bool *out_has_row);
+hr_status hr_table_next(hr_table *self, bool *out_has_row);
 
 // The line on which the row starts, counted from 1.
-uint64_t hr_table_line(const hr_table *table);
+uint64_t hr_table_line(const hr_table *self);
 
 // Without quotes and outer spaces, and ended by a NUL. It lasts until the next row.
 typedef struct hr_cell {
@@ -47,19 +47,19 @@ typedef struct hr_cell {
 } hr_cell;
 
 // Empty if the table lacks the column or the row ends before it.
-hr_cell hr_table_cell(const hr_table *table, size_t column);
+hr_cell hr_table_cell(const hr_table *self, size_t column);
 
 // Whole numbers: also 0x1000, 4096.0, 4.096E+03, or with marks between the thousands.
-hr_status hr_table_natural(hr_table *table, size_t column, uint64_t *out_value);
-hr_status hr_table_integer(hr_table *table, size_t column, int64_t *out_value);
+hr_status hr_table_natural(hr_table *self, size_t column, uint64_t *out_value);
+hr_status hr_table_integer(hr_table *self, size_t column, int64_t *out_value);
 
 // A number that may have a fraction, times `scale` and rounded: 1024 turns KiB into bytes.
-hr_status hr_table_scaled(hr_table *table, size_t column, uint32_t scale, int64_t *out_value);
+hr_status hr_table_scaled(hr_table *self, size_t column, uint32_t scale, int64_t *out_value);
 
 // Both give HR_ERROR_INVALID. The message is "<file>, line <n>: <text>" from the first, and
 // "<file>, line <n>: <column> '<cell>' <text>" from the second.
-hr_status hr_table_fail(const hr_table *table, uint64_t line, const char *format, ...)
+hr_status hr_table_fail(const hr_table *self, uint64_t line, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
-hr_status hr_table_refuse(const hr_table *table, size_t column, const char *text);
+hr_status hr_table_refuse(const hr_table *self, size_t column, const char *text);
 
 #endif

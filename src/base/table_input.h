@@ -30,15 +30,15 @@ typedef struct hr_text_input {
 } hr_text_input;
 
 // Close it even after a failure. Messages do not name the file.
-hr_status hr_text_input_open(hr_text_input *input, hr_byte_source source);
-void hr_text_input_close(hr_text_input *input);
+hr_status hr_text_input_open(hr_text_input *self, hr_byte_source source);
+void hr_text_input_close(hr_text_input *self);
 
-hr_status hr_text_input_slide(hr_text_input *input);
+hr_status hr_text_input_slide(hr_text_input *self);
 
 // Afterwards the window holds all the rest of the text, or more than the longest row.
-static inline hr_status hr_text_input_fill(hr_text_input *input) {
-    bool is_full = input->exhausted || (size_t)(input->end - input->next) > HR_TABLE_LONGEST_ROW;
-    return is_full ? HR_OK : hr_text_input_slide(input);
+static inline hr_status hr_text_input_fill(hr_text_input *self) {
+    bool is_full = self->exhausted || (size_t)(self->end - self->next) > HR_TABLE_LONGEST_ROW;
+    return is_full ? HR_OK : hr_text_input_slide(self);
 }
 
 #endif

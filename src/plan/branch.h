@@ -28,17 +28,17 @@ typedef struct hr_brancher {
     hr_keyed *sorted; // scratch
 } hr_brancher;
 
-hr_status hr_brancher_init(hr_brancher *brancher, hr_contest *contest, hr_skyline *skyline);
+hr_status hr_brancher_init(hr_brancher *self, hr_contest *contest, hr_skyline *skyline);
 
 // Draws new preferences. Items that are placed at the time must stay so until the next call.
-void hr_brancher_shuffle(hr_brancher *brancher);
+void hr_brancher_shuffle(hr_brancher *self);
 
 // Makes a section that has caused a failure more urgent.
-void hr_brancher_blame(hr_brancher *brancher, uint32_t section);
+void hr_brancher_blame(hr_brancher *self, uint32_t section);
 
 // Branches on the most urgent section in `scope`, which no waiting item crosses the ends of. Stores
 // the choices, best first, in room for one more than there are items. False if nothing waits there.
-bool hr_brancher_choose(hr_brancher *brancher, hr_range scope, hr_branch *out_branch,
+bool hr_brancher_choose(hr_brancher *self, hr_range scope, hr_branch *out_branch,
                         uint32_t *out_choices);
 
 #endif

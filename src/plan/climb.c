@@ -5,7 +5,7 @@
 enum { STEPS_PER_UNIT = 25 };
 
 static void run_trial(hr_climb *self) {
-    hr_layout trial = self->trial;
+    hr_ordering trial = self->trial;
     uint32_t count = self->contest->model->unit_count;
     for (uint32_t i = 0; i < count; i++) {
         uint32_t unit = trial.backwards ? count - 1 - i : i;

@@ -30,23 +30,23 @@ static const hr_column columns[] = {
     [SIZE] = {"size", false}, [ALIGNMENT] = {"alignment", true},
 };
 
-static const char *id_of(const hr_plan_file *self, size_t index) {
-    return self->ids + self->rows[index].id;
+static const char *id_of(const hr_plan_file *file, size_t index) {
+    return file->ids + file->rows[index].id;
 }
 
 // ---- Reading ----
 
-static hr_status read_alignment(hr_plan_file *self, hr_table *table) {
+static hr_status read_alignment(hr_plan_file *file, hr_table *table) {
     uint64_t alignment;
     if (!hr_table_cell(table, ALIGNMENT).length) return HR_OK;
     HR_TRY(hr_table_natural(table, ALIGNMENT, &alignment));
     if (alignment & (alignment - 1)) return hr_table_refuse(table, ALIGNMENT, "is no power of two");
     if (alignment >= HR_PLAN_SKY) return hr_table_refuse(table, ALIGNMENT, "is too large");
-    self->problem.alignment = hr_max(self->problem.alignment, alignment);
+    file->problem.alignment = hr_max(file->problem.alignment, alignment);
     return HR_OK;
 }
 
-static hr_status read_buffer(hr_plan_file *self, hr_table *table, hr_plan_buffer *out_buffer) {
+static hr_status read_buffer(hr_plan_file *file, hr_table *table, hr_plan_buffer *out_buffer) {
     HR_TRY(hr_table_integer(table, LOWER, &out_buffer->lower));
     HR_TRY(hr_table_integer(table, UPPER, &out_buffer->upper));
     HR_TRY(hr_table_natural(table, SIZE, &out_buffer->size));
@@ -55,29 +55,29 @@ static hr_status read_buffer(hr_plan_file *self, hr_table *table, hr_plan_buffer
                              "upper %" PRId64 " is before lower %" PRId64, out_buffer->upper,
                              out_buffer->lower);
     }
-    if (out_buffer->size >= HR_PLAN_SKY - self->total_size) {
+    if (out_buffer->size >= HR_PLAN_SKY - file->total_size) {
         return hr_table_refuse(table, SIZE, "is too large: all together must stay under 2^62");
     }
-    self->total_size += out_buffer->size;
-    return read_alignment(self, table);
+    file->total_size += out_buffer->size;
+    return read_alignment(file, table);
 }
 
-static hr_status read_row(hr_plan_file *self, hr_table *table) {
-    size_t index = self->problem.buffer_count;
+static hr_status read_row(hr_plan_file *file, hr_table *table) {
+    size_t index = file->problem.buffer_count;
     char number[24];
     hr_cell id = hr_table_cell(table, ID);
     if (!hr_table_has(table, ID)) {
         id = (hr_cell){number, (size_t)snprintf(number, sizeof number, "%zu", index)};
     }
-    HR_TRY(HR_RESERVE(self->buffers, self->buffer_capacity, index + 1));
-    HR_TRY(HR_RESERVE(self->rows, self->row_capacity, index + 1));
-    HR_TRY(HR_RESERVE(self->ids, self->ids_capacity, self->ids_size + id.length + 1));
-    HR_TRY(read_buffer(self, table, &self->buffers[index]));
-    self->rows[index] = (row){self->ids_size, hr_table_line(table)};
-    memcpy(self->ids + self->ids_size, id.text, id.length + 1);
-    self->ids_size += id.length + 1;
-    self->problem.buffers = self->buffers;
-    self->problem.buffer_count++;
+    HR_TRY(HR_RESERVE(file->buffers, file->buffer_capacity, index + 1));
+    HR_TRY(HR_RESERVE(file->rows, file->row_capacity, index + 1));
+    HR_TRY(HR_RESERVE(file->ids, file->ids_capacity, file->ids_size + id.length + 1));
+    HR_TRY(read_buffer(file, table, &file->buffers[index]));
+    file->rows[index] = (row){file->ids_size, hr_table_line(table)};
+    memcpy(file->ids + file->ids_size, id.text, id.length + 1);
+    file->ids_size += id.length + 1;
+    file->problem.buffers = file->buffers;
+    file->problem.buffer_count++;
     return HR_OK;
 }
 
@@ -88,17 +88,17 @@ static int compare_rows(const void *left, const void *right, void *ids) {
 }
 
 // An offset is of no use if its id could mean either of two buffers.
-static hr_status check_ids(const hr_plan_file *self, const hr_table *table) {
-    size_t count = self->problem.buffer_count;
+static hr_status check_ids(const hr_plan_file *file, const hr_table *table) {
+    size_t count = file->problem.buffer_count;
     if (count < 2) return HR_OK;
     row *sorted = malloc(count * sizeof *sorted);
     if (!sorted) return HR_NO_HOST_MEMORY();
-    memcpy(sorted, self->rows, count * sizeof *sorted);
-    qsort_r(sorted, count, sizeof *sorted, compare_rows, self->ids);
+    memcpy(sorted, file->rows, count * sizeof *sorted);
+    qsort_r(sorted, count, sizeof *sorted, compare_rows, file->ids);
     hr_status status = HR_OK;
     for (size_t i = 1; i < count && status == HR_OK; i++) {
-        const char *id = self->ids + sorted[i].id;
-        if (!*id || strcmp(id, self->ids + sorted[i - 1].id) != 0) continue;
+        const char *id = file->ids + sorted[i].id;
+        if (!*id || strcmp(id, file->ids + sorted[i - 1].id) != 0) continue;
         status = hr_table_fail(table, sorted[i].line, "id '%.40s' is also on line %" PRIu64, id,
                                sorted[i - 1].line);
     }
@@ -106,15 +106,15 @@ static hr_status check_ids(const hr_plan_file *self, const hr_table *table) {
     return status;
 }
 
-static hr_status read_table(hr_plan_file *self, hr_table *table) {
+static hr_status read_table(hr_plan_file *file, hr_table *table) {
     static const hr_table_layout layout = {columns, HR_COUNT_OF(columns)};
     size_t which;
     HR_TRY(hr_table_read_header(table, &layout, 1, &which));
     for (;;) {
         bool has_row;
         HR_TRY(hr_table_next(table, &has_row));
-        if (!has_row) return check_ids(self, table);
-        HR_TRY(read_row(self, table));
+        if (!has_row) return check_ids(file, table);
+        HR_TRY(read_row(file, table));
     }
 }
 
@@ -124,68 +124,68 @@ hr_status hr_plan_file_create(const char *path, hr_plan_file **out_file) {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) return hr_fail_errno(errno, "cannot open %s", path);
     hr_table *table = NULL;
-    hr_plan_file *self = calloc(1, sizeof *self);
+    hr_plan_file *file = calloc(1, sizeof *file);
     hr_status status =
-        self ? hr_table_open(path, hr_bytes_of_file(&descriptor), &table) : HR_NO_HOST_MEMORY();
-    if (status == HR_OK) status = read_table(self, table);
+        file ? hr_table_open(path, hr_bytes_of_file(&descriptor), &table) : HR_NO_HOST_MEMORY();
+    if (status == HR_OK) status = read_table(file, table);
     hr_table_close(table);
     close(descriptor);
     if (status != HR_OK) {
-        hr_plan_file_release(self);
+        hr_plan_file_release(file);
         return status;
     }
-    self->problem.struct_size = sizeof self->problem;
-    *out_file = self;
+    file->problem.struct_size = sizeof file->problem;
+    *out_file = file;
     return HR_OK;
 }
 
-void hr_plan_file_release(hr_plan_file *self) {
-    if (!self) return;
-    free(self->buffers);
-    free(self->rows);
-    free(self->ids);
-    free(self);
+void hr_plan_file_release(hr_plan_file *file) {
+    if (!file) return;
+    free(file->buffers);
+    free(file->rows);
+    free(file->ids);
+    free(file);
 }
 
-const hr_plan_problem *hr_plan_file_problem(const hr_plan_file *self) {
-    return self ? &self->problem : NULL;
+const hr_plan_problem *hr_plan_file_problem(const hr_plan_file *file) {
+    return file ? &file->problem : NULL;
 }
 
 // ---- Writing ----
 
 // A failure shows in the stream's error flag.
-static void print_plan(const hr_plan_file *self, const uint64_t *offsets, FILE *out) {
+static void print_plan(const hr_plan_file *file, const uint64_t *offsets, FILE *out) {
     (void)fputs("id,lower,upper,size,offset\n", out);
-    for (size_t i = 0; i < self->problem.buffer_count; i++) {
-        const char *id = id_of(self, i), *quote = strpbrk(id, ",\"\r\n") ? "\"" : "";
+    for (size_t i = 0; i < file->problem.buffer_count; i++) {
+        const char *id = id_of(file, i), *quote = strpbrk(id, ",\"\r\n") ? "\"" : "";
         (void)fputs(quote, out);
         for (; *id; id++) (void)fputs(*id == '"' ? "\"\"" : (char[]){*id, '\0'}, out);
-        const hr_plan_buffer *buffer = &self->buffers[i];
+        const hr_plan_buffer *buffer = &file->buffers[i];
         (void)fprintf(out, "%s,%" PRId64 ",%" PRId64 ",%" PRIu64 ",%" PRIu64 "\n", quote,
                       buffer->lower, buffer->upper, buffer->size, offsets[i]);
     }
 }
 
-static hr_status print_and_close(const hr_plan_file *self, const uint64_t *offsets, FILE *out,
+static hr_status print_and_close(const hr_plan_file *file, const uint64_t *offsets, FILE *out,
                                  const char *path) {
     if (!out) return hr_fail_errno(errno, "cannot write %s", path);
-    print_plan(self, offsets, out);
+    print_plan(file, offsets, out);
     bool failed = ferror(out);
     failed |= fclose(out) != 0;
     return failed ? hr_fail_errno(errno, "cannot write %s", path) : HR_OK;
 }
 
-hr_status hr_plan_file_write(const hr_plan_file *self, const uint64_t *offsets, const char *path) {
-    HR_REQUIRE(self);
+hr_status hr_plan_file_write(const hr_plan_file *file, const uint64_t *offsets, const char *path) {
+    HR_REQUIRE(file);
     HR_REQUIRE(path);
-    if (self->problem.buffer_count) HR_REQUIRE(offsets);
+    if (file->problem.buffer_count) HR_REQUIRE(offsets);
     struct stat old;
     if (lstat(path, &old) != 0 || !S_ISREG(old.st_mode) || access(path, W_OK) != 0)
-        return print_and_close(self, offsets, fopen(path, "we"), path);
+        return print_and_close(file, offsets, fopen(path, "we"), path);
 
     // It may be the problem's own file, so it is replaced only by a whole plan.
     hr_bytes text = {0};
-    hr_status status = print_and_close(self, offsets, open_memstream(&text.data, &text.size), path);
+    hr_status status = print_and_close(file, offsets, open_memstream(&text.data, &text.size), path);
     if (status == HR_OK) status = hr_file_write(path, text.data, text.size, NULL, 0);
     if (status == HR_OK) (void)chmod(path, old.st_mode & ACCESSPERMS);
     free(text.data);

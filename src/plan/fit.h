@@ -11,6 +11,6 @@ typedef struct hr_fit hr_fit;
 hr_status hr_fit_create(hr_contest *contest, hr_fit **out_fit);
 
 // Stores an offset for each unit. False if the contest ended first.
-bool hr_fit_place(hr_fit *fit, const hr_keyed *order, uint64_t *out_offsets);
+bool hr_fit_place(hr_fit *self, const hr_keyed *order, uint64_t *out_offsets);
 
 #endif

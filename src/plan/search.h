@@ -22,11 +22,11 @@ typedef struct hr_search {
 uint64_t hr_search_cost(const hr_model *model);
 
 // For a model that has a cost. Destroy the search even after a failure; all zeros may be too.
-hr_status hr_search_init(hr_search *search, hr_contest *contest);
-void hr_search_destroy(hr_search *search);
+hr_status hr_search_init(hr_search *self, hr_contest *contest);
+void hr_search_destroy(hr_search *self);
 
 // Tells the contest of a plan under `ceiling` or that there is none, unless `steps` run out first.
 // The ceiling must be at least the contest's bound.
-hr_status hr_search_attempt(hr_search *search, uint64_t ceiling, uint64_t steps);
+hr_status hr_search_attempt(hr_search *self, uint64_t ceiling, uint64_t steps);
 
 #endif

@@ -61,18 +61,18 @@ typedef struct hr_skyline {
 uint64_t hr_skyline_changes(const hr_model *model);
 
 // The owner frees `trail` as well as the arrays.
-hr_status hr_skyline_init(hr_skyline *skyline, const hr_model *model, hr_arrays *arrays);
+hr_status hr_skyline_init(hr_skyline *self, const hr_model *model, hr_arrays *arrays);
 
 // Makes room on the trail for one move.
-hr_status hr_skyline_reserve(hr_skyline *skyline);
+hr_status hr_skyline_reserve(hr_skyline *self);
 
 // The moves: put an item at its `low`, or leave a section empty up to `level`. Each draws its
 // consequences, and returns false on a conflict, after which it must be undone.
-bool hr_skyline_place(hr_skyline *skyline, uint32_t item);
-bool hr_skyline_skip(hr_skyline *skyline, uint32_t section, uint64_t level);
+bool hr_skyline_place(hr_skyline *self, uint32_t item);
+bool hr_skyline_skip(hr_skyline *self, uint32_t section, uint64_t level);
 
 // Goes back to when the trail had `mark` entries. The conflict grows by the causes of those
 // consequences that it relied on, so that it depends on the moves alone.
-void hr_skyline_undo(hr_skyline *skyline, size_t mark);
+void hr_skyline_undo(hr_skyline *self, size_t mark);
 
 #endif

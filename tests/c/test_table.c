@@ -65,8 +65,8 @@ static hr_status read_text(const char *text) { return read_bytes(text, strlen(te
 
 TEST(all_these_are_the_same_table) {
     static const char *const texts[] = {
-        HEADER "a,1\nb,2048\n",
-        HEADER "a,1\nb,2048",
+        "name,byte_count\na,1\nb,2048\n",
+        "name,byte_count\na,1\nb,2048",
         "\xef\xbb\xbfname,byte_count\r\na,1\r\nb,2048\r\n",
         "name,byte_count\ra,1\rb,2048\r\r\n",
         "Byte Count ; NAME\n 1 ; a\n2048\t;b \n",

@@ -14,9 +14,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import PATIENCE
 
 import headrace as hr
+from conftest import PATIENCE
 from headrace._cli import main
 
 PROBLEMS = Path(__file__).parents[3] / "shared" / "data" / "planning"
