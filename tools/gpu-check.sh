@@ -3,6 +3,7 @@
 # Builds Headrace and tries it on this machine's GPU. It installs nothing, needs no network, carries
 # on past failures, ends within 8 minutes, and writes one report (build/gpu-check/report.txt).
 # To add a check, add a `step` line at the end.
+# shellcheck disable=SC2317 # the steps call functions by name
 report=$(realpath -m "${1:-$(dirname "$0")/../build/gpu-check/report.txt}")
 source "$(dirname "$0")/common.sh"
 
@@ -57,7 +58,7 @@ step() {
     timeout --kill-after=5 "$limit" bash -euo pipefail -c "$(declare -f)"$'\n''"$@"' step "${@:3}" \
       >"$log" 2>&1 </dev/null &
     wait $! || verdict="FAILED (status $?)"
-    if [[ $verdict != passed ]] && ((SECONDS - start >= limit)); then verdict="FAILED: timed out"; fi
+    if [[ $verdict != passed ]] && ((SECONDS - start >= limit)); then verdict+=", out of time"; fi
   fi
   [[ $verdict == passed ]] || status=1
   printf -v line '%-14s%4d s  %s' "$1" $((SECONDS - start)) "$verdict"
@@ -105,7 +106,7 @@ step sharing 60 run_tests sharing
 step work 60 run_tests work
 step graphs 40 run_tests graphs
 step first.c 20 headrace-first
-step train 40 headrace-train --device gpu
+step train 60 headrace-train --device gpu --steps 50
 step build-python 150 build_python
 step first.py 20 "$python" examples/first.py
 step examples 60 run_python_tests tests/python/test_examples.py

@@ -23,12 +23,13 @@ get_filename_component(nvrtc_folder ${NVRTC_LIBRARY} DIRECTORY)
 search_first(${nvrtc_folder} cuda_nvrtc)
 
 if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  add_test(NAME cuda_on_the_double COMMAND sh -c "echo 'skipped: the CUDA double needs x86-64'; exit 77")
+  add_test(NAME cuda_on_the_double COMMAND sh -c
+           "echo 'skipped: the CUDA double needs x86-64'; exit 77")
   set_tests_properties(cuda_on_the_double PROPERTIES SKIP_RETURN_CODE 77)
   return()
 endif()
 
-# The double aborts on any misuse. What it compiles is host code, which stays out of the user's cache.
+# The double aborts on any misuse. What it compiles stays out of the user's cache.
 function(run_on_double name)
   search_first($<TARGET_FILE_DIR:cuda_double> ${name})
   set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT CUDA_DOUBLE_DEVICES=2

@@ -14,10 +14,10 @@
 #define SAME_TYPE(ours, theirs) \
     if (!__builtin_types_compatible_p(ours, theirs)) fail_because("%s is not %s", #ours, #theirs);
 
-#define FIELD(type, name) (((type *)0)->name)
+#define SIZE_OF_FIELD(type, name) sizeof(__typeof__(((type *)0)->name))
 #define SAME_FIELD(ours, our_name, theirs, their_name) \
     assert_int_equal(offsetof(ours, our_name), offsetof(theirs, their_name)); \
-    assert_int_equal(sizeof FIELD(ours, our_name), sizeof FIELD(theirs, their_name))
+    assert_int_equal(SIZE_OF_FIELD(ours, our_name), SIZE_OF_FIELD(theirs, their_name))
 
 TEST(constants_have_their_values) {
 #define SAME_VALUE(name, value) \
