@@ -44,7 +44,7 @@ static PyObject *get_current_device(PyObject *Py_UNUSED(module), PyObject *Py_UN
 }
 
 static PyObject *device_new(PyTypeObject *Py_UNUSED(type), PyObject *args, PyObject *keywords) {
-    hr_device *device;
+    hr_device *device = NULL;
     if (!parse_device(args, keywords, "|OO:Device", &device)) return NULL;
     return device ? device_object(device) : get_current_device(NULL, NULL);
 }
@@ -203,7 +203,7 @@ static PyType_Slot device_slots[] = {
 PyType_Spec device_spec = {"headrace.Device", sizeof(handle_object), 0, TYPE_FLAGS, device_slots};
 
 static PyObject *set_device(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
-    hr_device *device;
+    hr_device *device = NULL;
     if (!parse_device(args, keywords, "O|O:set_device", &device)) return NULL;
     hr_set_device(device);
     return none_if(true);

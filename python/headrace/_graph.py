@@ -54,6 +54,7 @@ class Graph(_Graph):
     nanoseconds    a hint: how long it runs
     """
 
+    __slots__ = ("_name", "_token")  # so that a misspelt option is an error
     _name: str | None
     _token: object
 

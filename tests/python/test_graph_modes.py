@@ -31,6 +31,8 @@ def test_options_are_read_back(cpu):
     ):
         with pytest.raises(ValueError, match=text):
             setattr(graph, option, value)
+    with pytest.raises(AttributeError):
+        graph.stream = 2
     assert (graph.memory, graph.dispatch, graph.streams) == ("planned", "groups", 3)
 
 

@@ -57,6 +57,14 @@ def install_with_pip_and_use(requirement, sources, folder):
     assert "cpu" in run("venv/bin/headrace", "devices", cwd=folder)
 
 
+def build_with_cmake_and_use(search_option, folder):
+    shutil.copy(ROOT / "examples" / "first.c", folder)
+    (folder / "CMakeLists.txt").write_text(CONSUMER)
+    run("cmake", "-B", "build", "-G", "Ninja", search_option, cwd=folder)
+    run("cmake", "--build", "build", cwd=folder)
+    assert_first_program_runs("build/first", cwd=folder)
+
+
 def test_pip_installs_a_wheel_built_from_the_source_distribution(tmp_path):
     sources = copy_sources(tmp_path / "sources")
     build_sdist = "from scikit_build_core.build import build_sdist; build_sdist('..')"
@@ -65,6 +73,11 @@ def test_pip_installs_a_wheel_built_from_the_source_distribution(tmp_path):
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-cache-dir", sdist, cwd=tmp_path)
     (wheel,) = tmp_path.glob("headrace-*-cp311-abi3-*.whl")
     install_with_pip_and_use(wheel, sources, tmp_path)
+    assert " 0 failed" in run("venv/bin/headrace", "conformance", "sim", cwd=tmp_path)
+    ask = "import headrace; print(end=headrace.get_cmake_dir())"
+    build_with_cmake_and_use(
+        f"-DHeadrace_DIR={run('venv/bin/python', '-c', ask, cwd=tmp_path)}", tmp_path
+    )
 
 
 def test_pip_installs_a_git_url(tmp_path):
@@ -89,11 +102,7 @@ def prefix(tmp_path_factory):
 
 
 def test_cmake_finds_the_package(prefix, tmp_path):
-    shutil.copy(ROOT / "examples" / "first.c", tmp_path)
-    (tmp_path / "CMakeLists.txt").write_text(CONSUMER)
-    run("cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
-    run("cmake", "--build", "build", cwd=tmp_path)
-    assert_first_program_runs("build/first", cwd=tmp_path)
+    build_with_cmake_and_use(f"-DCMAKE_PREFIX_PATH={prefix}", tmp_path)
 
 
 def test_pkg_config_gives_the_flags(prefix, tmp_path):
