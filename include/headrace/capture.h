@@ -6,7 +6,8 @@
 // end. Work outside the capture that is waited for precedes every run.
 //
 // The graph retains the buffers that its nodes use. One that is both allocated and released during
-// the capture becomes a temp of the graph, and its memory goes back to the pool.
+// the capture becomes a temp of the graph, and its memory goes back to its pool, from which the
+// graph later takes its block.
 //
 // Nothing runs meanwhile, so the host cannot wait for or ask about a captured stream or event, nor
 // copy from it to the host. Such a call is HR_ERROR_STATE and, like any refused call, records

@@ -3,7 +3,7 @@
 // Each stream that takes part has a clock whose slots are the members and whose numbers are nodes.
 // A new node follows all that its stream's clock holds, and waits and events only merge and copy
 // clocks, just as they do on the real timeline.
-#include "graph/graph.h"
+#include "graph/transcript.h"
 
 #include <headrace/capture.h>
 
@@ -15,13 +15,9 @@ typedef struct member {
 typedef struct capture {
     hr_link link;
     uint64_t id;
-    hr_graph *graph;              // retained
+    hr_transcript transcript;     // its graph is retained
     member members[HR_MAX_LANES]; // the first began it
     size_t member_count;
-
-    // Constants that become temps if the user releases them.
-    hr_tensor_record **candidates;
-    size_t candidate_count, candidate_capacity;
 } capture;
 
 // Taken after the lock of a graph that is launched into a capture, and before that of the graph
@@ -51,119 +47,33 @@ static hr_status require_member(const hr_stream *stream, capture **out_capture,
     return HR_ERROR(HR_ERROR_STATE, "another thread has just ended the stream's capture");
 }
 
-// ---- Temps ----
-
-// Whether nothing can have been put in the buffer but by the nodes.
-static bool is_untouched(hr_buffer_record *record) {
-    HR_USES_EACH (use, &record->uses) {
-        if (use->number != 0) return false;
-    }
-    return record->pool && record->is_born_recorded;
-}
-
-// A buffer that is read before it is written keeps its contents from run to run, so it stays.
-static void note_candidates(capture *self, const hr_node_record *node, size_t first_tensor) {
-    // A host function may reach any live buffer by its address, which therefore must not move.
-    if (node->host) self->candidate_count = 0;
-    for (size_t i = first_tensor; i < self->graph->tensor_count && !node->host; i++) {
-        hr_tensor_record *tensor = self->graph->tensors[i];
-        bool is_read = false;
-        HR_TENSOR_OPERANDS_EACH (operand, node) {
-            is_read |= operand->tensor == tensor && (operand->mode & HR_ACCESS_READ);
-        }
-        if (is_read || !is_untouched(hr_record_at(tensor->bound.buffer))) continue;
-        self->candidates[self->candidate_count++] = tensor;
-    }
-}
-
-static void collect_temps(capture *self) {
-    size_t kept = 0;
-    HR_EACH (tensor, self->candidates, self->candidate_count) {
-        hr_buffer_record *record = hr_record_at(tensor->bound.buffer);
-        hr_mutex_lock(&record->space->lock);
-        bool is_shared = record->references > 1;
-        hr_mutex_unlock(&record->space->lock);
-        if (is_shared) {
-            self->candidates[kept++] = tensor;
-        } else if (is_untouched(record)) {
-            hr_constant_dissolve(self->graph, tensor);
-        }
-    }
-    self->candidate_count = kept;
-}
-
 // ---- Nodes ----
 
-static hr_arg arg_of_access(const hr_access *access) {
-    uint64_t offset = access->address - hr_record_at(access->buffer)->address;
-    return hr_arg_span(hr_slice(access->buffer, offset, access->size));
-}
-
-// Returns how many of the operation's accesses were arguments.
-static size_t describe_launch(hr_node_desc *desc, const hr_operation *operation, hr_arg *args) {
-    const hr_command *command = &operation->command;
-    bool is_native = command->kind == HR_COMMAND_NATIVE;
-    const hr_kernel_info *info = is_native ? command->as.native.info : command->as.launch.info;
-    const hr_value *values =
-        is_native ? command->as.native.arguments : command->as.launch.arguments;
-    desc->kernel = HR_CONTAINER_OF(info, hr_kernel, info);
-    desc->items = hr_fixed(is_native ? command->as.native.items : command->as.launch.items);
-    desc->grid = is_native ? NULL : command->as.launch.grid;
-    desc->args = args;
-    desc->arg_count = info->parameter_count;
-    size_t taken = 0;
-    for (size_t i = 0; i < info->parameter_count; i++) {
-        hr_parameter_kind kind = info->parameters[i].kind;
-        args[i] = hr_parameter_is_buffer(kind) ? arg_of_access(&operation->accesses[taken++])
-                                               : hr_arg_of_value(kind, values[i]);
-    }
-    return taken;
-}
-
 static hr_status add_node(capture *self, member *on, hr_node_request request,
-                          const hr_operation *operation, hr_arg *args) {
-    hr_node_desc *desc = &request.desc;
-    size_t taken = request.kind == HR_NODE_KERNEL ? describe_launch(desc, operation, args) : 0;
-    // The other accesses are a node's `writes` and then its `reads`.
-    hr_arg *others = args + desc->arg_count;
-    for (size_t i = taken; i < operation->access_count; i++) {
-        others[i - taken] = arg_of_access(&operation->accesses[i]);
-        *(operation->accesses[i].mode & HR_ACCESS_WRITE ? &desc->write_count : &desc->read_count) +=
-            1;
-    }
-    desc->writes = others;
-    desc->reads = others + desc->write_count;
-
+                          const hr_operation *operation) {
+    hr_graph *graph = self->transcript.graph;
     hr_graph_node after[HR_MAX_LANES];
-    size_t slot = (size_t)(on - self->members), first_tensor = self->graph->tensor_count;
+    size_t slot = (size_t)(on - self->members), count = 0;
+    HR_TRY(hr_clock_raise(&on->clock, slot, 0)); // makes room
     for (size_t i = 0; i < on->clock.size; i++) {
-        if (on->clock.numbers[i]) after[desc->after_count++].id = (uint32_t)on->clock.numbers[i];
+        if (on->clock.numbers[i]) after[count++].id = (uint32_t)on->clock.numbers[i];
     }
-    desc->after = after;
-    desc->stream = (uint32_t)slot + 1;
-    HR_TRY(hr_clock_raise(&on->clock, slot, 0)); // makes room, as does the next line
-    HR_TRY(HR_RESERVE(self->candidates, self->candidate_capacity,
-                      self->candidate_count + operation->access_count));
-    HR_TRY(hr_node_add(self->graph, &request));
-    on->clock.numbers[slot] = self->graph->node_count;
-    note_candidates(self, hr_node_at(self->graph, (uint32_t)self->graph->node_count), first_tensor);
-    return HR_OK;
+    request.desc.after = after;
+    request.desc.after_count = count;
+    request.desc.stream = (uint32_t)slot + 1;
+    hr_mutex_lock(&graph->lock);
+    hr_status status = hr_transcript_add(&self->transcript, request, operation);
+    if (status == HR_OK) on->clock.numbers[slot] = graph->node_count;
+    return hr_graph_leave(graph, status);
 }
 
 static hr_status record(hr_stream *stream, hr_node_request request, const hr_operation *operation) {
-    hr_arg *args = HR_NEW_ARRAY(hr_arg, HR_MAX_PARAMETERS + operation->access_count);
-    if (!args) return HR_NO_HOST_MEMORY();
     capture *self;
     member *on;
     hr_mutex_lock(&lock);
     hr_status status = require_member(stream, &self, &on);
-    if (status == HR_OK) {
-        hr_mutex_lock(&self->graph->lock);
-        collect_temps(self);
-        status = hr_graph_leave(self->graph, add_node(self, on, request, operation, args));
-    }
+    if (status == HR_OK) status = add_node(self, on, request, operation);
     hr_mutex_unlock(&lock);
-    free(args);
     return status;
 }
 
@@ -217,9 +127,9 @@ static hr_status record_mark(hr_stream *stream, hr_mark *mark) {
 static hr_status fork_to(hr_stream *stream, const hr_mark *mark) {
     HR_LIST_EACH (capture, each, &captures, link) {
         if (each->id != mark->recording) continue;
-        if (stream->device != each->graph->device) {
+        if (stream->device != each->transcript.graph->device) {
             return HR_ERROR(HR_ERROR_STATE, "a stream of %s cannot join a capture on %s",
-                            stream->device->name, each->graph->device->name);
+                            stream->device->name, each->transcript.graph->device->name);
         }
         if (each->member_count == HR_MAX_LANES) {
             return HR_ERROR(HR_ERROR_STATE, "a capture has at most %d streams", HR_MAX_LANES);
@@ -238,7 +148,7 @@ static hr_status follow_locked(hr_stream *stream, const hr_mark *mark) {
     HR_TRY(require_member(stream, &self, &on));
     if (!mark->recorder) {
         HR_TRY(hr_point_mark(mark->point));
-        return hr_points_add(&self->graph->prerequisites, mark->point);
+        return hr_points_add(&self->transcript.graph->prerequisites, mark->point);
     }
     if (mark->recording == self->id) return hr_clock_merge(&on->clock, &mark->clock);
     return HR_ERROR(HR_ERROR_STATE, "a stream in one capture cannot wait for the work of another");
@@ -273,7 +183,7 @@ hr_status hr_capture_begin(hr_stream *stream, hr_graph *graph) {
     hr_status status = self ? hr_stream_require_live(stream, "capture") : HR_NO_HOST_MEMORY();
     if (status == HR_OK) {
         self->id = ++captures_begun;
-        hr_graph_retain(self->graph = graph);
+        hr_graph_retain(self->transcript.graph = graph);
         hr_list_insert_before(&captures, &self->link);
         enrol(self, stream);
     }
@@ -304,10 +214,10 @@ static hr_status detach(hr_stream *stream, capture **out_capture) {
 }
 
 static void conclude(capture *self, bool is_kept) {
-    hr_graph *graph = self->graph;
+    hr_graph *graph = self->transcript.graph;
     hr_mutex_lock(&graph->lock);
     if (is_kept) {
-        collect_temps(self);
+        hr_transcript_collect(&self->transcript);
         graph->options[HR_GRAPH_DISPATCH] = HR_DISPATCH_REPLAY;
         graph->options[HR_GRAPH_STREAMS] = (int64_t)self->member_count;
     } else {
@@ -320,7 +230,7 @@ static void conclude(capture *self, bool is_kept) {
         hr_clock_free(&self->members[i].clock);
     }
     hr_graph_release(graph);
-    free((void *)self->candidates);
+    free((void *)self->transcript.candidates);
     free(self);
 }
 

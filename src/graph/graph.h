@@ -153,6 +153,7 @@ struct hr_graph {
     size_t variable_capacity, tensor_capacity, node_capacity;
     hr_node *constants;
     uint32_t last_host_node;
+    hr_pool *pool;           // retained; where a capture's temps came from, and so its block does
     hr_points prerequisites; // work that every run follows
 
     // Scheduling.
@@ -162,7 +163,7 @@ struct hr_graph {
     uint32_t *clocks;             // see hr_node_clock
     hr_tensor_record **externals; // the inputs, weights and outputs
     size_t external_count;
-    bool is_planned;
+    bool is_planned, has_temps;
     uint64_t planned_size, lower_bound;
 
     // Resolving.

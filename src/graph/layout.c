@@ -81,6 +81,7 @@ static hr_status solve(hr_graph *graph, const hr_layout *layout) {
         for (size_t i = 0; i < count; i++) layout->tensors[i]->planned_offset = offsets[i];
         graph->planned_size = result.height;
         graph->lower_bound = result.lower_bound;
+        graph->has_temps = count > 0;
         graph->is_planned = true;
     }
     free(offsets);

@@ -76,30 +76,34 @@ hr_status hr_run_find_aliases(hr_run *run, bool *out_has_aliases) {
 
 // ---- The graph's own ----
 
-static hr_status allocate(hr_stream *stream, uint64_t size, unsigned flags, const char *tag,
-                          hr_buffer *out_buffer) {
-    hr_buffer_desc desc = {
-        .struct_size = sizeof desc, .stream = stream, .flags = flags, .tag = tag};
-    return hr_buffer_allocate_with(&desc, size, out_buffer);
+static hr_status place_owned(hr_graph *graph, hr_tensor_record *tensor) {
+    hr_address before = tensor->place.access.address;
+    HR_TRY(hr_span_resolve(hr_whole(tensor->owned), 0, &tensor->place));
+    if (hr_tensor_is_external(tensor) && tensor->place.access.address != before) {
+        tensor->source.changed_at = ++graph->epoch;
+    }
+    return HR_OK;
 }
 
 hr_status hr_tensor_allocate(hr_graph *graph, hr_tensor_record *tensor, hr_stream *stream) {
-    hr_status status = allocate(stream, tensor->size, 0, tensor->name, &tensor->owned);
-    if (status != HR_OK) return hr_explain(status, "'%s'", tensor->name);
-    if (hr_tensor_is_external(tensor)) tensor->source.changed_at = ++graph->epoch;
-    return hr_span_resolve(hr_whole(tensor->owned), 0, &tensor->place);
+    hr_buffer_desc desc = {.struct_size = sizeof desc, .stream = stream, .tag = tensor->name};
+    hr_status status = hr_buffer_allocate_with(&desc, tensor->size, &tensor->owned);
+    return status == HR_OK ? place_owned(graph, tensor) : hr_explain(status, "'%s'", tensor->name);
 }
 
 hr_status hr_block_reserve(hr_graph *graph, hr_stream *stream) {
     hr_buffer *buffer = &graph->block->buffer;
-    if (buffer->id) {
-        if (hr_record_at(*buffer)->size >= graph->planned_size) return HR_OK;
-        hr_buffer_release(*buffer);
-        buffer->id = 0;
+    if (!graph->has_temps || (buffer->id && hr_record_at(*buffer)->size >= graph->planned_size)) {
+        return HR_OK;
     }
-    return hr_explain(
-        allocate(stream, graph->planned_size, HR_BUFFER_PERSISTENT, graph->name, buffer),
-        "its block");
+    if (buffer->id) hr_buffer_release(*buffer);
+    buffer->id = 0;
+    hr_buffer_desc desc = {.struct_size = sizeof desc,
+                           .pool = graph->pool,
+                           .stream = stream,
+                           .flags = HR_BUFFER_PERSISTENT,
+                           .tag = graph->name};
+    return hr_explain(hr_buffer_allocate_with(&desc, graph->planned_size, buffer), "its block");
 }
 
 static void place_temps(hr_graph *graph, hr_place block) {
@@ -118,19 +122,23 @@ static hr_status place_output(hr_run *run, hr_tensor_record *tensor, bool can_re
     bool is_bound = hr_tensor_is_bound(tensor);
     if (!is_bound && can_reuse && tensor->owned.id &&
         hr_record_at(tensor->owned)->size == tensor->size) {
-        return hr_span_resolve(hr_whole(tensor->owned), 0, &tensor->place);
+        return place_owned(run->graph, tensor);
     }
     hr_tensor_disown(tensor);
     return is_bound ? HR_OK : hr_tensor_allocate(run->graph, tensor, run->stream);
 }
 
-hr_status hr_run_place(hr_run *run, hr_use **out_block_use) {
+static hr_status claim_block(hr_run *run, hr_place *out_block) {
+    HR_TRY(hr_block_reserve(run->graph, run->stream));
+    hr_status status = hr_span_resolve(hr_whole(run->graph->block->buffer), 0, out_block);
+    if (HR_UNLIKELY(status != HR_OK)) return hr_explain(status, "its block");
+    return hr_uses_claim(&out_block->record->uses, run->stream, &run->block_use);
+}
+
+hr_status hr_run_place(hr_run *run) {
     hr_graph *graph = run->graph;
-    hr_place block;
-    HR_TRY(hr_block_reserve(graph, run->stream));
-    hr_status status = hr_span_resolve(hr_whole(graph->block->buffer), 0, &block);
-    if (status != HR_OK) return hr_explain(status, "its block");
-    HR_TRY(hr_uses_claim(&block.record->uses, run->stream, out_block_use));
+    hr_place block = {0};
+    if (graph->has_temps) HR_TRY(claim_block(run, &block));
     HR_EXTERNALS_EACH (tensor, graph) {
         if (tensor->kind == HR_TENSOR_OUTPUT) HR_TRY(place_output(run, tensor, graph->is_placed));
         HR_TRY(hr_uses_claim(&tensor->place.record->uses, run->stream, &tensor->use));
@@ -141,11 +149,11 @@ hr_status hr_run_place(hr_run *run, hr_use **out_block_use) {
     return HR_OK;
 }
 
-void hr_run_note_uses(hr_run *run, hr_use *block_use) {
+void hr_run_note_uses(hr_run *run) {
     hr_graph *graph = run->graph;
     hr_mutex_lock(&run->stream->submit_lock);
     hr_point end = graph->last = graph->block->last = hr_stream_latest(run->stream);
-    hr_use_note(block_use, end.number);
+    if (run->block_use) hr_use_note(run->block_use, end.number);
     HR_EXTERNALS_EACH (tensor, graph) hr_use_note(tensor->use, end.number);
     hr_mutex_unlock(&run->stream->submit_lock);
 }

@@ -43,16 +43,13 @@ static hr_status follow_earlier(hr_stream *stream, hr_point point) {
 // The caller holds the block's lock.
 static hr_status run_planned(hr_run *run, hr_graph_dispatch dispatch) {
     hr_graph *graph = run->graph;
-    hr_use *block_use;
-    HR_TRY(hr_run_place(run, &block_use));
+    HR_TRY(hr_run_place(run));
     HR_TRY(hr_program_update(graph, run->program));
     HR_TRY(update_capture(run, dispatch));
     HR_TRY(follow_earlier(run->stream, graph->block->last));
-    if (graph->last.stream != graph->block->last.stream) {
-        HR_TRY(follow_earlier(run->stream, graph->last));
-    }
+    HR_TRY(follow_earlier(run->stream, graph->last)); // in case it has changed blocks
     hr_status status = issue(run, dispatch);
-    hr_run_note_uses(run, block_use);
+    hr_run_note_uses(run);
     graph->stats.replays += status == HR_OK && run->program->captured_under;
     return status;
 }

@@ -12,6 +12,7 @@ typedef struct hr_run {
     // Each command names its buffers. Otherwise their uses are noted once, at the run's end.
     bool is_tracked;
     bool is_blocking;
+    hr_use *block_use; // NULL if it has no block
 } hr_run;
 
 // ---- Memory (memory.c) ----
@@ -28,8 +29,8 @@ hr_status hr_tensor_allocate(hr_graph *graph, hr_tensor_record *tensor, hr_strea
 
 // For these the caller also holds the block's lock.
 hr_status hr_block_reserve(hr_graph *graph, hr_stream *stream);
-hr_status hr_run_place(hr_run *run, hr_use **out_block_use);
-void hr_run_note_uses(hr_run *run, hr_use *block_use);
+hr_status hr_run_place(hr_run *run);
+void hr_run_note_uses(hr_run *run);
 
 // ---- Queuing (issue.c) ----
 

@@ -114,17 +114,22 @@ TEST(a_temporary_that_a_host_function_may_touch_keeps_its_address) {
     run(graph);
 }
 
-TEST(a_capture_stays_valid_across_a_pause) {
-    hr_pool *pool;
-    assert_ok(hr_default_pool(cpu(), &pool));
+TEST(a_capture_takes_its_block_from_the_pool_of_its_temporaries_and_survives_its_pause) {
+    hr_pool *pool, *usual;
+    assert_ok(hr_default_pool(cpu(), &usual));
+    assert_ok(hr_pool_create(cpu(), NULL, &pool));
     hr_buffer result = new_buffer(KIB);
+    assert_ok(hr_set_current_pool(pool));
     hr_graph *graph = begin(NULL);
     launch_chain(result, 3);
     assert_ok(hr_capture_end(NULL));
+    assert_ok(hr_set_current_pool(usual));
     run(graph);
     assert_ok(hr_pool_pause(pool, false));
     assert_fails(hr_graph_launch(graph, NULL), HR_ERROR_STATE, "paused");
     assert_ok(hr_pool_resume(pool));
+    hr_pool_release(pool);
+    memset(contents(result), 0, KIB);
     run(graph);
     assert_int_equal(value_in(result), 3);
     assert_int_equal(stats_of(graph).captures, 1);

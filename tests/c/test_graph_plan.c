@@ -59,6 +59,19 @@ TEST(an_output_that_is_not_taken_is_used_again) {
     assert_ok(hr_buffer_release(taken));
 }
 
+TEST(a_binding_that_was_only_ever_refused_is_never_written) {
+    hr_tensor y;
+    hr_graph *graph = new_planned_chain(3, &y);
+    run(graph);
+    hr_buffer too_small = new_buffer(2 * MIB);
+    assert_ok(hr_graph_bind(graph, y, hr_slice(too_small, 0, 4)));
+    assert_fails(hr_graph_launch(graph, NULL), HR_ERROR_INVALID, "'y'");
+    assert_ok(hr_graph_bind(graph, y, hr_whole((hr_buffer){0})));
+    run(graph);
+    assert_int_equal(value_in(too_small), 0);
+    assert_int_equal(take_value(graph, y), 3);
+}
+
 TEST(graphs_that_share_a_block_take_the_largest_need_and_follow_each_other) {
     hr_tensor small_y, large_y;
     hr_graph *small = new_planned_chain(1, &small_y), *large = new_planned_chain(5, &large_y);

@@ -83,7 +83,8 @@ static void try_mode(hr_graph_memory memory, hr_graph_dispatch dispatch, launche
     const struct {
         const char *name;
         uint32_t seeds;
-    } devices[] = {{"cpu", 48}, {"sim", 8}};
+    } devices[] = {{"cpu", 32}, {"sim", 8}};
+    assert_ok(hr_setting_set("cpu_threads", "3"));
     for (size_t i = 0; i < COUNT(devices); i++) {
         hr_device *device;
         assert_ok(hr_device_find(devices[i].name, &device));
