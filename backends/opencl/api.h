@@ -36,6 +36,7 @@ typedef struct hr_cl_region { // cl_buffer_region
     X(DEVICE_TYPE_CPU, 1 << 1) \
     X(DEVICE_TYPE_GPU, 1 << 2) \
     X(DEVICE_TYPE_ACCELERATOR, 1 << 3) \
+    X(DEVICE_TYPE, 0x1000) \
     X(DEVICE_MAX_COMPUTE_UNITS, 0x1002) \
     X(DEVICE_MAX_MEM_ALLOC_SIZE, 0x1010) \
     X(DEVICE_MEM_BASE_ADDR_ALIGN, 0x1019) \

@@ -2,10 +2,9 @@
 #include "device.h"
 
 #include "base/text.h"
+#include "options.h"
 
 #include <limits.h>
-
-#define MEMORY_VARIABLE "HEADRACE_OPENCL_MEMORY"
 
 enum { MOST_AT_ONCE = 256 }; // platforms, and devices of one
 
@@ -22,19 +21,6 @@ static answer ask_device(cl_device_id id, cl_uint question) {
     answer said = {""};
     hr_cl.GetDeviceInfo(id, question, sizeof said.text - 1, said.text, NULL);
     return said;
-}
-
-static hr_status parse_memory_kind(const char *text, hr_cl_memory_kind *out_kind) {
-    static const char *const words[] = {
-        [HR_CL_MEMORY_AUTO] = "auto",
-        [HR_CL_MEMORY_SVM] = "svm",
-        [HR_CL_MEMORY_BUFFERS] = "buffers",
-    };
-    for (size_t i = 0; i < HR_COUNT_OF(words); i++) {
-        *out_kind = (hr_cl_memory_kind)i;
-        if (hr_is_word(text, strlen(text), words[i])) return HR_OK;
-    }
-    return HR_ERROR(HR_ERROR_INVALID, "'%s' is not auto, svm or buffers", text);
 }
 
 // ---- Finding ----
@@ -62,7 +48,9 @@ static hr_status examine(hr_cl_device *device) {
     HR_TRY(HR_CL(GetDeviceInfo, id, CL_DEVICE_MEM_BASE_ADDR_ALIGN, HR_CL_INTO(alignment_bits)));
     device->sub_buffer_alignment = hr_max(alignment_bits / CHAR_BIT, 1);
 
-    cl_ulong svm = 0;
+    cl_ulong type, svm = 0;
+    HR_TRY(HR_CL(GetDeviceInfo, id, CL_DEVICE_TYPE, HR_CL_INTO(type)));
+    device->is_cpu = type & CL_DEVICE_TYPE_CPU;
     if (hr_cl.has_svm && device->major >= 2) {
         hr_cl.GetDeviceInfo(id, CL_DEVICE_SVM_CAPABILITIES, HR_CL_INTO(svm));
     }
@@ -71,7 +59,7 @@ static hr_status examine(hr_cl_device *device) {
 }
 
 // One broken driver must not hide the others' devices, so a refusal only leaves its message.
-static hr_status add_devices(cl_platform_id platform, hr_cl_memory_kind chosen) {
+static hr_status add_devices(cl_platform_id platform) {
     const cl_ulong types = CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU | CL_DEVICE_TYPE_ACCELERATOR;
     cl_device_id ids[MOST_AT_ONCE];
     cl_uint count = 0;
@@ -79,7 +67,7 @@ static hr_status add_devices(cl_platform_id platform, hr_cl_memory_kind chosen) 
     for (size_t i = 0; i < hr_min(count, MOST_AT_ONCE); i++) {
         HR_TRY(HR_RESERVE(devices, device_capacity, device_count + 1));
         hr_cl_device *device = &devices[device_count];
-        *device = (hr_cl_device){.platform = platform, .id = ids[i], .chosen = chosen};
+        *device = (hr_cl_device){.platform = platform, .id = ids[i]};
         hr_status status = examine(device);
         device_count += hr_explain(status, "cannot use the OpenCL device '%s'",
                                    ask_device(ids[i], CL_DEVICE_NAME).text) == HR_OK;
@@ -88,9 +76,6 @@ static hr_status add_devices(cl_platform_id platform, hr_cl_memory_kind chosen) 
 }
 
 hr_status hr_cl_device_count(int *out_count) {
-    hr_cl_memory_kind chosen = HR_CL_MEMORY_AUTO;
-    const char *choice = secure_getenv(MEMORY_VARIABLE);
-    if (choice && *choice) HR_TRY(hr_explain(parse_memory_kind(choice, &chosen), MEMORY_VARIABLE));
     HR_TRY(hr_cl_load("libOpenCL.so.1"));
 
     cl_platform_id platforms[MOST_AT_ONCE];
@@ -102,8 +87,9 @@ hr_status hr_cl_device_count(int *out_count) {
     }
     hr_status absence = HR_ERROR(HR_ERROR_NOT_FOUND, "no installed OpenCL driver found a device");
     for (size_t i = 0; i < hr_min(count, MOST_AT_ONCE); i++) {
-        HR_TRY(add_devices(platforms[i], chosen));
+        HR_TRY(add_devices(platforms[i]));
     }
+    for (size_t i = 0; i < device_count; i++) HR_TRY(hr_cl_options_init(&devices[i]));
     *out_count = (int)device_count;
     return device_count > 0 ? HR_OK : absence;
 }
@@ -140,33 +126,11 @@ void hr_cl_device_describe_target(const hr_cl_device *device, char out_text[HR_C
 
 // ---- Opening ----
 
-static hr_status decide(const hr_cl_device *device, hr_cl_memory_kind kind, bool *out_uses_svm) {
-    *out_uses_svm = device->has_svm && kind != HR_CL_MEMORY_BUFFERS;
-    if (*out_uses_svm || kind != HR_CL_MEMORY_SVM) return HR_OK;
-    return HR_ERROR(HR_ERROR_UNSUPPORTED, "svm was asked for, but it has no shared virtual memory");
-}
-
 hr_status hr_cl_device_configure(int index, const char *option, const char *value) {
-    if (!hr_is_word(option, strlen(option), "memory")) {
-        return HR_ERROR(HR_ERROR_NOT_FOUND, "there is no option '%s'; the only one is memory",
-                        option);
-    }
-    hr_cl_device *device = &devices[index];
-    hr_cl_memory_kind kind;
-    bool uses_svm;
-    HR_TRY(hr_explain(parse_memory_kind(value, &kind), "option memory"));
-    HR_TRY(decide(device, kind, &uses_svm));
-    hr_mutex_lock(&device->lock);
-    bool is_too_late = device->context && device->uses_svm != uses_svm;
-    if (!is_too_late) device->chosen = kind;
-    hr_mutex_unlock(&device->lock);
-    if (!is_too_late) return HR_OK;
-    return HR_ERROR(HR_ERROR_STATE, "it has started with %s; release it to change its memory",
-                    uses_svm ? "buffers" : "svm");
+    return hr_cl_option_set(&devices[index], option, value);
 }
 
 static hr_status open_locked(hr_cl_device *device) {
-    HR_TRY(decide(device, device->chosen, &device->uses_svm));
     const intptr_t properties[] = {CL_CONTEXT_PLATFORM, (intptr_t)device->platform, 0};
     cl_context context;
     HR_TRY(HR_CL_MAKE(context, CreateContext, properties, 1, &device->id, NULL, NULL));

@@ -8,31 +8,26 @@
 
 #include <headrace/backend.h>
 
-typedef enum hr_cl_memory_kind {
-    HR_CL_MEMORY_AUTO,
-    HR_CL_MEMORY_SVM,
-    HR_CL_MEMORY_BUFFERS,
-} hr_cl_memory_kind;
-
 // Lives for good, and is the handle of the open device too.
 typedef struct hr_cl_device {
     // Fixed by hr_cl_device_count.
     cl_platform_id platform;
     cl_device_id id;
     int major, minor;
-    bool has_svm;
+    bool is_cpu, has_svm;
     cl_ulong total_memory, largest_allocation, local_memory;
     size_t sub_buffer_alignment;
 
-    // Changed, under `lock`, only by opening and closing.
+    // Changed under `lock`, and not while the device is open.
     cl_context context;      // NULL while closed
     cl_command_queue chores; // for the back end's own short commands, which wait for no stream
     bool uses_svm;
 
+    _Atomic size_t group_lanes; // for HR_GROUP_KERNEL
+
     hr_mutex lock;
-    hr_cl_memory_kind chosen; // lock
-    hr_node *blocks;          // lock; memory.c's, by address
-    uint64_t bytes_taken;     // lock; of the device's own memory
+    hr_node *blocks;      // lock; memory.c's, by address
+    uint64_t bytes_taken; // lock; of the device's own memory
 } hr_cl_device;
 
 hr_status hr_cl_device_count(int *out_count);

@@ -53,8 +53,10 @@ static hr_status launch_portable(hr_cl_queue *queue, const hr_cl_kernel *kernel,
     all.items = (uint64_t)launch->items;
     HR_TRY(set_buffers(queue->device, kernel->handle, launch, &all));
     const size_t bytes = offsetof(words, of) + launch->info->parameter_count * sizeof *all.of;
-    const size_t lanes = hr_min(kernel->most_lanes, HR_GROUP_LANES);
-    const uint64_t per_group = launch->info->grouped ? 1 : lanes;
+    const bool grouped = launch->info->grouped;
+    const size_t lanes =
+        hr_min(kernel->most_lanes, grouped ? queue->device->group_lanes : HR_GROUP_LANES);
+    const uint64_t per_group = grouped ? 1 : lanes;
     for (all.first = 0; all.first < all.items; all.first += MOST_GROUPS * per_group) {
         const size_t groups = hr_min(hr_divide_up(all.items - all.first, per_group), MOST_GROUPS);
         const size_t size = groups * lanes;

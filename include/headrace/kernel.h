@@ -36,7 +36,7 @@
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and names
 
-// Lanes in a group, where the device has real ones.
+// The most lanes in a group, where the device has real ones.
 #define HR_GROUP_LANES 128
 
 // Names are quoted and pasted here, before anything can expand them: OpenCL compilers define

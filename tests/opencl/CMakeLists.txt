@@ -15,10 +15,13 @@ foreach(name api device driver kernel queue)
   target_link_libraries(test_opencl_${name} PRIVATE test_pocl)
 endforeach()
 
-foreach(memory svm buffers)
+# One run has a CPU's groups, and the other a GPU's.
+set(memories svm buffers)
+set(widths auto 128)
+foreach(memory lanes IN ZIP_LISTS memories widths)
   add_test(NAME conformance_opencl_${memory} COMMAND headrace-conformance opencl)
-  set(variables HEADRACE_OPENCL_MEMORY=${memory} "POCL_DEVICES=pthread pthread"
-                HEADRACE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+  set(variables HEADRACE_OPENCL_MEMORY=${memory} HEADRACE_OPENCL_LANES=${lanes}
+                "POCL_DEVICES=pthread pthread" HEADRACE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
   set_tests_properties(conformance_opencl_${memory} PROPERTIES ENVIRONMENT "${variables}")
 endforeach()
 

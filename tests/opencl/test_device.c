@@ -70,6 +70,8 @@ TEST(the_option_chooses_the_memory_until_the_device_starts) {
 TEST(bad_options_are_refused) {
     assert_fails(hr_device_configure(opencl(), "colour", "red"), HR_ERROR_NOT_FOUND, "'colour'");
     assert_fails(hr_device_configure(opencl(), "memory", ""), HR_ERROR_INVALID, "svm or buffers");
+    assert_fails(hr_device_configure(opencl(), "lanes", "0"), HR_ERROR_INVALID, "1 to 128");
+    assert_fails(hr_device_configure(opencl(), "lanes", "129"), HR_ERROR_INVALID, "'129'");
 }
 
 TEST_BOTH(the_limits_on_memory_hold) {

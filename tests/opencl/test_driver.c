@@ -1,6 +1,6 @@
 // What is asked of the driver, and what comes of its refusals. These cases replace entries of the
 // back end's table of OpenCL functions with ones that count, lie or fail.
-#include "../../backends/opencl/driver.h"
+#include "../../backends/opencl/options.h"
 #include "pocl.h"
 
 #include <glob.h>
@@ -87,7 +87,15 @@ TEST(source_is_compiled_again_only_if_its_cached_binary_is_no_good) {
     assert_runs_after_builds(3);
 }
 
-// ---- A smaller device ----
+// ---- Other kinds of device ----
+
+TEST(a_gpu_of_version_1_2_gets_buffers_and_wide_groups) {
+    hr_cl_device device = {.is_cpu = false, .has_svm = false};
+    assert_ok(hr_cl_options_init(&device));
+    assert_false(device.uses_svm);
+    assert_int_equal(device.group_lanes, HR_GROUP_LANES);
+    assert_fails(hr_cl_option_set(&device, "memory", "svm"), HR_ERROR_UNSUPPORTED, "no shared");
+}
 
 static cl_int allow_three_lanes(cl_kernel kernel, cl_device_id device, cl_uint question,
                                 size_t size, void *answer, size_t *out_size) {
@@ -96,18 +104,27 @@ static cl_int allow_three_lanes(cl_kernel kernel, cl_device_id device, cl_uint q
     return code;
 }
 
-TEST(groups_shrink_to_what_the_device_allows) {
-    intercept();
-    hr_cl.GetKernelWorkGroupInfo = allow_three_lanes;
+// Also checks a sum.
+static int lanes_in_a_group(void) {
     hr_module *module = compile("#include <headrace/kernel.h>\n"
                                 "HR_GROUP_KERNEL(total, HR_OUT(int, y)) {\n"
                                 "    float sum;\n"
                                 "    HR_SUM(sum, j, 101, (float)j);\n"
-                                "    if (HR_LEADER) y[0] = (int)sum * 10 + get_local_size(0);\n"
+                                "    if (HR_LEADER) y[0] = sum == 5050 ? get_local_size(0) : 0;\n"
                                 "}\n");
     hr_buffer y = zeros(4);
     assert_ok(hr_launch(NULL, kernel_in(module, "total", NULL), 1, HR_ARGS(hr_arg_buffer(y))));
-    assert_int_equal(first_int(NULL, y), 50503);
+    return first_int(NULL, y);
+}
+
+TEST(groups_are_as_wide_as_is_asked_and_allowed) {
+    setenv("HEADRACE_OPENCL_LANES", "20", 1);
+    intercept();
+    assert_int_equal(lanes_in_a_group(), 20);
+    hr_cl.GetKernelWorkGroupInfo = allow_three_lanes;
+    assert_int_equal(lanes_in_a_group(), 3);
+    assert_ok(hr_device_configure(opencl(), "lanes", "auto"));
+    assert_int_equal(lanes_in_a_group(), 1);
 }
 
 // ---- Failures ----

@@ -49,6 +49,7 @@ TEST_BOTH(every_kind_of_argument_arrives) {
 
 TEST_BOTH(reductions_are_right_for_any_length_and_any_slice) {
     enum { ROWS = 3, LONGEST = 1000 };
+    assert_ok(hr_device_configure(opencl(), "lanes", "128"));
     hr_kernel *dot = kernel_in(compile(portable_source), "dot", NULL);
     uint8_t bytes[1 + ROWS * LONGEST];
     for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = (uint8_t)(i * 37 % 13 + 1 + i % 2);
