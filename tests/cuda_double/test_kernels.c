@@ -11,7 +11,7 @@ static const char kernels[] =
     "    HR_FOR_GROUP(row) {\n"
     "        float sum, most;\n"
     "        HR_SUM(sum, j, width, row + j);\n"
-    "        HR_MAX(most, j, width, -fabsf(j - 200.0f) - 1);\n"
+    "        HR_MAX(most, j, width, j ? -fabsf(j - 200.0f) - 1 : -INFINITY);\n"
     "        if (threadIdx.x == 77) sums[row] = sum + most;\n"
     "    }\n"
     "}\n"

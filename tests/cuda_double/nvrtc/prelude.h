@@ -84,15 +84,20 @@ constexpr cuda_double_kernel describe(void (*)(Types...), unsigned max_threads =
 
 } // namespace cuda_double
 
-#define __shfl_sync(mask, value, from) cuda_double::shuffle(mask, value, (from) % 32U)
-#define __shfl_up_sync(mask, value, by) \
-    cuda_double::shuffle(mask, value, cuda_double::lane() - (by))
-#define __shfl_down_sync(mask, value, by) \
-    cuda_double::shuffle(mask, value, cuda_double::lane() + (by))
-#define __shfl_xor_sync(mask, value, with) \
-    cuda_double::shuffle(mask, value, cuda_double::lane() ^ (with))
-#define __int_as_float(value) cuda_double::bits<float, int>(value)
-#define __float_as_int(value) cuda_double::bits<int, float>(value)
+template <class T> T __shfl_sync(unsigned mask, T value, unsigned from) {
+    return cuda_double::shuffle(mask, value, from % warpSize);
+}
+template <class T> T __shfl_up_sync(unsigned mask, T value, unsigned by) {
+    return cuda_double::shuffle(mask, value, cuda_double::lane() - by);
+}
+template <class T> T __shfl_down_sync(unsigned mask, T value, unsigned by) {
+    return cuda_double::shuffle(mask, value, cuda_double::lane() + by);
+}
+template <class T> T __shfl_xor_sync(unsigned mask, T value, unsigned with) {
+    return cuda_double::shuffle(mask, value, cuda_double::lane() ^ with);
+}
+static float __int_as_float(int value) { return cuda_double::bits<float>(value); }
+static int __float_as_int(float value) { return cuda_double::bits<int>(value); }
 
 template <class T, class Value> T atomicAdd(T *address, Value value) {
     T before, after;
