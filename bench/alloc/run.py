@@ -51,7 +51,7 @@ def replay(command: list[object], events: bytes, env: dict[str, str]) -> dict[st
 
 
 def show(name: str, *cells: object) -> None:
-    print(f"{name:24}" + "".join(f"{cell:>13}" for cell in cells), flush=True)
+    print(f"{name:24}" + "".join(f"{cell:>14}" for cell in cells), flush=True)
 
 
 def measure_memory(program: Path, inputs: dict[str, bytes]) -> None:
@@ -101,24 +101,28 @@ def measure_speed(program: Path, inputs: dict[str, bytes], device: str, rounds: 
     show("over Headrace's", *(f"{mean / means[0]:.2f}" for mean in means))
 
 
-def churn(live: int, calls: int) -> list[tuple[int, int]]:
-    """Fill the pool with blocks of up to 64 KiB between gaps, then replace blocks at random."""
+def churn(live: int, active: int) -> list[tuple[int, int]]:
+    """Leave `live` blocks of up to 64 KiB between gaps, then keep replacing `active` of them."""
     draw = random.Random(live).randrange
     events = [(slot, draw(1, 1 << 16)) for slot in range(2 * live)]
     events += [(slot, traces.FREE) for slot in range(1, 2 * live, 2)]
-    events.append((0, START))
-    for _ in range(calls // 2):
-        slot = 2 * draw(live)
+    for step in range(300_000):
+        if step == 100_000:
+            events.append((0, START))
+        slot = 2 * draw(active) * (live // active)
         events += [(slot, traces.FREE), (slot, draw(1, 1 << 16))]
     return events
 
 
 def measure_scaling(program: Path) -> None:
-    print("Nanoseconds for each call, replacing blocks at random among so many live ones.")
+    print("Nanoseconds for each call, replacing blocks at random. All of them outgrow the caches.")
+    show("live blocks", "1,000 of them", "all of them")
     for live in (10**4, 10**5, 10**6):
-        events = pack(churn(live, 400_000))
-        ours = replay([program, "sim", 2], events, ADDRESS_ONLY)
-        show(f"{live:,}", f"{ours['nanoseconds']:.0f}" if ours else "does not fit")
+        cells = []
+        for active in (1000, live):
+            result = replay([program, "sim", 3], pack(churn(live, active)), ADDRESS_ONLY)
+            cells.append(f"{result['nanoseconds']:.0f}" if result else "does not fit")
+        show(f"{live:,}", *cells)
 
 
 def main() -> None:

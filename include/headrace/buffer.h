@@ -46,7 +46,7 @@ HR_API hr_status hr_buffer_allocate_contiguous(const hr_buffer_desc *desc, const
 HR_API hr_status hr_buffer_wrap(hr_device *device, hr_address address, size_t size, void *user,
                                 hr_release_function release, hr_buffer *out_buffer);
 
-// These fail only for a handle that is not live, and then change nothing.
+// These fail for a handle that is not live, and then change nothing.
 HR_API hr_status hr_buffer_retain(hr_buffer buffer);
 HR_API hr_status hr_buffer_release(hr_buffer buffer);
 

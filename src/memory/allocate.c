@@ -107,6 +107,7 @@ static hr_status allocate_locked(const hr_request *request, hr_stream *stream, c
         hr_buffer_record *record = bind(pool, block, sizes[i]);
         if (block) record->uses.birth = birth;
         record->is_born_recorded = request->stream && hr_stream_is_recorded(stream);
+        record->has_tag = request->tag;
         if (request->tag) memcpy(record->tag, request->tag, strlen(request->tag) + 1);
         out_buffers[i] = publish(record, stream);
     }

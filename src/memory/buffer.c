@@ -93,9 +93,10 @@ hr_status hr_buffer_wrap(hr_device *device, hr_address address, size_t size, voi
 hr_status hr_buffer_retain(hr_buffer buffer) {
     hr_buffer_record *record;
     HR_TRY(hr_buffer_lock(buffer, &record));
-    record->references++;
+    bool has_room = record->references < UINT32_MAX;
+    record->references += has_room;
     hr_mutex_unlock(&record->space->lock);
-    return HR_OK;
+    return has_room ? HR_OK : HR_ERROR(HR_ERROR_STATE, "the buffer has too many references");
 }
 
 hr_status hr_buffer_get_info(hr_buffer buffer, hr_buffer_info *info) {

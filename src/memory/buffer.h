@@ -10,9 +10,10 @@ enum { HR_RECORD_CHUNK_BITS = 8, HR_RECORD_INDEX_BITS = 26 };
 
 #define HR_RECORD_CHUNKS (1 << (HR_RECORD_INDEX_BITS - HR_RECORD_CHUNK_BITS))
 
-// Never freed, and never leaves its space, so any handle at all can be checked without a lock.
+// Never freed, and never leaves its space, so any handle at all can be checked without a lock. A
+// plain allocation or release touches only its first two cache lines.
 //
-// Invariant: a spare record has no id, no uses and an empty tag.
+// Invariant: a spare record has no id, no uses and no tag.
 typedef struct hr_buffer_record {
     // Written under the space's lock, and fixed while the handle is live.
     alignas(HR_CACHE_LINE) _Atomic uint64_t id; // 0 unless it is
@@ -24,9 +25,10 @@ typedef struct hr_buffer_record {
         hr_block *block; // NULL if it is wrapped or empty
         struct hr_buffer_record *next_spare;
     };
-    bool is_born_recorded; // allocated in the order of a stream that was being captured
-    size_t references;     // the space's lock
     uint64_t last_id;
+    uint32_t references; // the space's lock
+    bool has_tag;
+    bool is_born_recorded; // allocated in the order of a stream that was being captured
 
     hr_uses uses;
 
@@ -82,7 +84,7 @@ static inline uint64_t hr_padded(uint64_t size) {
 }
 
 static inline const char *hr_record_tag(const hr_buffer_record *record) {
-    return record->tag ? record->tag : "";
+    return record->has_tag ? record->tag : "";
 }
 
 static inline bool hr_record_is_on_host(const hr_buffer_record *record) {
@@ -133,7 +135,7 @@ static inline hr_buffer hr_record_publish(hr_buffer_record *record) {
 }
 
 static inline void hr_record_recycle(hr_buffer_record *record) {
-    if (HR_UNLIKELY(record->tag)) record->tag[0] = '\0';
+    record->has_tag = false;
     // One that has run out of lives is left unused, so that no handle ever comes back.
     if (HR_UNLIKELY(~record->last_id >> HR_RECORD_INDEX_BITS == 0)) return;
     record->next_spare = record->space->spare_records;

@@ -78,7 +78,7 @@ void hr_shortage_explain(const hr_request *request, hr_shortage shortage, const 
     const hr_buffer_record *largest = largest_buffer(pool);
     if (largest) {
         SAY(&out, ". Its largest buffer is ");
-        describe_buffer(&out, largest->size, largest->tag);
+        describe_buffer(&out, largest->size, hr_record_tag(largest));
     }
     hr_fail(HR_ERROR_OUT_OF_MEMORY, "%s", out.text);
 }

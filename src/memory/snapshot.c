@@ -12,7 +12,7 @@ static hr_status add(hr_snapshot *snapshot, const hr_region *region, hr_range ra
                      hr_block_state state, const hr_buffer_record *record) {
     if (hr_range_size(range) == 0) return HR_OK;
     HR_TRY(HR_RESERVE(snapshot->blocks, snapshot->capacity, snapshot->count + 1));
-    const char *tag = record && *hr_record_tag(record) ? strdup(record->tag) : "";
+    const char *tag = record && record->has_tag ? strdup(record->tag) : "";
     if (!tag) return HR_NO_HOST_MEMORY();
     snapshot->blocks[snapshot->count++] = (hr_block_info){
         .address = range.start,
