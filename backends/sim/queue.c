@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 sim_queue *sim_queues;
 
@@ -14,10 +15,21 @@ static void release_marker(sim_marker *marker) {
 
 // ---- Life ----
 
+// Locked. A real device takes no CPU from the threads that launch. Where launches have a cost, an
+// empty queue therefore lets a few gather, rather than being woken for each.
+static void let_work_gather(const sim_queue *queue) {
+    const struct timespec nap = {0, SIM_SECOND / 20000};
+    if (queue->head || queue->device->launch_cost == 0) return;
+    pthread_mutex_unlock(&sim_lock);
+    nanosleep(&nap, NULL);
+    pthread_mutex_lock(&sim_lock);
+}
+
 static void *run_queue(void *argument) {
     sim_queue *queue = argument;
     pthread_mutex_lock(&sim_lock);
     for (;;) {
+        let_work_gather(queue);
         while (!queue->head && !queue->is_stopping) pthread_cond_wait(&queue->has_work, &sim_lock);
         sim_job *job = queue->head;
         if (!job) break;
