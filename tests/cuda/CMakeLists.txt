@@ -41,7 +41,7 @@ target_link_libraries(test_gpu_support PUBLIC test_support ${CMAKE_DL_LIBS})
 
 # tools/gpu-check.sh also runs the first three on a real GPU.
 foreach(name sharing work graphs refusals)
-  headrace_add_test(cuda_${name} test_${name}.c)
+  headrace_add_test(cuda_${name} WHITE_BOX test_${name}.c)
   target_link_libraries(test_cuda_${name} PRIVATE test_gpu_support)
   add_dependencies(test_cuda_${name} cuda_double)
   run_on_double(cuda_${name} CUDA_DOUBLE_LEAKS=1)

@@ -1,4 +1,5 @@
 // What only the double can show: drivers that are old, poor or failing, and what is asked of them.
+#include "../../backends/cuda/memory.h"
 #include "gpu.h"
 
 #include "../cuda_double/cuda_double.h"
@@ -101,6 +102,23 @@ TEST(running_out_of_whole_blocks_leaves_the_gpu_usable) {
     run_out_of_memory();
     assert_false(hr_device_get_properties(gpu(0))->capabilities & HR_CAN_MAP_PAGES);
     assert_int_equal(count("cuMemCreate"), 0);
+}
+
+// The double aligns a block of this size to 256 bytes only. No pool asks for one.
+TEST(a_block_that_the_driver_misaligns_is_shifted_and_freed) {
+    enum { SIZE = 3 * 256 };
+    void *device;
+    hr_address address;
+    use_context(0);
+    assert_ok(hr_cuda_device_open(0, &device));
+    assert_ok(hr_cuda_memory_allocate(device, SIZE, &address));
+    assert_int_equal(count("cuMemAlloc"), 2);
+    assert_int_equal(address % HR_BUFFER_ALIGNMENT, 0);
+    assert_cuda(cuMemsetD8Async, address, 1, SIZE, NULL);
+    assert_cuda(cuStreamSynchronize, NULL);
+    hr_cuda_memory_free(device, address, SIZE);
+    assert_int_equal(count("allocations"), 0);
+    hr_cuda_device_close(device);
 }
 
 // The double faults a kernel that touches what its GPU has no access to.
