@@ -31,6 +31,9 @@ typedef struct hr_keyed {
 // `entries` has room for 2 * count, and the upper half is overwritten.
 void hr_sort_keyed(hr_keyed *entries, size_t count);
 
+// Flipping the sign bit keeps the order.
+static inline uint64_t hr_key_of_time(int64_t time) { return (uint64_t)time ^ ((uint64_t)1 << 63); }
+
 #define HR_OCTAVE ((uint32_t)1 << 23)
 
 // About HR_OCTAVE * log2(value), for keys that are products. `value` must not be 0.

@@ -8,7 +8,7 @@ static void run_trial(hr_climb *self) {
     hr_ordering trial = self->trial;
     uint32_t count = self->contest->model->unit_count;
     for (uint32_t i = 0; i < count; i++) {
-        uint32_t unit = trial.backwards ? count - 1 - i : i;
+        uint32_t unit = trial.backwards ? self->last_first[i] : i;
         self->order[i] = (hr_keyed){HR_PLAN_SKY - (uint64_t)trial.priority[unit], unit};
     }
     hr_sort_keyed(self->order, count);
@@ -31,12 +31,17 @@ hr_status hr_climb_start(hr_climb *self, hr_contest *contest) {
     HR_TAKE(&contest->arrays, self->trial.priority, model->unit_count);
     HR_TAKE(&contest->arrays, self->trial.offsets, model->unit_count);
     HR_TAKE(&contest->arrays, self->order, 2 * (size_t)model->unit_count);
+    HR_TAKE(&contest->arrays, self->last_first, model->unit_count);
     HR_TAKE(&contest->arrays, self->crowded_before, model->section_count + 1);
     HR_TRY(hr_arrays_status(&contest->arrays));
     HR_TRY(hr_fit_create(contest, &self->fit));
     for (uint32_t unit = 0; unit < model->unit_count; unit++) {
         self->trial.priority[unit] = hr_logarithm(model->extent[unit]);
+        int64_t end = model->problem->buffers[model->buffer_of[model->unit_start[unit]]].upper;
+        self->order[unit] = (hr_keyed){~hr_key_of_time(end), unit};
     }
+    hr_sort_keyed(self->order, model->unit_count);
+    for (uint32_t i = 0; i < model->unit_count; i++) self->last_first[i] = self->order[i].index;
     run_trial(self);
     return HR_OK;
 }
@@ -133,7 +138,7 @@ static void change_order(hr_climb *self) {
     uint32_t scale = hr_contest_random(contest, 5);
     int64_t amount = hr_contest_random(contest, HR_OCTAVE << scale);
     int64_t either_way = hr_contest_random(contest, 2) ? amount : -amount;
-    switch (hr_contest_random(contest, KINDS)) {
+    switch (self->trials == 2 ? TIES : hr_contest_random(contest, KINDS)) {
     case ABOVE:
         promote_above(self, self->best.height - (excess >> hr_contest_random(contest, 4)), amount);
         break;

@@ -9,7 +9,7 @@ typedef struct hr_ordering {
     int64_t *priority; // per unit
     uint64_t *offsets; // per unit
     uint64_t height;
-    bool backwards; // ties go to the later unit
+    bool backwards; // ties go to the unit that ends last, rather than the one that starts first
 } hr_ordering;
 
 typedef struct hr_climb {
@@ -17,6 +17,7 @@ typedef struct hr_climb {
     hr_fit *fit;
     hr_ordering best, trial;
     hr_keyed *order;
+    uint32_t *last_first;     // the units, by falling end
     uint32_t *crowded_before; // scratch, per section and one more
     uint64_t trials, last_gain;
 } hr_climb;

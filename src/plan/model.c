@@ -107,9 +107,6 @@ static hr_status add_groups(builder *self) {
     return HR_OK;
 }
 
-// Flipping the sign bit keeps the order.
-static uint64_t key_of_time(int64_t time) { return (uint64_t)time ^ ((uint64_t)1 << 63); }
-
 // In order of time, so that the order of the problem's buffers makes no difference.
 static hr_status add_singles(builder *self) {
     const hr_plan_problem *problem = self->model->problem;
@@ -120,9 +117,11 @@ static hr_status add_singles(builder *self) {
         if (!self->is_piece[i]) sorted[count++] = (hr_keyed){~buffers[i].size, i};
     }
     hr_sort_keyed(sorted, count);
-    for (size_t i = 0; i < count; i++) sorted[i].key = ~key_of_time(buffers[sorted[i].index].upper);
+    for (size_t i = 0; i < count; i++)
+        sorted[i].key = ~hr_key_of_time(buffers[sorted[i].index].upper);
     hr_sort_keyed(sorted, count);
-    for (size_t i = 0; i < count; i++) sorted[i].key = key_of_time(buffers[sorted[i].index].lower);
+    for (size_t i = 0; i < count; i++)
+        sorted[i].key = hr_key_of_time(buffers[sorted[i].index].lower);
     hr_sort_keyed(sorted, count);
     for (size_t i = 0; i < count; i++) {
         HR_TRY(add_unit(self, &(hr_plan_piece){.buffer = sorted[i].index}, &(hr_keyed){0}, 1));
@@ -135,8 +134,8 @@ static void cut_sections(hr_model *model, hr_keyed *events) {
     uint32_t count = model->item_count;
     for (uint32_t i = 0; i < count; i++) { // ends first, so that they come first at equal times
         const hr_plan_buffer *buffer = &model->problem->buffers[model->buffer_of[i]];
-        events[i] = (hr_keyed){key_of_time(buffer->upper), i};
-        events[count + i] = (hr_keyed){key_of_time(buffer->lower), count + i};
+        events[i] = (hr_keyed){hr_key_of_time(buffer->upper), i};
+        events[count + i] = (hr_keyed){hr_key_of_time(buffer->lower), count + i};
     }
     hr_sort_keyed(events, 2 * (size_t)count);
     uint64_t live = 0;
