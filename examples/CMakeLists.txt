@@ -7,3 +7,11 @@ add_executable(headrace-train train/compare.c train/data.c train/main.c train/re
                               train/trainer.c)
 headrace_embed(headrace-train train_kernels ${CMAKE_CURRENT_SOURCE_DIR}/train/kernels.c)
 target_link_libraries(headrace-train PRIVATE headrace m)
+
+# So that the sanitizers see them.
+if(HEADRACE_BUILD_TESTS)
+  add_test(NAME example_first COMMAND headrace-first)
+  add_test(NAME example_train COMMAND headrace-train --steps 3)
+  set(variables HEADRACE_DEVICE=cpu HEADRACE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+  set_tests_properties(example_first example_train PROPERTIES ENVIRONMENT "${variables}" TIMEOUT 120)
+endif()

@@ -7,10 +7,9 @@ from collections import deque
 from collections.abc import Generator
 
 import numpy as np
-from checkpoint import Checkpoint
 from config import InputError
 from numpy.typing import NDArray
-from step import BATCH, Step
+from step import BATCH, Model, Step
 
 import headrace as hr
 
@@ -22,10 +21,10 @@ _NO_TOKEN = -1  # as in kernels.c
 class Decoder:
     """A GPT-2 model on a device, which continues one text at a time."""
 
-    def __init__(self, checkpoint: Checkpoint, device: hr.Device | str | None = None) -> None:
-        self.config = checkpoint.config
+    def __init__(self, model: Model, device: hr.Device | str | None = None) -> None:
+        self.config = model.config
         self.stream = hr.Stream(device)
-        self.step = Step(checkpoint, self.stream)
+        self.step = Step(model, self.stream)
         self._length = 0  # of the text, once the queued steps have run
         self._pinned = hr.Array(
             self.config.context, "int32", stream=self.stream, pool=self.stream.device.pinned_pool

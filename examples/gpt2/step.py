@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
-from checkpoint import Checkpoint
+from config import Config
 from numpy.typing import NDArray
 
 import headrace as hr
@@ -19,6 +20,15 @@ _PAGE = 64  # as in kernels.c
 _SHORTLIST_SHARE = 2048  # tokens for each group in the first round of the choice
 
 
+class Model(Protocol):
+    """Where the weights come from, such as a Checkpoint."""
+
+    config: Config
+
+    def tensor(self, name: str, *shape: int) -> NDArray[np.float32]:
+        """Return the weight that Hugging Face's GPT2Model gives that name."""
+
+
 class Step:
     """The graph, with the weights and the cache of keys and values on the stream's device.
 
@@ -27,9 +37,9 @@ class Step:
     if `sample` is 1. A dimension of 0 leaves kernels with no items, so they do not run.
     """
 
-    def __init__(self, checkpoint: Checkpoint, stream: hr.Stream) -> None:
-        self._checkpoint = checkpoint
-        self._config = config = checkpoint.config
+    def __init__(self, model: Model, stream: hr.Stream) -> None:
+        self._model = model
+        self._config = config = model.config
         self._stream = stream
         source = Path(__file__).with_name("kernels.c").read_text(encoding="utf-8")
         self._kernels = hr.Module(source, stream.device, name="gpt2/kernels.c")
@@ -144,11 +154,11 @@ class Step:
 
     def _linear(self, name: str, inputs: int, outputs: int) -> tuple[hr.Tensor, hr.Tensor]:
         """Checkpoints give a matrix one row for each input, and the kernels want the transpose."""
-        matrix = self._checkpoint.tensor(f"{name}.weight", inputs, outputs)
+        matrix = self._model.tensor(f"{name}.weight", inputs, outputs)
         return self._upload(f"{name}.weight", matrix.T), self._weight(f"{name}.bias", outputs)
 
     def _weight(self, name: str, *shape: int) -> hr.Tensor:
-        return self._upload(name, self._checkpoint.tensor(name, *shape))
+        return self._upload(name, self._model.tensor(name, *shape))
 
     def _upload(self, name: str, values: NDArray[np.float32]) -> hr.Tensor:
         memory = np.ascontiguousarray(values).data

@@ -1,4 +1,4 @@
-"""Small random GPT-2 checkpoints, and the model in NumPy to compare the example with."""
+"""Small random GPT-2 models, and GPT-2 in NumPy to compare the example with."""
 
 import json
 import math
@@ -6,18 +6,15 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import save_file
-from tokenizers.pre_tokenizers import ByteLevel
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "gpt2"
 sys.path.insert(0, str(EXAMPLE))
 
-# A token for each byte, one merged pair, and the end of a text.
-VOCABULARY = [*sorted(ByteLevel.alphabet()), "he", "<|endoftext|>"]
+from config import Config  # noqa: E402
 
 SMALL = {
     "model_type": "gpt2",
-    "vocab_size": len(VOCABULARY),
+    "vocab_size": 258,
     "n_positions": 48,
     "n_embd": 32,
     "n_head": 2,
@@ -58,12 +55,30 @@ def random_weights(config):
     return weights
 
 
-def write_model(folder, config, weights):
-    (folder / "config.json").write_text(json.dumps(config))
-    (folder / "vocab.json").write_text(json.dumps({word: i for i, word in enumerate(VOCABULARY)}))
-    (folder / "merges.txt").write_text("#version: 0.2\nh e\n")
-    save_file(weights, folder / "model.safetensors")
-    return str(folder)
+class RandomModel:
+    """A model in memory, with `options` on top of SMALL."""
+
+    def __init__(self, **options):
+        self.fields = SMALL | options
+        self.config = Config.parse(self.fields)
+        self.weights = random_weights(self.fields)
+
+    def tensor(self, name, *shape):
+        assert self.weights[name].shape == shape
+        return self.weights[name]
+
+    def save(self, folder):
+        """Writes a checkpoint whose tokens are each byte, "he" and the end of a text."""
+        # The kernels' tests must run without these, on a GPU machine that has no network.
+        from safetensors.numpy import save_file
+        from tokenizers.pre_tokenizers import ByteLevel
+
+        words = [*sorted(ByteLevel.alphabet()), "he", "<|endoftext|>"]
+        (folder / "config.json").write_text(json.dumps(self.fields))
+        (folder / "vocab.json").write_text(json.dumps({word: i for i, word in enumerate(words)}))
+        (folder / "merges.txt").write_text("#version: 0.2\nh e\n")
+        save_file(self.weights, folder / "model.safetensors")
+        return str(folder)
 
 
 ACTIVATIONS = {
@@ -78,9 +93,10 @@ def softmax(x):
     return odds / odds.sum(-1, keepdims=True)
 
 
-def reference_logits(config, weights, tokens):
+def reference_logits(model, tokens):
     """The logits after each of `tokens`, in double precision and with no cache."""
-    w = {name: values.astype(np.float64) for name, values in weights.items()}
+    config = model.fields
+    w = {name: values.astype(np.float64) for name, values in model.weights.items()}
     length, heads = len(tokens), config["n_head"]
     activate = ACTIVATIONS[config.get("activation_function", "gelu_new")]
 
@@ -116,3 +132,10 @@ def logits_of_each_step(decoder, prompt, tokens):
         decoder.advance()
         rows.append(decoder.logits())
     return np.array(rows)
+
+
+def assert_matches_numpy(decoder, model, prompt, count):
+    tokens = list(decoder.generate(prompt, count))
+    expected = reference_logits(model, prompt + tokens[:-1])[len(prompt) - 1 :]
+    np.testing.assert_allclose(logits_of_each_step(decoder, prompt, count), expected, atol=1e-4)
+    assert tokens == expected.argmax(-1).tolist()

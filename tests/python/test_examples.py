@@ -1,24 +1,29 @@
-"""The C examples, as built into the folder that HEADRACE_BUILD_DIR names, by default build/."""
+"""The first programs and the training demo, and all the examples on the CUDA test double.
+
+C programs are taken from the folder that HEADRACE_BUILD_DIR names, by default `make test`'s.
+"""
 
 import json
 import math
 import os
+import platform
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PROGRAMS = Path(os.environ.get("HEADRACE_BUILD_DIR", ROOT / "build")) / "bin"
+BUILD = Path(os.environ.get("HEADRACE_BUILD_DIR", ROOT / "build" / "release")).absolute()
+
+
+def execute(*command, **variables):
+    environment = os.environ | variables
+    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)
 
 
 def run(program, *arguments, **variables):
-    if not (PROGRAMS / program).exists() and "HEADRACE_BUILD_DIR" not in os.environ:
-        pytest.skip(f"{program} is not in {PROGRAMS}; build with -DHEADRACE_BUILD_EXAMPLES=ON")
-    command, environment = [PROGRAMS / program, *arguments], os.environ | variables
-    return subprocess.run(
-        command, capture_output=True, text=True, env=environment, timeout=300, check=False
-    )
+    return execute(BUILD / "bin" / program, *arguments, **variables)
 
 
 def train(*arguments, **variables):
@@ -27,14 +32,22 @@ def train(*arguments, **variables):
     return json.loads(result.stdout)
 
 
-def test_the_first_program_is_short():
-    assert len((ROOT / "examples" / "first.c").read_text().splitlines()) < 50
+@pytest.mark.parametrize("name", ["first.c", "first.py"])
+def test_the_first_programs_are_short(name):
+    assert len((ROOT / "examples" / name).read_text().splitlines()) < 50
 
 
-def test_the_first_program_runs_on_the_current_device(device):
-    result = run("headrace-first", HEADRACE_DEVICE=str(device))
+def test_the_first_program_in_c(device):
+    result = run("headrace-first", HEADRACE_DEVICE=device.name)
+    assert result.stdout == f"y[999] = 2997 on {device.name}\n", result.stderr
+    assert result.returncode == 0
+
+
+def test_the_first_program_in_python(device):
+    result = execute(sys.executable, ROOT / "examples" / "first.py", HEADRACE_DEVICE=device.name)
     assert result.returncode == 0, result.stderr
-    assert result.stdout.startswith(f"y[999] = 2997 on {device}")
+    assert result.stdout.startswith("y = [1.0, 3.0, 5.0, 7.0] ... 199999.0\n")
+    assert f" on {device.name} in " in result.stdout
 
 
 def test_the_first_program_reports_a_failure():
@@ -43,20 +56,43 @@ def test_the_first_program_reports_a_failure():
     assert "toaster" in result.stderr
 
 
-def test_training_learns_the_task(device):
-    report = train("--device", str(device), "--steps", "300")
+def test_training_learns_the_task():
+    report = train("--device", "cpu", "--steps", "200")
     assert report["first_loss"] > math.log(5) - 0.1  # no better than a guess among five classes
     assert report["final_loss"] < 0.1
     assert report["accuracy"] > 0.97
-    assert [sample["step"] for sample in report["history"]] == [1, *range(30, 301, 30)]
+    assert [sample["step"] for sample in report["history"]] == [1, *range(20, 201, 20)]
     assert 0 < report["peak_allocated_bytes"] <= report["peak_reserved_bytes"]
 
 
-def test_training_gives_the_same_losses_every_time(device):
-    expected = train("--device", "cpu", "--steps", "20")["history"]
-    once, again = (train("--device", str(device), "--steps", "20")["history"] for _ in range(2))
-    assert once == again
-    assert [s["loss"] for s in once] == pytest.approx([s["loss"] for s in expected], rel=1e-3)
+@pytest.fixture(scope="module")
+def on_the_cpu():
+    return train("--device", "cpu", "--steps", "4")
+
+
+def test_training_gives_the_same_results_on_every_device_and_in_every_mode(device, on_the_cpu):
+    report = train("--device", device.name, "--steps", "4")
+    losses, expected = ([s["loss"] for s in r["history"]] for r in (report, on_the_cpu))
+    assert losses == pytest.approx(expected, rel=1e-5)  # each device adds in its own order
+
+    modes = report["modes"]
+    assert list(modes) == ["eager", "O0", "O1", "captured"]
+    assert {mode["loss"] for mode in modes.values()} == {report["final_loss"]}
+    assert len({mode["checksum"] for mode in modes.values()}) == 1
+    assert report["identical"] is True
+
+
+def test_the_checksum_follows_the_weights(on_the_cpu):
+    earlier = train("--device", "cpu", "--steps", "3")
+    assert earlier["modes"]["O1"]["checksum"] != on_the_cpu["modes"]["O1"]["checksum"]
+
+
+def test_graphs_save_memory_and_plans_save_allocations(on_the_cpu):
+    eager, dynamic, planned, captured = on_the_cpu["modes"].values()
+    for graph in (dynamic, planned, captured):
+        assert 0 < graph["peak_allocated_bytes"] < eager["peak_allocated_bytes"]
+    assert eager["allocations_per_step"] == dynamic["allocations_per_step"] > 0
+    assert planned["allocations_per_step"] == captured["allocations_per_step"] == 0
 
 
 @pytest.mark.parametrize("steps", [1, 3])
@@ -68,6 +104,9 @@ def test_the_table_has_a_row_for_each_step_of_a_short_run(steps):
         (str(sample["step"]), f"{sample['loss']:.4f}") for sample in history
     ]
     assert len(rows) == steps
+    *table, _, verdict = result.stdout.splitlines()
+    assert [row.split()[0] for row in table[-5:]] == ["mode", "eager", "O0", "O1", "captured"]
+    assert verdict.endswith("are identical.")
 
 
 @pytest.mark.parametrize(
@@ -88,3 +127,19 @@ def test_training_refuses_bad_arguments(arguments, cause):
     assert (result.returncode, result.stdout) == (2, "")
     assert cause in result.stderr
     assert result.stderr.count("\n") == 1
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the double is built for x86-64 only")
+@pytest.mark.parametrize("name", ["test_examples.py", "test_gpt2.py"])
+def test_on_the_cuda_double(name):
+    """A driver is chosen as a process starts, so the cases that take a device run in another."""
+    double = BUILD / "cuda_double"
+    assert (double / "libcuda.so.1").exists(), "see tests/cuda_double/README.md"
+    result = execute(
+        *(sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "gpu"),
+        Path(__file__).with_name(name),
+        LD_LIBRARY_PATH=":".join(filter(None, [str(double), os.environ.get("LD_LIBRARY_PATH")])),
+        HEADRACE_TEST_DEVICES="gpu",
+        HEADRACE_CACHE_DIR=str(BUILD / "examples" / "double-cache"),  # its cubins hold host code
+    )
+    assert result.returncode == 0, result.stdout + result.stderr

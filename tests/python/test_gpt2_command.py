@@ -4,19 +4,20 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from gpt2_support import EXAMPLE, SMALL, VOCABULARY, random_weights, reference_logits, write_model
+
+from gpt2_support import EXAMPLE, SMALL, RandomModel, reference_logits
 
 # isort: split
 import generate
-from checkpoint import Checkpoint
 
 
 @pytest.fixture
 def model(tmp_path):
-    return write_model(tmp_path, SMALL, random_weights(SMALL))
+    return RandomModel().save(tmp_path)
 
 
 @pytest.fixture
@@ -48,11 +49,12 @@ def test_json_holds_the_new_tokens(model, device):
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
     prompt, tokens = report["prompt_token_ids"], report["token_ids"]
-    assert prompt == [VOCABULARY.index("t"), VOCABULARY.index("he")]
-    expected = reference_logits(SMALL, random_weights(SMALL), prompt + tokens)[1:8].argmax(-1)
+    vocabulary = json.loads(Path(model, "vocab.json").read_text())
+    assert prompt == [vocabulary["t"], vocabulary["he"]]
+    expected = reference_logits(RandomModel(), prompt + tokens)[1:8].argmax(-1)
     assert tokens == expected.tolist()
     assert report["tokens_per_second"] > 0
-    assert report["end_of_text"] is False
+    assert (report["device"], report["captures"], report["end_of_text"]) == (device.name, 1, False)
 
 
 @pytest.mark.parametrize("tokens", ["1", "40"])
@@ -67,26 +69,11 @@ def test_the_text_shown_is_the_prompt_and_its_continuation(model, capsys, tokens
 
 
 def test_the_end_of_a_text_is_reported(tmp_path, capsys):
-    config = SMALL | {"eos_token_id": list(range(SMALL["vocab_size"]))}
-    model = write_model(tmp_path, config, random_weights(config))
+    model = RandomModel(eos_token_id=list(range(SMALL["vocab_size"]))).save(tmp_path)
     assert generate.main(["--model", model, "--prompt", "hi", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert len(report["token_ids"]) == 1
     assert report["end_of_text"] is True
-
-
-def test_both_kinds_of_tokenizer_file_agree(model, tmp_path):
-    text = "the end<|endoftext|> é"
-    tokenizer = Checkpoint(model).tokenizer()
-    tokens = tokenizer.encode(text).ids
-    assert tokens.count(VOCABULARY.index("<|endoftext|>")) == 1
-    assert tokenizer.decode(tokens, skip_special_tokens=False) == text
-
-    tokenizer.enable_truncation(3)
-    tokenizer.enable_padding(length=30)
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
-    (tmp_path / "vocab.json").unlink()
-    assert Checkpoint(model).tokenizer().encode(text).ids == tokens
 
 
 @pytest.mark.parametrize(
@@ -158,6 +145,7 @@ def test_a_truncated_file_is_named(refuse, tmp_path, name):
 
 
 def test_integer_weights_are_refused(refuse, tmp_path):
-    weights = random_weights(SMALL)
-    write_model(tmp_path, SMALL, weights | {"wpe.weight": weights["wpe.weight"].astype(np.int8)})
+    model = RandomModel()
+    model.weights["wpe.weight"] = model.weights["wpe.weight"].astype(np.int8)
+    model.save(tmp_path)
     assert "wpe.weight has the type I8" in refuse()

@@ -1,7 +1,11 @@
-"""The GPT-2 example against transformers, on published models, which these tests download."""
+"""The GPT-2 example against transformers, on published models, which these tests download.
+
+They use the default device, which HEADRACE_DEVICE names.
+"""
 
 import numpy as np
 import pytest
+
 from gpt2_support import logits_of_each_step
 
 # isort: split
@@ -21,13 +25,14 @@ PROMPTS = [
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "distilbert/distilgpt2"])
-def test_tokens_and_logits_equal_those_of_transformers(name, device):
-    torch = pytest.importorskip("torch")
-    transformers = pytest.importorskip("transformers")
+def test_tokens_and_logits_equal_those_of_transformers(name):
+    import torch
+    import transformers
+
     their_model = transformers.GPT2LMHeadModel.from_pretrained(name, dtype=torch.float32)
     their_tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     checkpoint = Checkpoint(name)
-    decoder = Decoder(checkpoint, device)
+    decoder = Decoder(checkpoint)
 
     for text in PROMPTS:
         prompt = checkpoint.tokenizer().encode(text).ids
