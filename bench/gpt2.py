@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import itertools
 import json
 import mmap
@@ -79,18 +80,15 @@ def floors(nbytes: int, threads: int) -> dict[str, Contender]:
     }
 
 
-def pytorch(name: str, threads: int, prompt: list[int]) -> dict[str, Contender]:
+def pytorch(model_name: str, threads: int, prompt: list[int]) -> dict[str, Contender]:
     """Return several ways to decode in PyTorch eager, all with a cache and with no generate()."""
-    import torch
-    import transformers
-    from torch.nn import functional
-
+    torch, transformers = map(importlib.import_module, ("torch", "transformers"))  # optional
+    functional = torch.nn.functional
     torch.set_num_threads(threads)
     transformers.logging.disable_progress_bar()
-    model: Any = transformers.GPT2LMHeadModel.from_pretrained(name, dtype=torch.float32)
+    model: Any = transformers.GPT2LMHeadModel.from_pretrained(model_name, dtype=torch.float32)
     body, config = model.transformer, model.config
 
-    @torch.inference_mode()
     def through_transformers(tokens: int) -> Iterator[int]:
         ids, cache = torch.tensor([prompt]), None
         for _ in range(tokens):
@@ -98,7 +96,6 @@ def pytorch(name: str, threads: int, prompt: list[int]) -> dict[str, Contender]:
             ids, cache = output.logits.argmax(-1), output.past_key_values
             yield int(ids)
 
-    @torch.inference_mode()
     def bare(matrices: dict[Any, Any], tokens: int) -> Iterator[int]:
         def linear(layer: Any, x: Any) -> Any:
             return torch.addmm(layer.bias, x, matrices[layer])
@@ -126,13 +123,14 @@ def pytorch(name: str, threads: int, prompt: list[int]) -> dict[str, Contender]:
     # Each matrix as inputs x outputs, laid out both ways, since a BLAS may favour either.
     stored = {m: m.weight.detach() for m in body.modules() if isinstance(m, transformers.Conv1D)}
     stored[model.lm_head] = model.lm_head.weight.detach().T
+    inference = torch.inference_mode()
     return {
-        "transformers": through_transformers,
+        "transformers": inference(through_transformers),
         "bare operators, rows of outputs": partial(
-            bare, {layer: matrix.T.contiguous().T for layer, matrix in stored.items()}
+            inference(bare), {layer: matrix.T.contiguous().T for layer, matrix in stored.items()}
         ),
         "bare operators, rows of inputs": partial(
-            bare, {layer: matrix.contiguous() for layer, matrix in stored.items()}
+            inference(bare), {layer: matrix.contiguous() for layer, matrix in stored.items()}
         ),
     }
 
