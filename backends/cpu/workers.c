@@ -19,6 +19,7 @@ typedef struct job {
     alignas(HR_CACHE_LINE) _Atomic int32_t tiles_left;
     _Atomic int32_t priority;
     int32_t tile_count;
+    bool is_tapered;
     _Atomic bool is_taken; // by a stream, which alone writes the run's fields
     hr_kernel_function function;
     const hr_value *arguments;
@@ -52,11 +53,20 @@ static int32_t claim_tile(job *run) {
     return -1;
 }
 
+// Where there are items enough, tiles shrink evenly towards the end, so that threads finish
+// together: what is left at tile i of n is ((n - i) / n)^2 of the whole.
+static int64_t start_of_tile(const job *run, int64_t index) {
+    int64_t parts = run->tile_count, left = parts - index;
+    if (run->is_tapered) {
+        parts *= parts;
+        left *= left;
+    }
+    return run->items - run->items / parts * left - run->items % parts * left / parts;
+}
+
 static void run_tile(job *run, int64_t index) {
     if (HR_UNLIKELY(atomic_load_explicit(&run->failure, memory_order_relaxed))) return;
-    int64_t size = run->items / run->tile_count, larger = run->items % run->tile_count;
-    int64_t begin = index * size + (index < larger ? index : larger);
-    hr_tile tile = {begin, begin + size + (index < larger), run->items, NULL};
+    hr_tile tile = {start_of_tile(run, index), start_of_tile(run, index + 1), run->items, NULL};
     run->function(run->arguments, &tile);
     const char *none = NULL;
     if (HR_UNLIKELY(tile.failure))
@@ -133,6 +143,7 @@ const char *hr_workers_split(hr_workers *workers, hr_kernel_function function,
     int32_t tile_count = items / grain < most_tiles ? (int32_t)(items / grain) : most_tiles;
     uint64_t helped_target = hr_counter_read(&run->helped) + (uint64_t)tile_count - 1;
     run->tile_count = tile_count;
+    run->is_tapered = items / grain >= (int64_t)tile_count * tile_count;
     run->function = function;
     run->arguments = arguments;
     run->items = items;
