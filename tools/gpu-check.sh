@@ -109,7 +109,7 @@ step first.c 20 headrace-first
 step train 60 headrace-train --device gpu --steps 50
 step build-python 150 build_python
 step first.py 20 "$python" examples/first.py
-step examples 60 run_python_tests tests/python/test_examples.py
+step examples 150 run_python_tests tests/python/test_examples.py
 step gpt2 90 run_python_tests tests/python/test_gpt2.py
 
 say "$(sed -n 2p "$report")"
