@@ -28,10 +28,10 @@ HR_GROUP_KERNEL(multiply, HR_OUT(float, c), HR_IN(float, a), HR_IN(float, b), HR
     }
 }
 
-// An item is a row of `x`.
-HR_GROUP_KERNEL(transpose, HR_OUT(float, y), HR_IN(float, x), HR_I64(columns)) {
-    HR_FOR_GROUP (i) {
-        HR_FOR_LANES (j, columns) y[j * HR_ITEMS + i] = x[i * columns + j];
+// An item is a column of `x`.
+HR_KERNEL(transpose, HR_OUT(float, y), HR_IN(float, x), HR_I64(rows)) {
+    HR_FOR (j) {
+        for (int64_t i = 0; i < rows; i++) y[j * rows + i] = x[i * HR_ITEMS + j];
     }
 }
 

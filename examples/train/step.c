@@ -119,8 +119,8 @@ static void find_parameter_gradients(step *s, const layer *l, hr_arg gradient) {
 static hr_arg backward(step *s, const layer *l, hr_arg gradient) {
     const hr_arg transposed = add_temp(s, "transposed weight", l->number, l->weight.count);
     const hr_arg earlier = add_temp(s, "gradient of output", l->number - 1, BATCH_SIZE * l->inputs);
-    add_node(s, "transpose", l->inputs,
-             HR_ARGS(transposed, l->weight.value, hr_arg_int(l->outputs)));
+    add_node(s, "transpose", l->outputs,
+             HR_ARGS(transposed, l->weight.value, hr_arg_int(l->inputs)));
     multiply(s, earlier, gradient, AS_STORED, transposed, BATCH_SIZE, l->outputs, l->inputs);
     add_node(s, "relu_backward", BATCH_SIZE * l->inputs, HR_ARGS(earlier, l->input));
     return earlier;
