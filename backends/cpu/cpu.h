@@ -4,6 +4,6 @@
 
 #include <headrace/backend.h>
 
-const hr_backend *hr_cpu_backend(const hr_core *core);
+const hr_backend *hr_cpu_backend(const hr_core *services);
 
 #endif

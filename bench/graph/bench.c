@@ -50,6 +50,15 @@ void race(contender *contenders, size_t count, int runs) {
     }
 }
 
+hr_graph *new_graph(hr_graph_dispatch dispatch, int streams) {
+    hr_graph *graph;
+    check(hr_graph_create(NULL, "benchmark", &graph));
+    check(hr_graph_set_option(graph, HR_GRAPH_MEMORY, HR_MEMORY_PLANNED));
+    check(hr_graph_set_option(graph, HR_GRAPH_DISPATCH, dispatch));
+    check(hr_graph_set_option(graph, HR_GRAPH_STREAMS, streams));
+    return graph;
+}
+
 static void run_graph(void *graph) {
     check(hr_graph_launch(graph, NULL));
     check(hr_stream_synchronize(NULL, HR_FOREVER));

@@ -26,6 +26,9 @@ typedef struct contender {
 // Times them in turns, each turn a warm-up and then `runs` runs.
 void race(contender *contenders, size_t count, int runs);
 
+// An empty graph on the current device, with planned memory.
+hr_graph *new_graph(hr_graph_dispatch dispatch, int streams);
+
 // Launches the graph and waits for it.
 contender graph_contender(const char *name, hr_graph *graph);
 

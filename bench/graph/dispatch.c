@@ -26,12 +26,8 @@ static hr_graph *build(int chains, int length, int64_t rounds, hr_graph_dispatch
                        int streams) {
     hr_kernel_desc desc = HR_KERNEL_DESC(busy);
     hr_kernel *kernel;
-    hr_graph *graph;
     check(hr_kernel_create(NULL, &desc, &kernel));
-    check(hr_graph_create(NULL, "chains", &graph));
-    check(hr_graph_set_option(graph, HR_GRAPH_MEMORY, HR_MEMORY_PLANNED));
-    check(hr_graph_set_option(graph, HR_GRAPH_DISPATCH, dispatch));
-    check(hr_graph_set_option(graph, HR_GRAPH_STREAMS, streams));
+    hr_graph *graph = new_graph(dispatch, streams);
     for (int chain = 0; chain < chains; chain++) {
         hr_tensor state;
         check(hr_graph_add_tensor(graph, HR_TENSOR_TEMP, "state", hr_fixed(8), &state));

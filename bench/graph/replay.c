@@ -31,12 +31,8 @@ static hr_arg arg_of_cell(hr_buffer cells, int index) {
 static hr_graph *build(lattice shape, hr_buffer cells, hr_graph_dispatch dispatch, int streams) {
     hr_kernel_desc desc = HR_KERNEL_DESC(cell);
     hr_kernel *kernel;
-    hr_graph *graph;
     check(hr_kernel_create(NULL, &desc, &kernel));
-    check(hr_graph_create(NULL, "lattice", &graph));
-    check(hr_graph_set_option(graph, HR_GRAPH_MEMORY, HR_MEMORY_PLANNED));
-    check(hr_graph_set_option(graph, HR_GRAPH_DISPATCH, dispatch));
-    check(hr_graph_set_option(graph, HR_GRAPH_STREAMS, streams));
+    hr_graph *graph = new_graph(dispatch, streams);
     for (int node = 0; node < shape.nodes; node++) {
         hr_arg args[4] = {arg_of_cell(cells, node + shape.width)};
         for (int i = 1; i < 4; i++) args[i] = arg_of_cell(cells, source_cell(shape, node, i - 2));

@@ -117,7 +117,7 @@ static hr_status follow_history(search *state, const hr_operand *operand) {
     touch bytes = touch_of(operand);
     bool is_write = operand->mode & HR_ACCESS_WRITE;
     piece *first = cut(state, tree, bytes.from), *end = cut(state, tree, bytes.until);
-    for (piece *each = first, *next; each != end; each = next) {
+    for (piece *each = first, *next; each && each != end; each = next) {
         next = (piece *)hr_tree_step(&each->in_tree, 1);
         HR_TRY(depend(state, operand->node, each->writer));
         HR_TRY((is_write ? write_piece : read_piece)(state, each, operand->node));

@@ -77,16 +77,9 @@ static void resolve_kernel(const hr_graph *graph, const hr_node_record *node, hr
     const hr_kernel *kernel = node->kernel;
     hr_command *command = &entry->command;
     int64_t items = (int64_t)hr_extent_value(graph, node->items);
-    if (kernel->native) {
-        command->kind = HR_COMMAND_NATIVE;
-        command->as.native =
-            (hr_native_command){&kernel->info, kernel->native, kernel->user, values, items};
-    } else {
-        // The entry is a capture's to fill in, and stays.
-        command->kind = HR_COMMAND_LAUNCH;
-        command->as.launch = (hr_launch_command){&kernel->info, command->as.launch.entry, values,
-                                                 items, node->has_grid ? &node->grid : NULL};
-    }
+    // A launch's entry is a capture's to fill in, and stays.
+    hr_kernel_command(kernel, command->as.launch.entry, items, node->has_grid ? &node->grid : NULL,
+                      values, command);
     entry->has_work = items > 0 || kernel->native;
 }
 

@@ -3,17 +3,9 @@
 
 hr_status hr_kernel_submit(hr_stream *stream, hr_kernel *kernel, int64_t items, const hr_grid *grid,
                            const hr_value *values, hr_operation *operation) {
-    hr_command *command = &operation->command;
     operation->name = kernel->info.name;
-    if (kernel->native) {
-        command->kind = HR_COMMAND_NATIVE;
-        command->as.native =
-            (hr_native_command){&kernel->info, kernel->native, kernel->user, values, items};
-    } else {
-        command->kind = HR_COMMAND_LAUNCH;
-        command->as.launch = (hr_launch_command){&kernel->info, NULL, values, items, grid};
-        operation->entry = &kernel->symbol.entry;
-    }
+    hr_kernel_command(kernel, NULL, items, grid, values, &operation->command);
+    if (!kernel->native) operation->entry = &kernel->symbol.entry;
     for (;;) {
         hr_status status = hr_stream_submit(stream, operation);
         if (HR_LIKELY(status == HR_OK)) return HR_OK;

@@ -24,6 +24,20 @@ hr_status hr_kernel_explain(hr_status status, const hr_kernel *kernel, size_t in
 
 // ---- Submitting (launch.c) ----
 
+// Writes the launch or the native call. The first has `entry` and `grid`, which may be NULL.
+static inline void hr_kernel_command(const hr_kernel *kernel, void *entry, int64_t items,
+                                     const hr_grid *grid, const hr_value *values,
+                                     hr_command *command) {
+    if (kernel->native) {
+        command->kind = HR_COMMAND_NATIVE;
+        command->as.native =
+            (hr_native_command){&kernel->info, kernel->native, kernel->user, values, items};
+    } else {
+        command->kind = HR_COMMAND_LAUNCH;
+        command->as.launch = (hr_launch_command){&kernel->info, entry, values, items, grid};
+    }
+}
+
 // Gives the item count that goes with the grid: 1, or 0 if it is empty.
 hr_status hr_kernel_check_grid(const hr_kernel *kernel, const hr_grid *grid, int64_t *out_items);
 
