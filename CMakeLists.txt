@@ -8,6 +8,7 @@ option(HEADRACE_BUILD_TESTS "Build the C tests (needs cmocka)" OFF)
 option(HEADRACE_BUILD_EXAMPLES "Build the C examples" OFF)
 option(HEADRACE_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(HEADRACE_BUILD_PYTHON "Build the Python extension" OFF)
+option(HEADRACE_WITH_HWLOC "Use hwloc 2.5 or later, if it is found" ON)
 option(HEADRACE_WERROR "Treat warnings as errors" OFF)
 set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
@@ -17,9 +18,7 @@ include(cmake/Flags.cmake)
 
 add_subdirectory(src)
 add_subdirectory(backends)
-if(EXISTS ${PROJECT_SOURCE_DIR}/conformance/CMakeLists.txt)
-  add_subdirectory(conformance)
-endif()
+add_subdirectory(conformance)
 include(cmake/Install.cmake)
 
 if(HEADRACE_BUILD_TESTS)

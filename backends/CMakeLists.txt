@@ -2,6 +2,4 @@
 file(GLOB sources CONFIGURE_DEPENDS builtin.c cpu/*.c cuda/*.c opencl/*.c)
 target_sources(headrace_objects PRIVATE ${sources})
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/sim/CMakeLists.txt)
-  add_subdirectory(sim)
-endif()
+add_subdirectory(sim)

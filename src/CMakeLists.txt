@@ -8,6 +8,18 @@ target_link_libraries(headrace_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 # The library's calls to its own public functions are direct, and may be inlined.
 target_compile_options(headrace_objects PRIVATE -fno-semantic-interposition)
 
+# Only hwloc's headers are needed: the library itself is loaded on first use.
+if(HEADRACE_WITH_HWLOC)
+  find_path(HWLOC_INCLUDE_DIR hwloc.h)
+endif()
+if(HEADRACE_WITH_HWLOC AND HWLOC_INCLUDE_DIR)
+  file(STRINGS ${HWLOC_INCLUDE_DIR}/hwloc.h is_new_enough REGEX FLAG_DONT_CHANGE_BINDING)
+endif()
+if(is_new_enough)
+  target_include_directories(headrace_objects SYSTEM PRIVATE ${HWLOC_INCLUDE_DIR})
+  set_property(SOURCE host/hwloc.c PROPERTY COMPILE_DEFINITIONS HR_HAS_HWLOC)
+endif()
+
 add_library(headrace SHARED)
 add_library(Headrace::headrace ALIAS headrace)
 target_link_libraries(headrace PRIVATE headrace_objects)

@@ -8,9 +8,10 @@ from pathlib import Path
 # The folders of src/. Each may use itself and those before it.
 LAYERS = ["base", "host", "plan", "device", "memory", "launch", "comm", "graph", "trace", "check"]
 LAYERS_FOR_BACK_ENDS = ["base", "host"]
+BUILT_IN = ["cpu", "cuda", "opencl"]  # any other back end is a plug-in, and sees no layer
 
 # These see the public headers and their own files only.
-CLIENTS = ["bench", "examples", "python"]
+CLIENTS = ["bench", "conformance", "examples", "python"]
 
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
@@ -25,7 +26,9 @@ def visible_from(part: str) -> set[str] | None:
     """Return the parts that `part` may include, or None if it has no place among the layers."""
     top, _, name = part.partition("/")
     layers = []
-    if top == "backends":
+    if part == "backends":  # the list of the built-in ones
+        return {part, "include", "src/base", *(f"backends/{name}" for name in BUILT_IN)}
+    if top == "backends" and name in BUILT_IN:
         layers = LAYERS_FOR_BACK_ENDS
     elif top == "src":
         if name not in LAYERS:

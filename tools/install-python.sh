@@ -25,7 +25,7 @@ for extra in build "$@"; do
   record "$extra" "$wanted"
 done
 
-sources=$(find "$PWD"/{CMakeLists.txt,pyproject.toml,backends,cmake,include,python,src} \
+sources=$(find "$PWD"/{CMakeLists.txt,pyproject.toml,backends,cmake,conformance,include,python,src} \
   -name __pycache__ -prune -o -type f -printf '%p %s %T@\n' | sort | cksum)
 if ! is_current headrace "$sources"; then
   say "Building the Python package"

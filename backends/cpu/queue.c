@@ -262,7 +262,7 @@ hr_status hr_cpu_queue_create(const hr_core *core, hr_workers *workers, const hr
         queue->references = 1;
         queue->last_chunk = take_chunk(queue);
         queue->write_at = queue->last_chunk->records;
-        status = hr_thread_start(&queue->thread, "hr-stream", run_queue, queue);
+        status = hr_thread_start(&queue->thread, "hr-stream", HR_ROLE_STREAMS, run_queue, queue);
         if (status != HR_OK) hr_pages_free(queue->store, STORE_SIZE);
     }
     if (status == HR_OK) {

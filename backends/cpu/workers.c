@@ -109,8 +109,8 @@ static void *work(void *argument) {
 static HR_NOINLINE void start_threads(hr_workers *workers) {
     if (!hr_mutex_try_lock(&workers->start_lock)) return;
     while (workers->started < workers->count &&
-           hr_thread_start(&workers->threads[workers->started], "hr-worker", work, workers) ==
-               HR_OK)
+           hr_thread_start(&workers->threads[workers->started], "hr-worker", HR_ROLE_WORKERS, work,
+                           workers) == HR_OK)
         workers->started++;
     hr_mutex_unlock(&workers->start_lock);
 }

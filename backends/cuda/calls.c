@@ -150,7 +150,8 @@ static hr_status create(hr_cuda_queue *queue) {
     hr_list_init(&caller->calls);
     hr_status status = hr_cuda_queue_put(queue, set_up_gate, caller);
     if (status == HR_OK)
-        status = hr_thread_start(&caller->thread, "hr-gpu-calls", run_calls, caller);
+        status =
+            hr_thread_start(&caller->thread, "hr-gpu-calls", HR_ROLE_STREAMS, run_calls, caller);
     if (status == HR_OK) {
         queue->caller = caller;
     } else {

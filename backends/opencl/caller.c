@@ -53,7 +53,8 @@ hr_status hr_cl_caller_post(hr_cl_caller *caller, cl_context context, cl_command
                             hr_call_command command) {
     if (!caller->has_thread) {
         hr_list_init(&caller->calls);
-        HR_TRY(hr_thread_start(&caller->thread, "hr-opencl-calls", run_calls, caller));
+        HR_TRY(hr_thread_start(&caller->thread, "hr-opencl-calls", HR_ROLE_STREAMS, run_calls,
+                               caller));
         caller->has_thread = true;
     }
     call *made = calloc(1, sizeof *made);

@@ -16,6 +16,7 @@
 #ifndef HEADRACE_HEADRACE_H
 #define HEADRACE_HEADRACE_H
 
+#include <headrace/affinity.h>
 #include <headrace/buffer.h>
 #include <headrace/capture.h>
 #include <headrace/copy.h>

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import _native
+from . import _native, affinity
 from ._array import Array
 from ._capture import capture
 from ._errors import (
@@ -81,6 +81,7 @@ __all__ = [
     "Variable",
     "Watcher",
     "absent_backends",
+    "affinity",
     "capture",
     "device_count",
     "devices",

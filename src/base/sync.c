@@ -1,8 +1,9 @@
 // Spinning and sleeping, on Linux futexes.
 #include "base/sync.h"
 
+#include "base/cpus.h"
+
 #include <linux/futex.h>
-#include <sched.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -83,17 +84,6 @@ void hr_counter_wake(hr_counter *counter, int most) {
     if (futex_wake(&counter->wakes, most) == most) ask_for_wake(counter, 1);
 }
 
-static int allowed_cpus(void) {
-    static _Atomic int known;
-    int count = atomic_load_explicit(&known, memory_order_relaxed);
-    if (count == 0) {
-        cpu_set_t set;
-        count = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : CPU_SETSIZE;
-        atomic_store_explicit(&known, count, memory_order_relaxed);
-    }
-    return count;
-}
-
 static bool poll_for(const hr_counter *counter, uint64_t target, uint64_t duration) {
     for (uint64_t deadline = 0;;) {
         for (int i = 0; i < POLLS_PER_CLOCK_READ; i++) {
@@ -109,7 +99,7 @@ static bool poll_for(const hr_counter *counter, uint64_t target, uint64_t durati
 // Long spins are rationed, so that a crowd of waiters cannot starve the threads they wait for.
 static bool spin_for(const hr_counter *counter, uint64_t target, uint64_t spin) {
     static _Atomic int spinners;
-    int cpus = allowed_cpus();
+    int cpus = hr_cpus_in_use();
     if (spin == 0 || cpus == 1) return false;
     if (poll_for(counter, target, hr_min(spin, FREE_SPIN))) return true;
     if (spin <= FREE_SPIN) return false;

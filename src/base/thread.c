@@ -1,6 +1,8 @@
 // Per-thread state and thread creation.
 #include "base/thread.h"
 
+#include "base/cpus.h"
+
 #include <signal.h>
 
 _Thread_local hr_thread hr_this_thread __attribute__((tls_model("initial-exec")));
@@ -44,8 +46,8 @@ hr_status hr_thread_bind(size_t key, void *object, hr_release_function release) 
     return HR_OK;
 }
 
-hr_status hr_thread_start(pthread_t *out_thread, const char *name, void *(*run)(void *),
-                          void *argument) {
+hr_status hr_thread_start(pthread_t *out_thread, const char *name, hr_thread_role role,
+                          void *(*run)(void *), void *argument) {
     // Faults stay unblocked, so that a crash in a kernel still reaches the user's handler.
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGPROF};
     sigset_t blocked, previous;
@@ -53,7 +55,7 @@ hr_status hr_thread_start(pthread_t *out_thread, const char *name, void *(*run)(
     for (size_t i = 0; i < HR_COUNT_OF(faults); i++) sigdelset(&blocked, faults[i]);
 
     pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-    int error = pthread_create(out_thread, NULL, run, argument);
+    int error = hr_role_start_thread(out_thread, role, run, argument);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (error) return hr_fail_errno(error, "cannot start a thread for %s", name);
     pthread_setname_np(*out_thread, name);

@@ -4,6 +4,7 @@
 
 #include "base/common.h"
 
+#include <headrace/affinity.h>
 #include <headrace/observer.h>
 
 #include <pthread.h>
@@ -37,7 +38,7 @@ static inline void *hr_thread_bound(size_t key) {
 hr_status hr_thread_bind(size_t key, void *object, hr_release_function release);
 
 // Starts a named thread that leaves the process's signals to the user's threads.
-hr_status hr_thread_start(pthread_t *out_thread, const char *name, void *(*run)(void *),
-                          void *argument);
+hr_status hr_thread_start(pthread_t *out_thread, const char *name, hr_thread_role role,
+                          void *(*run)(void *), void *argument);
 
 #endif

@@ -150,7 +150,8 @@ static hr_status hire(hr_graph *graph, uint32_t size) {
     for (; crew->size < size; crew->size++) {
         member *hired = &crew->members[crew->size];
         hired->crew = crew;
-        if (crew->size > 0) HR_TRY(hr_thread_start(&hired->thread, "hr-dispatch", serve, hired));
+        if (crew->size > 0)
+            HR_TRY(hr_thread_start(&hired->thread, "hr-dispatch", HR_ROLE_WORKERS, serve, hired));
     }
     return HR_OK;
 }

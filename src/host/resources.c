@@ -1,21 +1,15 @@
 // The CPUs and memory that the kernel allows this process.
 #include "host/resources.h"
 
+#include "base/cpus.h"
 #include "base/text.h"
 
-#include <sched.h>
 #include <stdio.h>
 #include <unistd.h>
 
-static uint64_t cpus_in_mask(void) {
-    enum { MOST_CPUS = 8192 };
-    cpu_set_t sets[MOST_CPUS / CPU_SETSIZE];
-    if (sched_getaffinity(0, sizeof sets, sets) == 0) return CPU_COUNT_S(sizeof sets, sets);
-    long online = sysconf(_SC_NPROCESSORS_ONLN);
-    return online > 0 ? (uint64_t)online : 1;
+int hr_host_cpu_count(void) {
+    return (int)hr_min((uint64_t)hr_cpus_of_roles(HR_ROLE_WORKERS), hr_cgroup_read_limits("").cpus);
 }
-
-int hr_host_cpu_count(void) { return (int)hr_min(cpus_in_mask(), hr_cgroup_read_limits("").cpus); }
 
 uint64_t hr_host_memory_size(void) {
     uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);

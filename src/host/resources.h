@@ -13,7 +13,7 @@ typedef struct hr_cgroup_limits {
 // `root` goes before every path that is read: "" but in tests.
 hr_cgroup_limits hr_cgroup_read_limits(const char *root);
 
-// The smaller of the affinity mask and the cgroup's quota.
+// The smaller of the workers' affinity mask and the cgroup's quota.
 int hr_host_cpu_count(void);
 
 // The smaller of the machine's memory and the cgroup's limit.

@@ -102,7 +102,7 @@ static void *bind_twice(void *releases) {
 TEST(a_library_thread_leaves_signals_alone_and_releases_its_bindings) {
     atomic_int releases = 0;
     pthread_t thread;
-    assert_ok(hr_thread_start(&thread, "sample", bind_twice, &releases));
+    assert_ok(hr_thread_start(&thread, "sample", HR_ROLE_DATA, bind_twice, &releases));
     join_thread(thread);
     assert_int_equal(releases, 2);
     assert_false(is_blocked(SIGINT));

@@ -32,6 +32,7 @@ def _print_json(default: hr.Device) -> None:
             for each in hr.devices()
         ],
         "absent": [{"type": name, "reason": why} for name, why in hr.absent_backends().items()],
+        "affinity_absence": hr.affinity.absence(),
         "refused_plugins": hr.plugin_refusals(),
     }
     print(json.dumps(report, indent=2))
@@ -53,5 +54,7 @@ def _print_text(default: hr.Device) -> None:
     print_table(rows)
     notes = [f"No {name} devices: {why}" for name, why in hr.absent_backends().items()]
     notes += [f"Refused plug-in: {why}" for why in hr.plugin_refusals()]
+    if hr.affinity.absence():
+        notes.append(f"No NUMA-aware CPU affinity: {hr.affinity.absence()}")
     if notes:
         print("", *notes, sep="\n")

@@ -1,0 +1,148 @@
+// The variables of torchrun, Open MPI, MPICH and Slurm.
+#include "host/launcher.h"
+
+#include "base/file.h"
+#include "base/text.h"
+
+#include <unistd.h>
+
+// Innermost first: torchrun and mpirun are often started by Slurm.
+static const struct {
+    const char *name, *rank, *counts[3];
+} launchers[] = {
+    {"torchrun", "LOCAL_RANK", {"LOCAL_WORLD_SIZE"}},
+    {"Open MPI", "OMPI_COMM_WORLD_LOCAL_RANK", {"OMPI_COMM_WORLD_LOCAL_SIZE"}},
+    {"MPICH", "MPI_LOCALRANKID", {"MPI_LOCALNRANKS"}},
+    {"Slurm",
+     "SLURM_LOCALID",
+     {"SLURM_STEP_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE", "SLURM_TASKS_PER_NODE"}},
+};
+
+static const char *variable(const char *name) {
+    const char *value = name ? secure_getenv(name) : NULL;
+    return value && *value ? value : NULL;
+}
+
+// Reads the digits at `*text`, and moves past them.
+static bool take_number(const char **text, int *out_number) {
+    size_t length = strspn(*text, "0123456789");
+    uint64_t number;
+    if (!hr_parse_natural(*text, length, INT32_MAX, &number)) return false;
+    *text += length;
+    *out_number = (int)number;
+    return true;
+}
+
+static bool take(const char **text, const char *prefix) {
+    bool matches = strncmp(*text, prefix, strlen(prefix)) == 0;
+    if (matches) *text += strlen(prefix);
+    return matches;
+}
+
+static hr_status read_number(const char *name, int *out_number) {
+    const char *text = variable(name);
+    *out_number = 0;
+    if (!text || (take_number(&text, out_number) && !*text)) return HR_OK;
+    return HR_ERROR(HR_ERROR_INVALID, "%s: '%s' is not a number", name, variable(name));
+}
+
+// One number, or Slurm's list for all the nodes, in which "2(x3),1" stands for 2, 2, 2, 1.
+static hr_status read_count(const char *name, int *out_count) {
+    const char *text = variable(name);
+    int node = 0;
+    if (strpbrk(text, ",(")) HR_TRY(read_number("SLURM_NODEID", &node));
+    for (int repeats; take_number(&text, out_count) && *out_count > 0; node -= repeats) {
+        repeats = 1;
+        if (take(&text, "(x") && !(take_number(&text, &repeats) && take(&text, ")"))) break;
+        if (*text && !take(&text, ",")) break;
+        if (node < repeats) return HR_OK;
+    }
+    return HR_ERROR(HR_ERROR_INVALID, "%s: '%s' gives no count of ranks for this machine", name,
+                    variable(name));
+}
+
+// It has the variables of a job's first task, but runs alone.
+static bool is_slurm_batch_script(const char *rank_variable) {
+    const char *environment = variable("ENVIRONMENT");
+    return strcmp(rank_variable, "SLURM_LOCALID") == 0 && !variable("SLURM_STEP_ID") &&
+           environment && strcmp(environment, "BATCH") == 0;
+}
+
+hr_status hr_launcher_find(hr_launcher *out_launcher) {
+    size_t i = 0;
+    while (i < HR_COUNT_OF(launchers) && !variable(launchers[i].rank)) i++;
+    if (i == HR_COUNT_OF(launchers) || is_slurm_batch_script(launchers[i].rank)) {
+        *out_launcher = (hr_launcher){.count = 1};
+        return HR_OK;
+    }
+    hr_launcher found = {launchers[i].name, launchers[i].rank, launchers[i].counts[0], 0, 0};
+    HR_TRY(read_number(found.rank_variable, &found.rank));
+    for (size_t j = 0; j < HR_COUNT_OF(launchers[i].counts) && !found.count; j++) {
+        if (!variable(launchers[i].counts[j])) continue;
+        found.count_variable = launchers[i].counts[j];
+        HR_TRY(read_count(found.count_variable, &found.count));
+    }
+    if (found.count && found.rank >= found.count) {
+        return HR_ERROR(HR_ERROR_INVALID, "%s is %d, but %s counts only %d", found.rank_variable,
+                        found.rank, found.count_variable, found.count);
+    }
+    *out_launcher = found;
+    return HR_OK;
+}
+
+// ---- Confinement ----
+
+static bool read_process_file(int process, const char *name, hr_bytes *out_bytes) {
+    hr_path path;
+    return hr_path_format(&path, "/proc/%d/%s", process, name) == HR_OK &&
+           hr_file_read(path.text, out_bytes) == HR_OK;
+}
+
+static bool started_with(int process, const char *name) {
+    hr_bytes environment;
+    if (!read_process_file(process, "environ", &environment)) return false;
+    bool is_found = false;
+    for (size_t at = 0; at < environment.size && !is_found;
+         at += strlen(environment.data + at) + 1) {
+        const char *entry = environment.data + at;
+        is_found = take(&entry, name) && *entry == '=';
+    }
+    free(environment.data);
+    return is_found;
+}
+
+// 0 if it has none that can be seen.
+static int parent_of(int process) {
+    hr_bytes status;
+    if (!read_process_file(process, "status", &status)) return 0;
+    const char *field = strstr(status.data, "\nPPid:\t");
+    int parent = 0;
+    if (field && take(&field, "\nPPid:\t")) take_number(&field, &parent);
+    free(status.data);
+    return parent;
+}
+
+// Slurm lists each task's mask, and gives them all the same one unless it binds them apart.
+static bool slurm_shares_one_mask(const hr_launcher *launcher) {
+    const char *masks = variable("SLURM_CPU_BIND_LIST");
+    if (!masks || strcmp(launcher->name, "Slurm") != 0) return false;
+    size_t length = strcspn(masks, ",");
+    for (const char *next = masks + length; *next; next += length + 1) {
+        if (strcspn(next + 1, ",") != length || strncmp(next + 1, masks, length) != 0) return false;
+    }
+    return true;
+}
+
+// No variable says so everywhere. But the launcher is the nearest ancestor that was given no rank,
+// and a job's own mask would be that process's too.
+bool hr_launcher_has_confined(const hr_launcher *launcher, const hr_cpu_set *cpus,
+                              const hr_cpu_set *machine) {
+    if (!launcher->name || launcher->count == 1 || slurm_shares_one_mask(launcher)) return false;
+    int ancestor = getppid();
+    while (ancestor > 0 && started_with(ancestor, launcher->rank_variable)) {
+        ancestor = parent_of(ancestor);
+    }
+    hr_cpu_set job;
+    if (ancestor <= 0 || hr_cpus_of_process(ancestor, &job) != HR_OK) job = *machine;
+    return !hr_cpu_set_equals(&job, cpus);
+}
