@@ -6,6 +6,8 @@
 #include "device/retire.h"
 #include "device/stream.h"
 
+#include <pthread.h>
+
 void hr_device_init(hr_device *device, const hr_backend *backend, int index) {
     static _Atomic size_t devices_made;
     device->backend = backend;
@@ -71,11 +73,28 @@ hr_status hr_device_configure(hr_device *device, const char *option, const char 
 
 // ---- Starting ----
 
+static _Atomic unsigned forks; // between this process and the one that first started a device
+
+static void count_fork(void) { forks++; }
+static void watch_forks(void) { (void)pthread_atfork(NULL, NULL, count_fork); }
+
+hr_status hr_device_check_process(const hr_device *device) {
+    if (!hr_device_is_started(device) || device->forks_at_start == forks) return HR_OK;
+    return HR_ERROR(HR_ERROR_DEVICE_LOST,
+                    "%s was started before this process was forked, and its threads stayed behind; "
+                    "spawn the process, or release the device before forking",
+                    device->name);
+}
+
 hr_status hr_device_hold(hr_device *device) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    HR_TRY(hr_device_check_process(device));
     hr_status status = HR_OK;
     hr_mutex_lock(&device->lifecycle_lock);
     if (!hr_device_is_started(device)) {
         status = device->backend->device_open(device->index, &device->handle);
+        device->forks_at_start = forks;
         atomic_store(&device->is_started, status == HR_OK);
     }
     if (status == HR_OK) device->holds++;
@@ -162,6 +181,7 @@ static hr_status drain(hr_device *device) {
 }
 
 static hr_status empty(hr_device *device) {
+    HR_TRY(hr_device_check_process(device));
     HR_TRY(drain(device));
     for (int kind = 0; kind < HR_PART_COUNT; kind++) {
         hr_device_part *part = hr_device_peek_part(device, kind);

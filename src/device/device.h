@@ -56,9 +56,10 @@ struct hr_device {
     _Atomic(hr_device_part *) parts[HR_PART_COUNT]; // each set once
 
     hr_mutex lifecycle_lock;
-    void *handle;            // lifecycle_lock; also readable under a hold
-    size_t holds;            // lifecycle_lock
-    _Atomic bool is_started; // written under lifecycle_lock
+    void *handle;                    // lifecycle_lock; also readable under a hold
+    size_t holds;                    // lifecycle_lock
+    _Atomic bool is_started;         // written under lifecycle_lock
+    _Atomic unsigned forks_at_start; // the same
 
     hr_mutex collect_lock; // only ever tried; see hr_streams_collect
 
@@ -86,6 +87,9 @@ hr_status hr_device_require(const hr_device *device, hr_capability capability, c
 static inline hr_status hr_device_resolve(hr_device **device) {
     return *device ? HR_OK : hr_current_device(device);
 }
+
+// Fails in a child that was forked while the device was started: its work would never end.
+hr_status hr_device_check_process(const hr_device *device);
 
 // Starts the device if need be, and keeps it open until the matching drop.
 hr_status hr_device_hold(hr_device *device);
