@@ -27,6 +27,7 @@ done
 
 sources=$(find "$PWD"/{CMakeLists.txt,pyproject.toml,backends,cmake,conformance,include,python,src} \
   -name __pycache__ -prune -o -type f -printf '%p %s %T@\n' | sort | cksum)
+if [[ -e /usr/include/hwloc.h ]]; then sources+=" with hwloc"; fi
 if ! is_current headrace "$sources"; then
   say "Building the Python package"
   forget_if_moved build/python

@@ -161,7 +161,8 @@ static void note_locality(const inputs *in, hr_affinity_plan *plan) {
                               : "the ranks have no devices");
     }
     if (!hr_cpu_set_is_empty(&far_ranks) && !(in->desc.flags & HR_AFFINITY_USE_REMOTE)) {
-        NOTE(plan, "No core was left near the device of rank %s.\n", HR_CPUS(&far_ranks));
+        NOTE(plan, "No core was left near the device of rank%s %s.\n",
+             hr_cpu_set_count(&far_ranks) > 1 ? "s" : "", HR_CPUS(&far_ranks));
     }
 }
 
