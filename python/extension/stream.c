@@ -8,6 +8,8 @@ PyObject *stream_object(hr_stream *stream) {
     PyObject *self = object_find(stream);
     if (self || PyErr_Occurred() || !(self = object_new(stream_type))) return self;
     hr_stream_retain(stream);
+    // A default stream lasts as long as the process, and is asked for too often to make afresh.
+    if (hr_stream_id(stream) == 0) Py_INCREF(self);
     return object_register(object_adopt(self, stream, true));
 }
 

@@ -104,8 +104,8 @@ EXITS = {
                 with suppress:
                     stream.synchronize()
         waiter, started = Waiter(), threading.Event()
-        streams[0].launch_host(started.set)
-        streams[0].launch_host(threading.Event().wait)
+        forever = {"set": started.set, "wait": threading.Event().wait}  # no way to this module
+        streams[0].launch_host(functools.partial(eval, "set(), wait()", forever))
         started.wait()
     """,
 }
@@ -113,7 +113,8 @@ EXITS = {
 
 @pytest.mark.parametrize("case", EXITS)
 def test_exit_with_work_queued_is_clean(run_python, case):
-    start = "import contextlib, threading, headrace as hr\nstreams = [hr.Stream(), hr.Stream()]\n"
+    start = "import contextlib, functools, threading, headrace as hr\n"
+    start += "streams = [hr.Stream(), hr.Stream()]\n"
     result = run_python(f"{start}{textwrap.dedent(EXITS[case])}\nraise SystemExit(7)")
     assert (result.returncode, result.stdout, result.stderr) == (7, "", "")
 
