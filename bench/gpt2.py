@@ -90,16 +90,12 @@ def pytorch(model_name: str, threads: int, prompt: list[int]) -> dict[str, Conte
     body, config = model.transformer, model.config
 
     def through_transformers(tokens: int) -> Iterator[int]:
-        ids, cache = torch.tensor([prompt]), None
+        ids, cache = torch.tensor([prompt]), transformers.DynamicCache()
         for _ in range(tokens):
-            output = model(ids, cache, use_cache=True, logits_to_keep=1)
-            ids, cache = output.logits.argmax(-1), output.past_key_values
+            ids = model(ids, cache, use_cache=True, logits_to_keep=1).logits.argmax(-1)
             yield int(ids)
 
-    def bare(matrices: dict[Any, Any], tokens: int) -> Iterator[int]:
-        def linear(layer: Any, x: Any) -> Any:
-            return torch.addmm(layer.bias, x, matrices[layer])
-
+    def bare(linear: dict[Any, Callable[[Any], Any]], tokens: int) -> Iterator[int]:
         shape = 2, 1, config.n_head, len(prompt) + tokens, config.n_embd // config.n_head
         caches = [torch.empty(shape) for _ in body.h]
         ids, start = torch.tensor(prompt), 0
@@ -107,32 +103,39 @@ def pytorch(model_name: str, threads: int, prompt: list[int]) -> dict[str, Conte
             end = start + len(ids)
             x = body.wte.weight[ids] + body.wpe.weight[start:end]
             for block, cache in zip(body.h, caches, strict=True):
-                qkv = linear(block.attn.c_attn, block.ln_1(x))
+                qkv = linear[block.attn.c_attn](block.ln_1(x))
                 qkv = qkv.view(1, len(ids), 3, config.n_head, -1).permute(2, 0, 3, 1, 4)
                 cache[..., start:end, :] = qkv[1:]
                 keys, values = cache[..., :end, :]
                 y = functional.scaled_dot_product_attention(
                     qkv[0], keys, values, is_causal=start == 0
                 )
-                x += linear(block.attn.c_proj, y.transpose(1, 2).reshape(x.shape))
-                y = functional.gelu(linear(block.mlp.c_fc, block.ln_2(x)), approximate="tanh")
-                x += linear(block.mlp.c_proj, y)
-            ids, start = (body.ln_f(x[-1:]) @ matrices[model.lm_head]).argmax(-1), end
+                x += linear[block.attn.c_proj](y.transpose(1, 2).reshape(x.shape))
+                y = functional.gelu(linear[block.mlp.c_fc](block.ln_2(x)), approximate="tanh")
+                x += linear[block.mlp.c_proj](y)
+            ids, start = linear[model.lm_head](body.ln_f(x[-1:])).argmax(-1), end
             yield int(ids)
 
-    # Each matrix as inputs x outputs, laid out both ways, since a BLAS may favour either.
-    stored = {m: m.weight.detach() for m in body.modules() if isinstance(m, transformers.Conv1D)}
-    stored[model.lm_head] = model.lm_head.weight.detach().T
+    # Which library and layout multiply fastest depends on the CPU. `weight` is outputs x inputs.
+    def blas_by_outputs(weight: Any, bias: Any) -> Callable[[Any], Any]:
+        return partial(functional.linear, weight=weight.contiguous(), bias=bias)
+
+    def blas_by_inputs(weight: Any, bias: Any) -> Callable[[Any], Any]:
+        return partial(functional.linear, weight=weight.T.contiguous().T, bias=bias)
+
+    def onednn(weight: Any, bias: Any) -> Callable[[Any], Any]:
+        packed = weight.contiguous().to_mkldnn()
+        return lambda x: functional.linear(x.to_mkldnn(), packed, bias).to_dense()
+
+    model.requires_grad_(False)
+    layers = {m: (m.weight.T, m.bias) for m in body.modules() if isinstance(m, transformers.Conv1D)}
+    layers[model.lm_head] = model.lm_head.weight, None
     inference = torch.inference_mode()
-    return {
-        "transformers": inference(through_transformers),
-        "bare operators, rows of outputs": partial(
-            inference(bare), {layer: matrix.T.contiguous().T for layer, matrix in stored.items()}
-        ),
-        "bare operators, rows of inputs": partial(
-            inference(bare), {layer: matrix.contiguous() for layer, matrix in stored.items()}
-        ),
-    }
+    ways = {"transformers": inference(through_transformers)}
+    for make in [blas_by_outputs, blas_by_inputs] + [onednn] * torch.backends.mkldnn.is_available():
+        linear = {layer: make(*parameters) for layer, parameters in layers.items()}
+        ways[f"bare operators, {make.__name__}"] = partial(inference(bare), linear)
+    return ways
 
 
 def measure(contender: Contender, tokens: int) -> Timing:
