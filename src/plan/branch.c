@@ -28,7 +28,9 @@ void hr_brancher_shuffle(hr_brancher *self) {
     uint32_t measure = hr_contest_random(contest, MEASURES);
     uint32_t noise = HR_OCTAVE / 8 << hr_contest_random(contest, NOISE_LEVELS);
     self->prefers_corners = hr_contest_random(contest, 2);
-    self->prefers_low = hr_contest_random(contest, 2);
+    static const hr_low_bias biases[] = {HR_ANY_FLOOR, HR_LOW_FLOOR, HR_LOWEST_FLOOR,
+                                         HR_LOWEST_FLOOR};
+    self->low_bias = biases[hr_contest_random(contest, HR_COUNT_OF(biases))];
 
     for (uint32_t i = 0; i < model->item_count; i++) {
         const hr_item *item = &model->items[i];
@@ -77,6 +79,23 @@ static bool can_rest(const hr_brancher *self, uint32_t index, uint64_t floor) {
     return false;
 }
 
+// Lower is more urgent. `slack` is how many more bytes the section can leave empty.
+static double score_of(const hr_brancher *self, uint32_t section, int32_t choices, uint64_t slack) {
+    if (choices <= 1) return choices - 2; // a dead end first, then a forced move
+    double ceiling = (double)self->skyline->ceiling;
+    double floor = (double)self->skyline->sections[section].floor;
+    double freedom = choices + (double)slack / ceiling;
+    double failures = self->blame[section] / self->next_blame;
+    switch (self->low_bias) {
+    case HR_ANY_FLOOR:
+        return freedom / (failures + 0.1);
+    case HR_LOW_FLOOR:
+        return freedom * (floor + ceiling / 8) / (failures + 10);
+    default:
+        return floor + choices / (failures + 1) / 1000;
+    }
+}
+
 // The valley's most urgent section, if it scores below `*best_score`.
 static bool find_urgent(hr_brancher *self, const valley *place, double *best_score,
                         uint32_t *out_section) {
@@ -94,19 +113,13 @@ static bool find_urgent(hr_brancher *self, const valley *place, double *best_sco
     }
     skyline->steps += 3 * (to - from) + 4 * (range.end - range.begin) + 10;
 
-    double ceiling = (double)skyline->ceiling;
-    double height_factor = self->prefers_low ? (double)place->floor + ceiling / 8 : ceiling;
-    double blame_for_all = self->prefers_low ? self->next_blame * 10 : self->next_blame / 10;
     bool found = false;
     int32_t candidates = 0;
     for (uint32_t s = range.begin; s < range.end; s++) {
         uint64_t room = skyline->ceiling - skyline->sections[s].rest;
         candidates += self->delta[s];
         int32_t choices = candidates + (next_level <= room);
-        double slack = (double)(room - place->floor) / ceiling;
-        double score = choices <= 1 // a dead end first, then a forced move
-                           ? choices - 2
-                           : (choices + slack) * height_factor / (self->blame[s] + blame_for_all);
+        double score = score_of(self, s, choices, room - place->floor);
         if (score < *best_score) {
             *best_score = score;
             *out_section = s;

@@ -16,13 +16,16 @@ typedef struct hr_branch {
     hr_range basis;      // the sections whose state makes these choices the only ones
 } hr_branch;
 
+// How much a section's floor counts in its urgency.
+typedef enum hr_low_bias { HR_ANY_FLOOR, HR_LOW_FLOOR, HR_LOWEST_FLOOR } hr_low_bias;
+
 typedef struct hr_brancher {
     hr_contest *contest;
     hr_skyline *skyline;
     uint32_t *rank;       // per item: lower ones are tried first
     bool prefers_corners; // of valleys, for an item
-    bool prefers_low;     // floors, for a section
-    double *blame;        // per section: its failures, of which later ones count for more
+    hr_low_bias low_bias;
+    double *blame; // per section: its failures, of which later ones count for more
     double next_blame;
     int32_t *delta;   // scratch, per section
     hr_keyed *sorted; // scratch
