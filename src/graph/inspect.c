@@ -57,10 +57,11 @@ static bool can_share(const hr_plan_problem *problem, size_t earlier, size_t lat
            (!problem->ordered || problem->ordered(problem->user, earlier, later));
 }
 
-// The tightest gap for a buffer among those before it, which `placed` has by offset.
-static uint64_t best_fit(const hr_plan_problem *problem, const placement *placed, size_t buffer) {
+// The tightest gap for a buffer among `count` others, which are in the order of their offsets.
+static uint64_t best_fit(const hr_plan_problem *problem, const placement *placed, size_t count,
+                         size_t buffer) {
     uint64_t top = 0, best = 0, best_gap = UINT64_MAX;
-    for (const placement *other = placed; other < placed + buffer; other++) {
+    for (const placement *other = placed; other < placed + count; other++) {
         if (can_share(problem, other->buffer, buffer)) continue;
         uint64_t gap = hr_subtract_or_zero(other->offset, top);
         if (gap >= problem->buffers[buffer].size && gap < best_gap) {
@@ -72,18 +73,39 @@ static uint64_t best_fit(const hr_plan_problem *problem, const placement *placed
     return best_gap == UINT64_MAX ? top : best;
 }
 
-static hr_status find_dynamic_bytes(const hr_plan_problem *problem, uint64_t *out_bytes) {
+// For each buffer, the clock that all users of it and of later ones follow. NULL without memory.
+static uint32_t *find_horizons(const hr_layout *layout) {
+    size_t lanes = layout->lane_count, size = layout->problem.buffer_count * lanes;
+    uint32_t *horizons = HR_NEW_ARRAY(uint32_t, size);
+    for (size_t i = size; horizons && i-- > 0;) {
+        uint32_t later = i + lanes < size ? horizons[i + lanes] : UINT32_MAX;
+        horizons[i] = (uint32_t)hr_min(layout->floors[i], later);
+    }
+    return horizons;
+}
+
+static hr_status find_dynamic_bytes(const hr_layout *layout, uint64_t *out_bytes) {
+    const hr_plan_problem *problem = &layout->problem;
     placement *placed = HR_NEW_ARRAY(placement, problem->buffer_count);
-    if (!placed) return HR_NO_HOST_MEMORY();
-    for (size_t buffer = 0; buffer < problem->buffer_count; buffer++) {
-        uint64_t offset = best_fit(problem, placed, buffer);
-        size_t at = buffer;
-        for (; at > 0 && placed[at - 1].offset > offset; at--) placed[at] = placed[at - 1];
+    uint32_t *horizons = find_horizons(layout);
+    hr_status status = placed && horizons ? HR_OK : HR_NO_HOST_MEMORY();
+    for (size_t buffer = 0, count = 0; buffer < problem->buffer_count && status == HR_OK;
+         buffer++) {
+        // Forgets those that can never be in the way again.
+        size_t at = 0;
+        for (size_t i = 0; i < count; i++) {
+            const uint32_t *horizon = horizons + buffer * layout->lane_count;
+            if (!hr_layout_is_behind(layout, placed[i].buffer, horizon)) placed[at++] = placed[i];
+        }
+        uint64_t offset = best_fit(problem, placed, at, buffer);
+        for (count = at + 1; at > 0 && placed[at - 1].offset > offset; at--)
+            placed[at] = placed[at - 1];
         placed[at] = (placement){offset, buffer};
         *out_bytes = hr_max(*out_bytes, offset + problem->buffers[buffer].size);
     }
     free(placed);
-    return HR_OK;
+    free(horizons);
+    return status;
 }
 
 // ---- The public calls ----
@@ -102,9 +124,7 @@ static hr_status describe(hr_schedule *schedule, hr_graph *graph) {
     hr_layout layout;
     hr_status status = hr_layout_init(&layout, graph);
     if (status == HR_OK) status = copy_tensors(schedule, &layout);
-    if (status == HR_OK) {
-        status = find_dynamic_bytes(&layout.problem, &schedule->summary.dynamic_bytes);
-    }
+    if (status == HR_OK) status = find_dynamic_bytes(&layout, &schedule->summary.dynamic_bytes);
     hr_layout_free(&layout);
     return status;
 }

@@ -4,14 +4,12 @@
 
 #include <headrace/buffer.h>
 
+// Large graphs get more than the planner's default, which their first plan alone would use up.
+enum { EFFORT_PER_TENSOR = 20, MOST_EFFORT = 500000 };
+
 static bool is_ordered(void *user, size_t earlier, size_t later) {
     const hr_layout *layout = user;
-    const uint32_t *lasts = layout->lasts + earlier * layout->lane_count;
-    const uint32_t *floors = layout->floors + later * layout->lane_count;
-    for (uint32_t lane = 0; lane < layout->lane_count; lane++) {
-        if (lasts[lane] > floors[lane]) return false;
-    }
-    return true;
+    return hr_layout_is_behind(layout, earlier, layout->floors + later * layout->lane_count);
 }
 
 static void note_clocks(hr_layout *layout, const hr_graph *graph, size_t index) {
@@ -76,7 +74,10 @@ static hr_status solve(hr_graph *graph, const hr_layout *layout) {
     uint64_t *offsets = HR_NEW_ARRAY(uint64_t, count);
     if (!offsets) return HR_NO_HOST_MEMORY();
     hr_plan_result result = {.struct_size = sizeof result};
-    hr_status status = hr_plan_solve(&layout->problem, NULL, offsets, &result);
+    uint64_t effort =
+        hr_max(HR_PLAN_DEFAULT_EFFORT, hr_min(EFFORT_PER_TENSOR * count, MOST_EFFORT));
+    hr_plan_options options = {.struct_size = sizeof options, .effort = effort};
+    hr_status status = hr_plan_solve(&layout->problem, &options, offsets, &result);
     if (status == HR_OK) {
         for (size_t i = 0; i < count; i++) layout->tensors[i]->planned_offset = offsets[i];
         graph->planned_size = result.height;

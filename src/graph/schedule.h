@@ -49,6 +49,16 @@ typedef struct hr_layout {
     uint32_t *lasts, *floors;
 } hr_layout;
 
+// Whether the clock covers every use of the buffer.
+static inline bool hr_layout_is_behind(const hr_layout *layout, size_t buffer,
+                                       const uint32_t *clock) {
+    const uint32_t *lasts = layout->lasts + buffer * layout->lane_count;
+    for (uint32_t lane = 0; lane < layout->lane_count; lane++) {
+        if (lasts[lane] > clock[lane]) return false;
+    }
+    return true;
+}
+
 // For a scheduled graph. The layout must not move, and is to be freed even after a failure.
 hr_status hr_layout_init(hr_layout *layout, const hr_graph *graph);
 void hr_layout_free(hr_layout *layout);
