@@ -91,8 +91,8 @@ static hr_status choose_devices(inputs *in, hr_affinity_plan *plan) {
     } else if (!(in->desc.flags & HR_AFFINITY_NO_DEVICES)) {
         find_gpus(in, plan);
     }
-    for (size_t rank = in->device_count; in->device_count && rank < plan->share_count; rank++) {
-        in->devices[rank] = in->devices[rank % in->device_count];
+    for (size_t rank = in->device_count; rank < plan->share_count; rank++) {
+        in->devices[rank] = in->device_count ? in->devices[rank % in->device_count] : NULL;
     }
     return HR_OK;
 }

@@ -26,7 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.command and (arguments.topology or arguments.json):
-        raise ValueError("a command runs here and prints its own output: drop --topology and --json")
+        raise ValueError(
+            "a command runs here and prints its own output: drop --topology and --json"
+        )
     plan = affinity.plan(
         arguments.ranks,
         cpus=arguments.cpus,

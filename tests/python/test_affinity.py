@@ -1,0 +1,321 @@
+"""Affinity plans, on made-up and real machines, and the command that shows and applies them."""
+
+import itertools
+import json
+import os
+import sys
+import xml.etree.ElementTree as ET
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from headrace import affinity
+
+REAL_MACHINES = Path(__file__).parents[3] / "shared" / "data" / "topologies"
+TESLA, RADEON, ASPEED, ES1000 = (
+    "0302 [10de:1db8]",
+    "0300 [1002:66a1]",
+    "0300 [1a03:2000]",
+    "0300 [1002:515e]",
+)
+HERE = sorted(os.sched_getaffinity(0))
+needs_two_cores = pytest.mark.skipif(
+    affinity.plan().shares[0].cores < 2, reason="it needs two cores"
+)
+
+
+@pytest.fixture(autouse=True)
+def no_launcher(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("LOCAL_", "OMPI_", "MPI_", "SLURM_", "CUDA_VISIBLE", "HWLOC_")):
+            monkeypatch.delenv(name)
+
+
+# ---- Machines ----
+
+
+def write_machine(path, packages, allowed=None):
+    """Each package is a list of nodes, (cores, [PCI ids]). Core c has the CPUs 2c and 2c + 1."""
+    cores, nodes, buses = itertools.count(), itertools.count(), itertools.count(1)
+
+    def mask(members):
+        bits = sum(1 << member for member in members)
+        return ",".join(f"0x{bits >> shift & 0xFFFFFFFF:08x}" for shift in range(224, -1, -32))
+
+    def add(parent, kind, cpus, node_set, **more):
+        sets = {"cpuset": mask(cpus), "nodeset": mask(node_set)}
+        sets |= {f"complete_{name}": value for name, value in sets.items()}
+        return ET.SubElement(
+            parent, "object", type=kind, **sets, **{k: str(v) for k, v in more.items()}
+        )
+
+    numbered = [
+        [(next(nodes), [next(cores) for _ in range(count)], chips) for count, chips in package]
+        for package in packages
+    ]
+
+    def cpus_of(some):
+        return [2 * core + half for _, own, _ in some for core in own for half in (0, 1)]
+
+    root = ET.Element("topology", version="2.0")
+    every = [node for package in numbered for node in package]
+    sets = {
+        "allowed_cpuset": mask(allowed or cpus_of(every)),
+        "allowed_nodeset": mask(range(len(every))),
+    }
+    machine = add(root, "Machine", cpus_of(every), range(len(every)), os_index=0, **sets)
+    for index, package in enumerate(numbered):
+        socket = add(machine, "Package", cpus_of(package), [n[0] for n in package], os_index=index)
+        for node in package:
+            number, own, chips = node
+            group = add(socket, "Group", cpus_of([node]), [number])
+            add(group, "NUMANode", cpus_of([node]), [number], os_index=number, local_memory=1 << 30)
+            for core in own:
+                parent = add(group, "Core", [2 * core, 2 * core + 1], [number], os_index=core)
+                for cpu in (2 * core, 2 * core + 1):
+                    add(parent, "PU", [cpu], [number], os_index=cpu)
+            for chip in chips:
+                bus = next(buses)
+                where = {"pci_busid": f"0000:{bus:02x}:00.0", "pci_type": f"{chip} [0000:0000] 00"}
+                pci = ET.SubElement(group, "object", type="PCIDev", **where)
+                driver = ET.SubElement(pci, "object", type="OSDev", name="card", osdev_type="1")
+                ET.SubElement(driver, "info", name="NVIDIAUUID", value=f"GPU-{bus}abc-def")
+    path.write_text(ET.tostring(root, encoding="unicode"))
+    return path
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return lambda *packages, **more: write_machine(tmp_path / "machine.xml", packages, **more)
+
+
+class Facts(NamedTuple):
+    cores: list[set[int]]  # their allowed CPUs
+    near_gpu: list[set[int]]  # the allowed CPUs near each compute GPU, in PCI order
+
+
+def read_facts(path):
+    """Reads an hwloc XML file with no help from hwloc, or from the code under test."""
+
+    def members(text):
+        bits = int("".join(word.removeprefix("0x").zfill(8) for word in text.split(",")), 16)
+        return {bit for bit in range(bits.bit_length()) if bits >> bit & 1}
+
+    root = ET.parse(path).getroot().find("object")
+    parents = {child: parent for parent in root.iter() for child in parent}
+    allowed = members(root.get("allowed_cpuset")) & members(root.get("cpuset"))
+    cores = [members(core.get("cpuset")) & allowed for core in root.iterfind(".//*[@type='Core']")]
+    near = {}
+    for pci in root.iterfind(".//*[@type='PCIDev']"):
+        if pci.get("pci_type").startswith(("0302", RADEON[:10])) and ES1000 not in pci.get(
+            "pci_type"
+        ):
+            host = pci
+            while "cpuset" not in host.attrib:
+                host = parents[host]
+            near[pci.get("pci_busid")] = members(host.get("cpuset")) & allowed
+    return Facts([core for core in cores if core], [near[address] for address in sorted(near)])
+
+
+def assert_sound(path, ranks):
+    facts = read_facts(path)
+    if ranks > len(facts.cores):
+        with pytest.raises(
+            RuntimeError, match=f"{ranks} ranks need .* only {len(facts.cores)} core"
+        ):
+            affinity.plan(ranks, topology=path)
+        return
+    shares = affinity.plan(ranks, topology=path).shares
+    owned = [[core for core in facts.cores if core & set(share.cpus)] for share in shares]
+    assert [share.rank for share in shares] == list(range(ranks))
+    assert all(
+        own and set().union(*own) == set(s.cpus) for own, s in zip(owned, shares, strict=True)
+    )
+    assert sum(len(share.cpus) for share in shares) == len({c for s in shares for c in s.cpus})
+
+    everything = set().union(*facts.cores)
+    near = [
+        facts.near_gpu[s.rank % len(facts.near_gpu)] if facts.near_gpu else everything
+        for s in shares
+    ]
+    for place in near:
+        neighbours = [share for share in shares if near[share.rank] == place]
+        local = [share for share in neighbours if set(share.cpus) <= place]
+        assert [share for share in neighbours if share.is_local] == local
+        assert len(local) == min(len(neighbours), sum(core <= place for core in facts.cores))
+        assert place <= {cpu for share in shares for cpu in share.cpus}
+        sizes = [share.cores for share in shares if set(share.cpus) <= place]
+        assert max(sizes, default=0) - min(sizes, default=0) <= 1
+
+
+@pytest.mark.skipif(
+    not REAL_MACHINES.is_dir(), reason="other people's files are not in the repository"
+)
+def test_real_machines_with_up_to_sixteen_ranks():
+    paths = sorted(REAL_MACHINES.glob("*.xml"))
+    assert paths
+    for path, ranks in itertools.product(paths, range(1, 17)):
+        assert_sound(path, ranks)
+
+
+chips = st.lists(st.sampled_from([TESLA, RADEON, ASPEED, ES1000]), max_size=3)
+packages = st.lists(
+    st.lists(st.tuples(st.integers(1, 5), chips), min_size=1, max_size=3), min_size=1, max_size=3
+)
+
+
+@settings(
+    max_examples=150, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
+)
+@given(packages, st.integers(1, 16), st.sets(st.integers(1, 60)))
+def test_made_up_machines(machine, packages, ranks, withheld):
+    count = 2 * sum(cores for package in packages for cores, _ in package)
+    assert_sound(machine(*packages, allowed=set(range(count)) - withheld), ranks)
+
+
+def cpus_of(*args, **options):
+    return [affinity.format_cpus(share.cpus) for share in affinity.plan(*args, **options).shares]
+
+
+def test_remote_cores_are_used_only_in_need_or_on_request(machine):
+    path = machine([(4, [])], [(2, [TESLA]), (2, [])])
+    assert cpus_of(2, topology=path) == ["8-9", "10-11"]
+    assert cpus_of(3, topology=path) == ["8-9", "10-11", "12-15"]  # its own package, though smaller
+    assert cpus_of(2, topology=path, use_remote=True) == ["0-3,8-9,12-13", "4-7,10-11,14-15"]
+    assert "device of rank 2." in affinity.plan(3, topology=path).notes[0]
+
+
+def test_devices_can_be_named_or_done_without(machine):
+    path = machine([(2, [ASPEED, TESLA])], [(2, ["0200 [15b3:1017]"])])
+    assert cpus_of(topology=path) == ["0-3"]
+    assert cpus_of(topology=path, devices=[]) == ["0-7"]
+    assert cpus_of(topology=path, devices=["0000:03:00.0"]) == ["4-7"]
+    plan = affinity.plan(2, topology=path, devices=["0000:ff:00.0", "0000:02:00.0"])
+    assert [share.cpus for share in plan.shares] == [[4, 5, 6, 7], [0, 1, 2, 3]]
+    assert "0000:ff:00.0" in plan.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("visible", "buses"),
+    [("2,0", [3, 1]), ("1", [2, 2]), (" 2 , 1", [3, 2]), ("GPU-3a,GPU-2abc-def", [3, 2]),
+     ("2,7,0", [3, 3]), ("", [None, None]), ("-1", [None, None])],
+)  # fmt: skip
+def test_cuda_visible_devices_is_honoured(machine, monkeypatch, visible, buses):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    plan = affinity.plan(2, topology=machine([(2, [TESLA, TESLA])], [(2, [TESLA])]))
+    assert [s.device for s in plan.shares] == [bus and f"0000:{bus:02x}:00.0" for bus in buses]
+
+
+def test_only_the_cpus_that_are_asked_for_are_divided(machine):
+    path = machine([(4, [])])
+    assert cpus_of(2, topology=path, cpus="1-4") == ["1-3", "4"]
+    with pytest.raises(RuntimeError, match="CPUs 8-9 are not among those allowed, 0-7"):
+        affinity.plan(topology=path, cpus=range(10))
+
+
+# ---- Launchers ----
+
+
+@pytest.mark.parametrize(
+    ("variables", "rank", "count"),
+    [
+        ("LOCAL_RANK=1 LOCAL_WORLD_SIZE=3 SLURM_LOCALID=0 SLURM_TASKS_PER_NODE=1", 1, 3),
+        ("OMPI_COMM_WORLD_LOCAL_RANK=2 OMPI_COMM_WORLD_LOCAL_SIZE=4", 2, 4),
+        ("MPI_LOCALRANKID=0 MPI_LOCALNRANKS=2", 0, 2),
+        ("SLURM_LOCALID=1 SLURM_NTASKS_PER_NODE=2", 1, 2),
+        ("SLURM_LOCALID=2 SLURM_STEP_TASKS_PER_NODE=4(x2),3,1 SLURM_NODEID=2", 2, 3),
+        ("SLURM_LOCALID=3 SLURM_TASKS_PER_NODE=4(x2),3 SLURM_NODEID=1", 3, 4),
+        ("SLURM_LOCALID=0 SLURM_TASKS_PER_NODE=4 ENVIRONMENT=BATCH", 0, 1),
+    ],
+)
+def test_the_launchers_variables_give_the_rank(machine, monkeypatch, variables, rank, count):
+    for each in variables.split():
+        monkeypatch.setenv(*each.split("="))
+    plan = affinity.plan(topology=machine([(4, [])]))
+    assert (plan.own.rank, len(plan.shares)) == (rank, count)
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ("LOCAL_RANK=x", "LOCAL_RANK: 'x'"),
+        ("LOCAL_RANK=0", "LOCAL_WORLD_SIZE is not"),
+        ("LOCAL_RANK=2 LOCAL_WORLD_SIZE=2", "LOCAL_RANK is 2, but LOCAL_WORLD_SIZE"),
+        ("MPI_LOCALRANKID=0 MPI_LOCALNRANKS=0", "MPI_LOCALNRANKS: '0'"),
+        ("SLURM_LOCALID=0 SLURM_TASKS_PER_NODE=2(x2) SLURM_NODEID=2", "SLURM_TASKS_PER_NODE"),
+        ("SLURM_LOCALID=0 SLURM_TASKS_PER_NODE=2(x", "SLURM_TASKS_PER_NODE"),
+    ],
+)
+def test_a_bad_variable_is_named(machine, monkeypatch, variables, message):
+    for each in variables.split():
+        monkeypatch.setenv(*each.split("="))
+    with pytest.raises(ValueError, match=message):
+        affinity.plan(topology=machine([(4, [])]))
+
+
+# ---- The command ----
+
+SHOW_MASK = [sys.executable, "-c", "import os; print(sorted(os.sched_getaffinity(0)))"]
+SECOND_OF_TWO = {"LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "2"}
+
+
+def test_the_command_prints_a_table_or_json(headrace, machine):
+    arguments = "affinity", "--topology", machine([(1, [TESLA])], [(2, [])]), "--ranks", "2"
+    assert headrace(*arguments).stdout.splitlines()[1:3] == [
+        "0     0000:01:00.0  0           1      0-1",
+        "1     0000:01:00.0  1 (remote)  2      2-5",
+    ]
+    last = json.loads(headrace(*arguments, "--json").stdout)["ranks"][-1]
+    assert (last["rank"], last["cpus"], last["numa_nodes"]) == (1, [2, 3, 4, 5], [1])
+
+
+@needs_two_cores
+def test_a_command_runs_on_its_ranks_share_and_is_not_split_again(headrace):
+    share = affinity.plan(2).shares[1].cpus
+    again = [sys.executable, "-m", "headrace", "affinity"]
+    result = headrace("affinity", "--", *again, "--", *SHOW_MASK, **SECOND_OF_TWO)
+    assert json.loads(result.stdout) == share
+    report = json.loads(headrace("affinity", "--", *again, "--json", **SECOND_OF_TWO).stdout)
+    assert [(each["rank"], each["cpus"]) for each in report["ranks"]] == [(1, share)]
+    assert "already confined" in report["notes"][0]
+
+
+@needs_two_cores
+def test_a_mask_that_the_whole_job_has_is_still_split(run_python):
+    launcher = f"""
+        import os, subprocess, sys
+        os.sched_setaffinity(0, [{HERE[0]}])
+        subprocess.run([sys.executable, "-m", "headrace", "affinity"], env=os.environ | {SECOND_OF_TWO})
+    """
+    assert "2 ranks need a core each" in run_python(launcher).stderr
+
+
+@needs_two_cores
+def test_without_hwloc_the_split_is_even_and_says_so(headrace, build_library, machine):
+    useless = Path(build_library("int nothing;"))
+    hidden = {"LD_LIBRARY_PATH": str(useless.rename(useless.with_name("libhwloc.so.15")).parent)}
+    report = json.loads(headrace("affinity", "--ranks", "2", "--json", **hidden).stdout)
+    assert sorted(cpu for each in report["ranks"] for cpu in each["cpus"]) == HERE
+    assert "split evenly" in report["notes"][0]
+    assert "libhwloc" in headrace("devices", **hidden).stdout
+    assert "libhwloc" in headrace("affinity", "--topology", machine([(1, [])]), **hidden).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--cpus 0-3,x", "'x' at column 5"),
+        ("--ranks 0", "0 ranks"),
+        ("--ranks 9000", "9000 ranks need a core each"),
+        ("--topology absent.xml", "absent.xml"),
+        (f"--topology {__file__}", "not a topology"),
+        ("-- no-such-program", "no-such-program"),
+    ],
+)
+def test_bad_input_gets_one_line(headrace, arguments, message):
+    result = headrace("affinity", *arguments.split())
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert message in result.stderr
