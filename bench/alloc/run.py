@@ -115,7 +115,7 @@ def churn(live: int, active: int) -> list[tuple[int, int]]:
 
 
 def measure_scaling(program: Path) -> None:
-    print("Nanoseconds for each call, replacing blocks at random. All of them outgrow the caches.")
+    print("Nanoseconds for each call, replacing blocks at random among:")
     show("live blocks", "1,000 of them", "all of them")
     for live in (10**4, 10**5, 10**6):
         cells = []
