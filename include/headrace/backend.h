@@ -36,6 +36,7 @@ typedef enum hr_command_kind {
     HR_COMMAND_WAIT = 4,
     HR_COMMAND_NATIVE = 5,
     HR_COMMAND_GRAPH = 6,
+    HR_COMMAND_LIMIT = 7,
 } hr_command_kind;
 
 typedef struct hr_launch_command {
@@ -99,6 +100,17 @@ typedef struct hr_graph_command {
     uint32_t step_count, changed_count;
 } hr_graph_command;
 
+#define HR_ANY_UNITS (-1)
+
+// The compute units that the queue's later work may occupy, graphs included: `matrix` for a kernel
+// whose info says is_matrix, and `vector` for the rest. Each is from 1 to the device's
+// compute_units, which is what a new queue has. Queues whose ranges from `first` on do not overlap
+// must get different units.
+typedef struct hr_limit_command {
+    int32_t matrix, vector;
+    int32_t first; // or HR_ANY_UNITS
+} hr_limit_command;
+
 // The command and its arguments are valid only while it is being submitted.
 typedef struct hr_command {
     hr_command_kind kind;
@@ -111,6 +123,7 @@ typedef struct hr_command {
         hr_wait_command wait;
         hr_native_command native;
         hr_graph_command graph;
+        hr_limit_command limit;
     } as;
 } hr_command;
 
@@ -258,6 +271,12 @@ typedef struct hr_backend {
                               void **out_graph);
     void (*graph_destroy)(void *graph);
     hr_submit_function queue_graph;
+
+    // HR_CAN_LIMIT_UNITS. limit_grant, which is optional, changes the two counts to those that the
+    // device can give, or refuses them. It gives the same answer each time, and queue_limit gets
+    // only its answers. It is not asked about the whole device.
+    hr_status (*limit_grant)(void *device, hr_limit_command *limit);
+    hr_submit_function queue_limit;
 } hr_backend;
 
 // What a plug-in exports. It returns its table, which is copied, or NULL after core->fail. It must
