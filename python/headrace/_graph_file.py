@@ -173,6 +173,7 @@ def _whole(value: Any, place: str, most: int, wanted: str) -> int:
     return int(value)
 
 
-def _mismatch(place: str, wanted: str, value: Any) -> ValueError:
-    shown = {dict: "an object", list: "a list"}.get(type(value)) or json.dumps(value)
+def _mismatch(place: str, wanted: str, value: object) -> ValueError:
+    containers: dict[type, str] = {dict: "an object", list: "a list"}
+    shown = containers.get(type(value)) or json.dumps(value)
     return ValueError(f"{place} must be {wanted}, not {shown[:40]}{'...' * (len(shown) > 40)}")

@@ -8,9 +8,9 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from . import _native
+from ._records import Record
 
 __all__ = [
     "ROLES",
@@ -31,8 +31,7 @@ _USE_REMOTE, _NO_DEVICES = 1, 2
 _MOST_RANKS = 2**31 - 1
 
 
-@dataclass(frozen=True)
-class Share:
+class Share(Record):
     """One rank's whole cores."""
 
     rank: int
@@ -43,8 +42,7 @@ class Share:
     is_local: bool  # it has no device, or has only cores near it
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Record):
     """The shares of a machine's ranks, or just this one's if its launcher has confined it."""
 
     shares: list[Share]
@@ -75,9 +73,9 @@ def plan(
     flags = _USE_REMOTE * bool(use_remote) | _NO_DEVICES * (addresses == ())
     path = None if topology is None else os.fsencode(topology)
     fields, own_rank, notes = _native._plan_affinity(path, cpus, ranks or 0, flags, addresses or ())
-    shares = [Share(*each) for each in fields]
+    shares = [Share(**dict(zip(Share.__annotations__, each, strict=True))) for each in fields]
     own = next((share for share in shares if share.rank == own_rank), None)
-    return Plan(shares, own, notes.splitlines())
+    return Plan(shares=shares, own=own, notes=notes.splitlines())
 
 
 def _bit(role: str) -> int:

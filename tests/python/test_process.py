@@ -130,3 +130,28 @@ def test_exit_lets_a_running_host_function_finish(run_python):
         atexit.register(exiting.set)
     """)
     assert (result.returncode, result.stdout, result.stderr) == (0, "finished\n", "")
+
+
+@pytest.mark.parametrize("name", ["cpu", "sim"])
+def test_a_forked_child_is_refused_a_started_device_and_starts_a_released_one(run_python, name):
+    script = """
+        import os, signal
+        import headrace as hr
+
+        def use_in_a_child():
+            if os.fork() == 0:
+                signal.alarm(20)
+                try:
+                    print(hr.Array.from_host(b"ok").read())
+                except hr.DeviceLostError as error:
+                    print("forked" in str(error))
+                raise SystemExit
+            assert os.wait()[1] == 0
+
+        hr.Array.from_host(b"parent").read()
+        use_in_a_child()
+        hr.Device().release()
+        use_in_a_child()
+    """
+    result = run_python(script, HEADRACE_DEVICE=name, PYTHONWARNINGS="ignore::DeprecationWarning")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "True\nb'ok'\n", "")
