@@ -106,7 +106,7 @@ static hr_status store(hr_setting setting, const char *text) {
     if (!text || !*text) text = definition->fallback;
     uint64_t number;
     HR_TRY(parse(definition, &text, &number));
-    if (frozen[setting] && strcmp(text, texts[setting]) != 0) {
+    if (texts[setting] && frozen[setting] && strcmp(text, texts[setting]) != 0) {
         return HR_ERROR(HR_ERROR_STATE, "too late to change: %s", definition->once_frozen);
     }
     text = keep(text);

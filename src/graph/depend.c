@@ -138,8 +138,12 @@ static hr_status find_dependencies(search *state, const hr_node_record *node) {
 hr_status hr_graph_visit_dependencies(hr_graph *graph, hr_dependency_visitor visit, void *user) {
     search state = {.trees = HR_NEW_ARRAY(hr_node *, graph->tensor_count + 1),
                     .pieces = HR_NEW_ARRAY(piece, 2 * graph->operand_count),
+                    .readings = HR_NEW_ARRAY(reading, 1),
+                    .reading_capacity = 1,
                     .found_by = HR_NEW_ARRAY(uint32_t, graph->node_count + 1)};
-    hr_status status = state.trees && state.pieces && state.found_by ? HR_OK : HR_NO_HOST_MEMORY();
+    hr_status status = state.trees && state.pieces && state.readings && state.found_by
+                           ? HR_OK
+                           : HR_NO_HOST_MEMORY();
     for (size_t i = 0; i < graph->node_count && status == HR_OK; i++) {
         status = find_dependencies(&state, graph->nodes[i]);
         if (status == HR_OK) status = visit(user, graph->nodes[i], &state.found);

@@ -1,9 +1,6 @@
 // How a graph's work is queued: on several streams, replayed, or in launch groups.
 #include "graphs.h"
 
-#define EACH_DISPATCH(dispatch) \
-    for (int dispatch = HR_DISPATCH_NODES; (dispatch) <= HR_DISPATCH_REPLAY; (dispatch)++)
-
 static hr_graph *new_graph_with(int dispatch, int streams) {
     hr_graph *graph = new_graph();
     set_option(graph, HR_GRAPH_DISPATCH, dispatch);
@@ -117,7 +114,7 @@ TEST(independent_nodes_run_at_once_and_the_launch_stream_covers_them) {
 }
 
 TEST(tensors_bound_to_the_same_bytes_keep_the_order_of_adding) {
-    EACH_DISPATCH (dispatch) {
+    for (int dispatch = HR_DISPATCH_NODES; dispatch <= HR_DISPATCH_REPLAY; dispatch++) {
         hr_graph *graph = new_graph_with(dispatch, 2);
         hr_tensor x = add_tensor(graph, HR_TENSOR_INPUT, "x", 4);
         hr_tensor w = add_tensor(graph, HR_TENSOR_WEIGHT, "w", 4);
@@ -181,7 +178,7 @@ static void check_failure(int dispatch, hr_kernel *kernel, const char *cause) {
 }
 
 TEST(a_failure_is_named_skips_what_follows_and_can_be_cleared_in_every_mode) {
-    EACH_DISPATCH (dispatch) {
+    for (int dispatch = HR_DISPATCH_NODES; dispatch <= HR_DISPATCH_REPLAY; dispatch++) {
         check_failure(dispatch, KERNEL(require_positive), "not positive");
         hr_kernel_desc native = {.name = "vendor", .signature = "in x", .native = refuse};
         check_failure(dispatch, new_kernel(native), "no good");
@@ -283,7 +280,7 @@ static census observe_run(counted self) {
 }
 
 TEST(observers_see_every_node_in_every_mode) {
-    EACH_DISPATCH (dispatch) {
+    for (int dispatch = HR_DISPATCH_NODES; dispatch <= HR_DISPATCH_REPLAY; dispatch++) {
         counted self = new_counted(10);
         set_option(self.graph, HR_GRAPH_DISPATCH, dispatch);
         run_sizes(self, "11");
@@ -315,7 +312,7 @@ TEST(launch_groups_use_as_many_threads_as_the_settings_allow) {
 TEST(a_launch_that_the_driver_refuses_ends_the_run_and_leaves_the_graph_usable) {
     hr_device *sim;
     assert_ok(hr_device_find("sim", &sim));
-    EACH_DISPATCH (dispatch) {
+    for (int dispatch = HR_DISPATCH_NODES; dispatch <= HR_DISPATCH_REPLAY; dispatch++) {
         hr_graph *graph;
         assert_ok(hr_graph_create(sim, NULL, &graph));
         set_option(graph, HR_GRAPH_DISPATCH, dispatch);
