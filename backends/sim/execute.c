@@ -73,21 +73,34 @@ static bool check_addresses(const sim_queue *queue, const sim_job *job) {
     return is_real;
 }
 
+// A launch is one tile for each compute unit that it occupies, and they run one after another.
+static const char *run_tiles(const sim_queue *queue, const hr_launch_command *launch,
+                             const hr_value *arguments) {
+    hr_kernel_function kernel;
+    memcpy((void *)&kernel, (const void *)&launch->entry, sizeof kernel);
+    int64_t units = launch->info->is_matrix ? queue->limit.matrix : queue->limit.vector;
+    if (units == 0) units = (int64_t)queue->device->compute_units;
+    int64_t items = launch->items, grains = items / launch->info->grain;
+    if (units > grains) units = grains > 0 ? grains : 1;
+
+    hr_tile tile = {.items = items};
+    for (; units > 0 && !tile.failure; units--) {
+        tile.begin = tile.end;
+        tile.end += (items - tile.begin) / units;
+        kernel(arguments, &tile);
+    }
+    return tile.failure;
+}
+
 // Unlocked. Returns why it failed, or NULL.
-static const char *perform(const sim_job *job) {
+static const char *perform(const sim_queue *queue, const sim_job *job) {
     const hr_command *command = &job->command;
     hr_value arguments[HR_MAX_PARAMETERS];
     for (uint32_t i = 0; i < job->argument_count; i++) {
         arguments[i] = job->arguments[i];
         if (job->buffer_mask >> i & 1) arguments[i].pointer = sim_bytes_at(arguments[i].address);
     }
-    if (command->kind == HR_COMMAND_LAUNCH) {
-        hr_kernel_function kernel;
-        memcpy((void *)&kernel, (const void *)&command->as.launch.entry, sizeof kernel);
-        hr_tile whole = {.end = command->as.launch.items, .items = command->as.launch.items};
-        kernel(arguments, &whole);
-        return whole.failure;
-    }
+    if (command->kind == HR_COMMAND_LAUNCH) return run_tiles(queue, &command->as.launch, arguments);
     if (command->kind == HR_COMMAND_NATIVE) {
         const hr_native_command *native = &command->as.native;
         hr_native_call call = {arguments, native->items, NULL, native->user};
@@ -114,7 +127,7 @@ static void do_work(sim_queue *queue, const sim_job *job) {
     if (!check_addresses(queue, job)) return;
 
     pthread_mutex_unlock(&sim_lock);
-    const char *failure = perform(job);
+    const char *failure = perform(queue, job);
     bool is_fatal = failure && !skips_work && job->command.kind == HR_COMMAND_LAUNCH;
     if (failure && !is_fatal) {
         sim_core->stream_fail(queue->stream, job->command.number, name_of(job), failure);
@@ -132,6 +145,8 @@ void sim_execute(sim_queue *queue, const sim_job *job) {
         pthread_mutex_unlock(&sim_lock);
         job->command.as.call.function(job->command.as.call.argument);
         pthread_mutex_lock(&sim_lock);
+    } else if (job->command.kind == HR_COMMAND_LIMIT) {
+        queue->limit = job->command.as.limit;
     } else if (job->command.kind != HR_COMMAND_WAIT) { // whose turn came when it was over
         do_work(queue, job);
     }

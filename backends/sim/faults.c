@@ -14,6 +14,7 @@ static const struct {
     [HR_COMMAND_CALL] = {"call", HR_ERROR_SYSTEM},
     [HR_COMMAND_WAIT] = {"wait", HR_ERROR_SYSTEM},
     [HR_COMMAND_NATIVE] = {"native", HR_ERROR_SYSTEM},
+    [SIM_CALL_LIMIT] = {"limit", HR_ERROR_SYSTEM},
     [SIM_CALL_OPEN] = {"open", HR_ERROR_SYSTEM},
     [SIM_CALL_QUEUE] = {"queue", HR_ERROR_SYSTEM},
     [SIM_CALL_FENCE] = {"fence", HR_ERROR_SYSTEM},

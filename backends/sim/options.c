@@ -15,7 +15,7 @@ enum { DEFAULT_DEVICE_COUNT = 2, MOST_COMPUTE_UNITS = 1024 };
 static const sim_device defaults = {
     .capabilities = HR_CAN_HOST_KERNELS | HR_CAN_MAP_PAGES | HR_CAN_PIN_MEMORY | HR_CAN_PRIORITIZE |
                     HR_CAN_TIME | HR_CAN_SKIP_WORK | HR_CAN_CALL_NATIVE | HR_CAN_COPY_PEER |
-                    HR_CAN_BLOCK_CALLS,
+                    HR_CAN_BLOCK_CALLS | HR_CAN_LIMIT_UNITS,
     .compute_units = 16,
     .capacity = (uint64_t)8 << 30,
     .queue_depth = 65536,
@@ -130,6 +130,10 @@ static hr_status set_compute_units(sim_device *device, const char *value) {
     return parse_number(value, 1, MOST_COMPUTE_UNITS, &device->compute_units);
 }
 
+static hr_status set_unit_group(sim_device *device, const char *value) {
+    return parse_number(value, 0, MOST_COMPUTE_UNITS, &device->unit_group);
+}
+
 static hr_status set_capability(sim_device *device, uint64_t capability, const char *value) {
     bool is_on;
     hr_status status = parse_switch(value, &is_on);
@@ -152,6 +156,7 @@ static const struct option {
     {"fail", set_fail, 0, false},
     {"lose", set_lose, 0, false},
     {"compute_units", set_compute_units, 0, true},
+    {"unit_group", set_unit_group, 0, true},
     {"host_kernels", NULL, HR_CAN_HOST_KERNELS, true},
     {"map_pages", NULL, HR_CAN_MAP_PAGES, true},
     {"pin_memory", NULL, HR_CAN_PIN_MEMORY, true},
@@ -161,6 +166,7 @@ static const struct option {
     {"call_native", NULL, HR_CAN_CALL_NATIVE, true},
     {"copy_peer", NULL, HR_CAN_COPY_PEER, true},
     {"block_calls", NULL, HR_CAN_BLOCK_CALLS, true},
+    {"limit_units", NULL, HR_CAN_LIMIT_UNITS, true},
 };
 
 static hr_status refuse_late(const char *name) {

@@ -147,7 +147,8 @@ hr_status sim_queue_submit(void *handle, const hr_command *command) {
     sim_device *device = queue->device;
     uint64_t cost = device->launch_cost;
     bool is_full = queue->depth >= device->queue_depth && !sim_is_lost(device);
-    hr_status status = is_full ? HR_ERROR_QUEUE_FULL : sim_inject(device, (sim_call)command->kind);
+    sim_call call = command->kind == HR_COMMAND_LIMIT ? SIM_CALL_LIMIT : (sim_call)command->kind;
+    hr_status status = is_full ? HR_ERROR_QUEUE_FULL : sim_inject(device, call);
     if (status == HR_OK) {
         job->due = sim_draw_due(queue, command);
         append(queue, job);

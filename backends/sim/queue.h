@@ -32,6 +32,7 @@ typedef struct sim_queue {
     sim_device *device;
     hr_stream *stream;
     int priority;
+    hr_limit_command limit; // its thread's own; zeros until it reaches the first
     pthread_t thread;
     pthread_cond_t has_work;
     sim_job *head, **tail;

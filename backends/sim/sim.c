@@ -63,6 +63,19 @@ static void device_close(void *handle) {
     pthread_mutex_unlock(&sim_lock);
 }
 
+static hr_status limit_grant(void *handle, hr_limit_command *limit) {
+    const sim_device *device = handle;
+    int32_t group = (int32_t)device->unit_group, all = (int32_t)device->compute_units;
+    if (group == 0) return HR_OK;
+    int32_t units = limit->matrix > limit->vector ? limit->matrix : limit->vector;
+    if (units < all) units = units < group ? group : units - units % group;
+    if (units > all - (limit->first == HR_ANY_UNITS ? 0 : limit->first)) {
+        return sim_core->fail(HR_ERROR_INVALID, "no group of %d units is left", (int)group);
+    }
+    limit->matrix = limit->vector = units;
+    return HR_OK;
+}
+
 // ---- Modules. The simulator's instruction set is the host's, so the core compiles them. ----
 
 typedef struct module {
@@ -146,6 +159,8 @@ const hr_backend *hr_plugin_entry(const hr_core *core) {
         .range_free = sim_range_free,
         .pages_map = sim_pages_map,
         .pages_unmap = sim_pages_unmap,
+        .limit_grant = limit_grant,
+        .queue_limit = sim_queue_submit,
     };
     sim_core = core;
     return &table;

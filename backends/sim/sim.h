@@ -14,11 +14,12 @@
 #define SIM_SECOND ((uint64_t)1000000000)
 #define SIM_COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
-enum { SIM_MOST_DEVICES = 16, SIM_MESSAGE_SIZE = 256 };
+enum { SIM_MOST_DEVICES = 16, SIM_MESSAGE_SIZE = 320 };
 
-// What can be made to fail. The commands come first, numbered as in hr_command_kind.
+// What can be made to fail. The commands up to native calls come first, as in hr_command_kind.
 typedef enum sim_call {
-    SIM_CALL_OPEN = HR_COMMAND_NATIVE + 1,
+    SIM_CALL_LIMIT = HR_COMMAND_NATIVE + 1,
+    SIM_CALL_OPEN,
     SIM_CALL_QUEUE,
     SIM_CALL_FENCE,
     SIM_CALL_STAMP,
@@ -41,6 +42,7 @@ typedef struct sim_device {
     // Fixed once the environment has been read.
     uint64_t capabilities;
     uint64_t compute_units;
+    uint64_t unit_group; // if not 0, a queue has one partition, of whole groups of so many units
 
     // Options.
     uint64_t capacity;

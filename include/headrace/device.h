@@ -22,6 +22,7 @@ typedef enum hr_capability {
     HR_CAN_LAUNCH_GRID = 1 << 11,  // hr_launch_grid
     HR_CAN_RUN_GRAPHS = 1 << 12,   // a captured graph is replayed by one command
     HR_CAN_BLOCK_CALLS = 1 << 13,  // a host function that blocks holds up no other stream
+    HR_CAN_LIMIT_UNITS = 1 << 14,  // compute limits; see limit.h
 } hr_capability;
 
 // "host_access", and so on. NULL for anything but one known capability.

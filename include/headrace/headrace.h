@@ -24,6 +24,7 @@
 #include <headrace/event.h>
 #include <headrace/graph.h>
 #include <headrace/launch.h>
+#include <headrace/limit.h>
 #include <headrace/observer.h>
 #include <headrace/plan.h>
 #include <headrace/pool.h>

@@ -63,6 +63,7 @@ typedef struct hr_kernel_info {
     bool portable; // made with the macros of kernel.h
     bool grouped;  // a whole group of lanes works on each item
     int64_t grain; // the fewest items worth a CPU thread of their own
+    bool is_matrix;
 } hr_kernel_info;
 
 typedef union hr_value hr_value; // both are defined in kernel.h
@@ -99,7 +100,8 @@ typedef struct hr_kernel_desc {
     hr_native_function native;
     void *user; // for `native`, and for `release`, which is not called if creation fails
     hr_release_function release;
-    int64_t grain; // 0: a few thousand for HR_KERNEL, and 1 for any other
+    int64_t grain;  // 0: a few thousand for HR_KERNEL, and 1 for any other
+    bool is_matrix; // it is matrix work, which has a compute limit of its own; see limit.h
 } hr_kernel_desc;
 
 // With a module, `device` may be NULL. The kernel retains the module.

@@ -1,6 +1,7 @@
 // Device, and the functions that find devices and back ends.
 #include "calls.h"
 #include "convert.h"
+#include "limit.h"
 #include "scope.h"
 #include "statistics.h"
 
@@ -164,6 +165,7 @@ static PyGetSetDef device_properties[] = {
      hr_current_pool},
     {"pinned_pool", device_get_pool, NULL, "Host memory that it copies without staging.",
      hr_pinned_pool},
+    LIMIT_PROPERTY,
     {0},
 };
 
@@ -182,6 +184,7 @@ static PyMethodDef device_methods[] = {
     {"empty_cache", device_empty_cache, METH_NOARGS,
      "empty_cache($self, /)\n--\n\nGives its pools' idle memory back, and returns the bytes."},
     {"__reduce__", device_reduce, METH_NOARGS, NULL},
+    LIMIT_METHODS,
     STATISTICS_METHODS,
     SCOPE_METHODS(scope_enter_device),
     {0},

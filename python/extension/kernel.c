@@ -49,11 +49,14 @@ static PyObject *kernel_from_function(PyObject *Py_UNUSED(none), PyObject *args,
     hr_device *device = NULL;
     PyObject *owner;
     void *function;
-    if (!PARSE("Os|O&$sL:from_function", NAMES("function", "signature", "device", "name", "grain"),
-               &owner, &desc.signature, to_device, &device, &desc.name, &desc.grain) ||
+    int is_matrix = false;
+    if (!PARSE("Os|O&$sLp:from_function",
+               NAMES("function", "signature", "device", "name", "grain", "matrix"), &owner,
+               &desc.signature, to_device, &device, &desc.name, &desc.grain, &is_matrix) ||
         !to_function(owner, (void *)&function)) {
         return NULL;
     }
+    desc.is_matrix = is_matrix;
     desc.function = (hr_kernel_function)function;
     desc.user = Py_NewRef(owner);
     desc.release = release_reference;
@@ -143,6 +146,10 @@ static PyObject *kernel_get_grain(PyObject *self, void *Py_UNUSED(closure)) {
     return PyLong_FromLongLong(info_of(self)->grain);
 }
 
+static PyObject *kernel_get_is_matrix(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyBool_FromLong(info_of(self)->is_matrix);
+}
+
 static PyGetSetDef kernel_properties[] = {
     {"device", kernel_get_device, NULL, "The device that it runs on.", NULL},
     {"name", kernel_get_name, NULL, "What messages call it.", NULL},
@@ -150,13 +157,15 @@ static PyGetSetDef kernel_properties[] = {
     {"parameters", kernel_get_parameters, NULL, "The signature, as Parameters.", NULL},
     {"is_portable", kernel_get_is_portable, NULL, "Whether kernel.h's macros made it.", NULL},
     {"is_grouped", kernel_get_is_grouped, NULL, "Whether a group of lanes shares each item.", NULL},
+    {"is_matrix", kernel_get_is_matrix, NULL, "Whether it has the limit for matrix work.", NULL},
     {"grain", kernel_get_grain, NULL, "The fewest items worth a CPU thread of their own.", NULL},
     {0},
 };
 
 static PyMethodDef kernel_methods[] = {
     {"from_function", METHOD(kernel_from_function), WITH_KEYWORDS | METH_STATIC,
-     "from_function(function, signature, device=None, *, name='function', grain=0)\n--\n\n"
+     "from_function(function, signature, device=None, *, name='function', grain=0, matrix=False)"
+     "\n--\n\n"
      "A kernel from an hr_kernel_function: its address, a ctypes pointer or a Numba cfunc."},
     {"from_native", METHOD(kernel_from_native), WITH_KEYWORDS | METH_STATIC,
      "from_native(function, signature, device=None, *, name='native', user=0)\n--\n\n"

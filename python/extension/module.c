@@ -66,10 +66,12 @@ static PyObject *module_get_device(PyObject *self, void *Py_UNUSED(closure)) {
 
 static PyObject *module_kernel(PyObject *self, PyObject *args, PyObject *keywords) {
     hr_kernel_desc desc = {.struct_size = sizeof desc, .module = handle_of(self)};
-    if (!PARSE("s|z$L:kernel", NAMES("name", "signature", "grain"), &desc.name, &desc.signature,
-               &desc.grain)) {
+    int is_matrix = false;
+    if (!PARSE("s|z$Lp:kernel", NAMES("name", "signature", "grain", "matrix"), &desc.name,
+               &desc.signature, &desc.grain, &is_matrix)) {
         return NULL;
     }
+    desc.is_matrix = is_matrix;
     return kernel_new(NULL, &desc);
 }
 
@@ -106,8 +108,9 @@ static PyMethodDef module_methods[] = {
      "from_binary(data, device=None, *, name=None, options=None)\n--\n\n"
      "Loads the bytes of a shared library, PTX, a cubin or an OpenCL program binary."},
     {"kernel", METHOD(module_kernel), WITH_KEYWORDS,
-     "kernel($self, /, name, signature=None, *, grain=0)\n--\n\n"
-     "A kernel with its own grain, or one made without kernel.h, which needs its signature."},
+     "kernel($self, /, name, signature=None, *, grain=0, matrix=False)\n--\n\n"
+     "A kernel with its own grain, or one made without kernel.h, which needs its signature.\n\n"
+     "`matrix` marks it as matrix work, which has a compute limit of its own."},
     {0},
 };
 

@@ -2,6 +2,7 @@
 #include "calls.h"
 #include "convert.h"
 #include "host_function.h"
+#include "limit.h"
 #include "scope.h"
 
 PyObject *stream_object(hr_stream *stream) {
@@ -140,6 +141,7 @@ static PyGetSetDef stream_properties[] = {
     {"id", stream_get_id, NULL, "Unique on its device. The default stream's is 0.", NULL},
     {"native_handle", stream_get_native_handle, NULL, "The driver's own handle.", NULL},
     {"is_capturing", stream_get_is_capturing, NULL, "Whether its work is being recorded.", NULL},
+    LIMIT_PROPERTY,
     {0},
 };
 
@@ -168,6 +170,7 @@ static PyMethodDef stream_methods[] = {
     {"make_current", stream_make_current, METH_NOARGS,
      "make_current($self, /)\n--\n\nMakes it this thread's current stream on its device."},
     {"_end_capture", stream_end_capture, METH_O, NULL},
+    LIMIT_METHODS,
     SCOPE_METHODS(scope_enter_stream),
     {0},
 };

@@ -28,6 +28,7 @@ from ._native import (
     get_setting,
     load_plugin,
     parse_size,
+    partition_streams,
     plan_memory,
     plugin_refusals,
     set_device,
@@ -35,6 +36,7 @@ from ._native import (
 )
 from ._records import (
     Block,
+    ComputeLimit,
     DeviceProperties,
     GraphStats,
     MemoryPlan,
@@ -54,6 +56,7 @@ __all__ = [
     "Block",
     "Buffer",
     "CompileError",
+    "ComputeLimit",
     "Device",
     "DeviceLostError",
     "DeviceProperties",
@@ -92,6 +95,7 @@ __all__ = [
     "get_setting",
     "load_plugin",
     "parse_size",
+    "partition_streams",
     "plan_memory",
     "plugin_refusals",
     "set_device",

@@ -33,6 +33,13 @@ class DeviceProperties(Record):
     pci_address: str  # "0000:3b:00.0", or empty
 
 
+class ComputeLimit(Record):
+    """The most compute units that one kernel may occupy."""
+
+    matrix: int  # for kernels marked as matrix work
+    vector: int  # for all others
+
+
 class MemoryUsage(Record):
     """Bytes, by state. At any moment, reserved = allocated + pending + idle."""
 

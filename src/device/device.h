@@ -14,6 +14,7 @@
 #include "base/sync.h"
 
 #include <headrace/backend.h>
+#include <headrace/limit.h>
 #include <headrace/observer.h>
 
 #define HR_COMMAND_KINDS (HR_COMMAND_GRAPH + 1)
@@ -67,6 +68,7 @@ struct hr_device {
     hr_link streams;           // lock; those that have an owner
     hr_link draining_streams;  // lock; released, perhaps still at work
     hr_link spare_streams;     // lock; done, and free to be reused
+    hr_compute_limit limit;    // lock; as asked for, and 0 for none
     uint64_t last_stream_id;   // lock
     char *unseen_failure;      // lock; of a stream that was released before anyone saw it
     hr_link retired;           // lock; see retire.h

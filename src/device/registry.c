@@ -67,6 +67,7 @@ static const struct requirement {
     NEEDS(graph_create, HR_CAN_RUN_GRAPHS, 0),
     NEEDS(graph_destroy, HR_CAN_RUN_GRAPHS, 0),
     NEEDS(queue_graph, HR_CAN_RUN_GRAPHS, 0),
+    NEEDS(queue_limit, HR_CAN_LIMIT_UNITS, 0),
 #undef NEEDS
 };
 

@@ -2,6 +2,7 @@
 #include "device/stream.h"
 
 #include "base/settings.h"
+#include "device/limit.h"
 #include "device/submit.h"
 
 #define FENCE_GRACE HR_MILLISECOND
@@ -54,6 +55,8 @@ static bool close_queue(hr_stream *stream, char **out_unseen) {
     if (queue) {
         hr_fences_release_all(stream);
         stream->queue = NULL;
+        stream->is_prepared = false;
+        stream->queue_limit = (hr_limit_command){0};
         atomic_store(&stream->is_shared, false);
         // Closing takes a number, so that the stream's new tail lies past any failure.
         *out_unseen = hr_failure_close(stream, latest.number);
@@ -92,6 +95,8 @@ static hr_stream *take_stream(hr_device *device, uint64_t id, hr_queue_desc desc
     stream->desc = desc;
     stream->desc.stream = stream;
     stream->references = 1;
+    stream->own_limit = (hr_own_limit){0};
+    stream->has_own_limit = false;
     hr_list_insert_before(&device->streams, &stream->link);
     return stream;
 }
@@ -118,7 +123,8 @@ hr_status hr_stream_get_native(hr_stream *stream, void **out_native) {
     HR_TRY(hr_stream_resolve(&stream, NULL));
     HR_TRY(hr_device_require(stream->device, HR_CAN_SHARE_STREAMS, "share its streams"));
     hr_mutex_lock(&stream->submit_lock);
-    hr_status status = hr_stream_open_queue(stream);
+    hr_status status = hr_stream_prepare(stream);
+    if (status == HR_ERROR_QUEUE_FULL) status = HR_OK; // the limit goes with the next command
     if (status == HR_OK) {
         atomic_store(&stream->is_shared, true);
         *out_native = stream->device->backend->queue_get_native(stream->queue);

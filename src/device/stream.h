@@ -25,6 +25,12 @@ typedef struct hr_failure {
     char *message; // NULL if there was no memory for it
 } hr_failure;
 
+// What was asked for one stream; see limit.h. All zeros is nothing.
+typedef struct hr_own_limit {
+    hr_compute_limit asked;
+    int32_t share_first, share_size;
+} hr_own_limit;
+
 // Never freed, and reused only on the same device with its numbers carrying on. A point can
 // therefore be kept anywhere, for any length of time, without a reference to its stream.
 //
@@ -42,6 +48,9 @@ struct hr_stream {
     hr_refcount references;
     hr_link link; // device->lock
 
+    hr_own_limit own_limit;     // device->lock
+    _Atomic bool has_own_limit; // written under device->lock
+
     // Written by submitters.
     alignas(HR_CACHE_LINE) hr_mutex submit_lock;
     _Atomic(hr_sink) sink;
@@ -49,6 +58,8 @@ struct hr_stream {
     _Atomic uint64_t submitted;     // written under submit_lock
     _Atomic uint64_t last_fallible; // written under submit_lock; the latest call that may fail
     _Atomic bool is_shared;         // others may queue work that has no numbers
+    _Atomic bool is_prepared;       // the queue is open and has the present limit; see limit.h
+    hr_limit_command queue_limit;   // submit_lock; the latest sent, as asked for; zeros for none
 
     // Written by those who wait and ask.
     alignas(HR_CACHE_LINE) hr_mutex order_lock;

@@ -1,12 +1,15 @@
 // The sink that leads to the back end, and calls on the host.
 #include "device/submit.h"
 
+#include "device/limit.h"
 #include "device/observer.h"
 
 // The caller holds submit_lock.
 HR_INLINE hr_status submit_locked(hr_stream *stream, hr_operation *operation) {
     hr_command *command = &operation->command;
-    if (HR_UNLIKELY(!stream->queue)) HR_TRY(hr_stream_open_queue(stream));
+    if (HR_UNLIKELY(!atomic_load_explicit(&stream->is_prepared, memory_order_relaxed))) {
+        HR_TRY(hr_stream_prepare(stream));
+    }
     if (operation->entry) {
         // Acquires the store in launch/kernel.c, and with it the loaded module.
         command->as.launch.entry = atomic_load_explicit(operation->entry, memory_order_acquire);

@@ -50,6 +50,7 @@ static hr_status describe(hr_kernel *kernel, const hr_kernel_desc *desc, const c
     if (desc->grain < 0) {
         return HR_ERROR(HR_ERROR_INVALID, "the grain is negative: %" PRId64, desc->grain);
     }
+    info->is_matrix = desc->is_matrix;
     bool is_elementwise = info->portable && !info->grouped;
     info->grain = desc->grain ? desc->grain : is_elementwise ? ELEMENTWISE_GRAIN : 1;
     return HR_OK;
