@@ -37,7 +37,8 @@ static hr_status device_describe(int index, hr_device_properties *properties) {
         .name = "CPU",
         .capabilities = HR_CAN_HOST_ACCESS | HR_CAN_HOST_KERNELS | HR_CAN_MAP_PAGES |
                         HR_CAN_PRIORITIZE | HR_CAN_SKIP_WORK | HR_CAN_COUNT_WORK |
-                        HR_CAN_CALL_NATIVE | HR_CAN_RUN_GRAPHS | HR_CAN_BLOCK_CALLS,
+                        HR_CAN_CALL_NATIVE | HR_CAN_RUN_GRAPHS | HR_CAN_BLOCK_CALLS |
+                        HR_CAN_LIMIT_UNITS,
         .total_memory = capacity,
         .page_size = HR_HUGE_PAGE,
         .compute_units = thread_count,
@@ -157,6 +158,7 @@ const hr_backend *hr_cpu_backend(const hr_core *services) {
         .graph_create = hr_cpu_graph_create,
         .graph_destroy = hr_cpu_graph_destroy,
         .queue_graph = hr_cpu_queue_graph,
+        .queue_limit = hr_cpu_queue_control,
     };
     core = services;
     return &table;

@@ -122,13 +122,15 @@ static uint32_t run_small_work(cpu_graph *graph) {
 }
 
 static void run_in_rounds(cpu_graph *graph) {
+    // A lane may run either kind of kernel, so it takes a thread that both may have.
+    const hr_team *teams = graph->runner->teams, *team = &teams[teams[1].size < teams[0].size];
     graph->has_failed = false;
     for (uint32_t i = 0; i < graph->lane_count; i++) graph->lanes[i].head = graph->lanes[i].first;
     for (uint32_t count; (count = run_small_work(graph)) > 0;) {
         for (uint32_t i = 0; i < count; i++) graph->round[i]->is_in_round = true;
         graph->round_left = count;
         hr_workers_run(graph->runner->workers, lanes_tile, &(hr_value){.pointer = graph}, count, 1,
-                       graph->runner->priority);
+                       team);
     }
 }
 

@@ -48,7 +48,7 @@ typedef struct graph_record {
 
 typedef struct control_record {
     record header;
-    hr_command command; // a call or a wait
+    hr_command command; // a call, a wait or a limit
 } control_record;
 
 typedef struct chunk {
@@ -94,9 +94,11 @@ static void run_graph(cpu_queue *queue, const graph_record *entry, uint64_t numb
     if (!is_skipping(queue)) hr_cpu_graph_run(entry->graph, &queue->runner, number);
 }
 
-static void run_control(const hr_command *command) {
+static void run_control(cpu_queue *queue, const hr_command *command) {
     if (command->kind == HR_COMMAND_CALL) {
         command->as.call.function(command->as.call.argument);
+    } else if (command->kind == HR_COMMAND_LIMIT) {
+        hr_runner_limit(&queue->runner, &command->as.limit);
     } else {
         hr_cpu_fence_wait(command->as.wait.fence, hr_spin_time(), HR_FOREVER);
         release(command->as.wait.fence.handle);
@@ -110,7 +112,7 @@ HR_INLINE void run_record(cpu_queue *queue, const record *entry, uint64_t number
     } else if (entry->kind == RECORD_GRAPH) {
         run_graph(queue, (const graph_record *)entry, number);
     } else {
-        run_control(&((const control_record *)entry)->command);
+        run_control(queue, &((const control_record *)entry)->command);
     }
 }
 
@@ -258,7 +260,8 @@ hr_status hr_cpu_queue_create(const hr_core *core, hr_workers *workers, const hr
     if (!queue) return HR_NO_HOST_MEMORY();
     hr_status status = hr_pages_allocate(STORE_SIZE, false, (void **)&queue->store);
     if (status == HR_OK) {
-        queue->runner = (hr_runner){core, desc->stream, workers, desc->priority};
+        hr_team all = {desc->priority, 0, hr_workers_count(workers)};
+        queue->runner = (hr_runner){core, desc->stream, workers, {all, all}, HR_ANY_UNITS};
         queue->references = 1;
         queue->last_chunk = take_chunk(queue);
         queue->write_at = queue->last_chunk->records;

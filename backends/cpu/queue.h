@@ -13,7 +13,7 @@ void hr_cpu_queue_destroy(void *handle);
 hr_status hr_cpu_queue_launch(void *queue, const hr_command *command);
 hr_status hr_cpu_queue_task(void *queue, const hr_command *command); // a copy, fill or native call
 hr_status hr_cpu_queue_graph(void *queue, const hr_command *command);
-hr_status hr_cpu_queue_control(void *queue, const hr_command *command); // a call or a wait
+hr_status hr_cpu_queue_control(void *queue, const hr_command *command); // a call, wait or limit
 
 hr_status hr_cpu_fence_query(hr_fence fence, bool *out_reached);
 hr_status hr_cpu_fence_wait(hr_fence fence, uint64_t spin, uint64_t timeout);

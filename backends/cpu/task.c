@@ -64,3 +64,20 @@ void hr_task_init(hr_task *task, const hr_command *command) {
         if (count) memcpy(prefix + 1, native->arguments, count * sizeof(hr_value));
     }
 }
+
+// The stream's thread is the first unit of its range, and unit n + 1 is worker n.
+void hr_runner_limit(hr_runner *runner, const hr_limit_command *limit) {
+    uint16_t sizes[] = {(uint16_t)(limit->vector - 1), (uint16_t)(limit->matrix - 1)};
+    int32_t first = limit->first;
+    if (first == HR_ANY_UNITS) {
+        if (runner->usual_first == HR_ANY_UNITS) {
+            uint16_t size = (uint16_t)hr_min(sizes[0], sizes[1]);
+            runner->usual_first = hr_workers_next_turn(runner->workers, size);
+        }
+        first = runner->usual_first;
+    }
+    for (size_t i = 0; i < HR_COUNT_OF(sizes); i++) {
+        runner->teams[i].first = (uint16_t)first;
+        runner->teams[i].size = sizes[i];
+    }
+}

@@ -35,13 +35,17 @@ typedef struct hr_runner {
     const hr_core *core;
     hr_stream *stream;
     hr_workers *workers;
-    int priority;
+    hr_team teams[2];    // by is_matrix; one is within the other
+    int32_t usual_first; // where they start when any workers will do; HR_ANY_UNITS until then
 } hr_runner;
+
+void hr_runner_limit(hr_runner *runner, const hr_limit_command *limit);
 
 // False if it failed, which fails the stream at command `number`.
 HR_INLINE bool hr_task_run(const hr_task *task, const hr_runner *runner, uint64_t number) {
-    const char *failure = hr_workers_run(runner->workers, task->function, hr_task_arguments(task),
-                                         task->items, task->info->grain, runner->priority);
+    const char *failure =
+        hr_workers_run(runner->workers, task->function, hr_task_arguments(task), task->items,
+                       task->info->grain, &runner->teams[task->info->is_matrix]);
     if (HR_LIKELY(!failure)) return true;
     runner->core->stream_fail(runner->stream, number, task->info->name, failure);
     return false;

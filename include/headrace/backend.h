@@ -241,7 +241,7 @@ typedef struct hr_backend {
     // HR_CAN_CALL_NATIVE.
     hr_submit_function queue_native;
 
-    // HR_CAN_SHARE_STREAMS. Unlike the others that name a queue, it may be called at any time.
+    // HR_CAN_SHARE_STREAMS. The handle follows all that has been queued, and never changes.
     void *(*queue_get_native)(void *queue);
 
     // HR_CAN_PIN_MEMORY. Aligned to 512.

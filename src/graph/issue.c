@@ -1,6 +1,8 @@
 // Queuing a program: node by node, on one stream or on its lanes, or segment by segment.
 #include "graph/run.h"
 
+#include "device/limit.h"
+
 // ---- One node ----
 
 static hr_status call_host(void *work) {
@@ -108,6 +110,7 @@ static hr_status open_lane(hr_run *run, uint32_t lane, hr_stream **out_stream) {
         *own = NULL;
     }
     if (!*own) HR_TRY(hr_stream_create(run->graph->device, priority, own));
+    hr_stream_copy_limit(*own, run->stream);
     *out_stream = *own;
     return HR_OK;
 }

@@ -18,7 +18,7 @@ foreach(name IN LISTS variants ITEMS not_a_plugin)
   list(APPEND variant_targets variant_${name})
 endforeach()
 
-foreach(name conformance_program plugin_loading sim sim_faults sim_misuse)
+foreach(name conformance_program plugin_loading sim sim_faults sim_limits sim_misuse)
   headrace_add_test(${name} test_${name}.c)
   target_compile_definitions(test_${name} PRIVATE
     SIM_PATH="$<TARGET_FILE:sim>" VARIANTS="${variants_folder}"
@@ -35,7 +35,7 @@ endfunction()
 
 add_conformance_test(cpu cpu)
 add_conformance_test(sim sim HEADRACE_SIM=)
-add_conformance_test(sim_reordering sim:1 HEADRACE_SIM=reorder=1)
+add_conformance_test(sim_reordering sim:1 HEADRACE_SIM=reorder=1,unit_group=4)
 add_conformance_test(sim_without_pages sim HEADRACE_SIM=reorder=2,map_pages=off)
 
 # The table ends with its required functions, so the core's fallbacks do all the rest.
