@@ -46,6 +46,8 @@ typedef struct hr_cl_region { // cl_buffer_region
     X(DEVICE_NAME, 0x102B) \
     X(DRIVER_VERSION, 0x102D) \
     X(DEVICE_VERSION, 0x102F) \
+    X(DEVICE_PARTITION_PROPERTIES, 0x1044) \
+    X(DEVICE_PARTITION_BY_COUNTS, 0x1087) \
     X(DEVICE_SVM_CAPABILITIES, 0x1053) \
     X(DEVICE_SVM_COARSE_GRAIN_BUFFER, 1 << 0) \
     X(CONTEXT_PLATFORM, 0x1084) \
@@ -81,7 +83,9 @@ typedef struct hr_cl_region { // cl_buffer_region
     X(BUILD_PROGRAM_FAILURE, -11, COMPILE) \
     X(MAP_FAILURE, -12, OUT_OF_MEMORY) \
     X(EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST, -14, DEVICE_LOST) \
+    X(DEVICE_PARTITION_FAILED, -18, UNSUPPORTED) \
     X(INVALID_VALUE, -30, INVALID) \
+    X(INVALID_DEVICE, -33, UNSUPPORTED) \
     X(INVALID_COMMAND_QUEUE, -36, INVALID) \
     X(INVALID_MEM_OBJECT, -38, SIGNATURE) \
     X(INVALID_BINARY, -42, INVALID) \
@@ -94,7 +98,8 @@ typedef struct hr_cl_region { // cl_buffer_region
     X(INVALID_WORK_ITEM_SIZE, -55, INVALID) \
     X(INVALID_OPERATION, -59, SYSTEM) \
     X(INVALID_BUFFER_SIZE, -61, OUT_OF_MEMORY) \
-    X(INVALID_GLOBAL_WORK_SIZE, -63, INVALID)
+    X(INVALID_GLOBAL_WORK_SIZE, -63, INVALID) \
+    X(INVALID_DEVICE_PARTITION_COUNT, -68, INVALID)
 
 // What the queries, and the calls that queue a command, end with.
 #define HR_CL_ANSWER size_t, void *, size_t *
@@ -106,6 +111,9 @@ typedef struct hr_cl_region { // cl_buffer_region
     X(cl_int, GetPlatformInfo, cl_platform_id, cl_uint, HR_CL_ANSWER) \
     X(cl_int, GetDeviceIDs, cl_platform_id, cl_ulong, cl_uint, cl_device_id *, cl_uint *) \
     X(cl_int, GetDeviceInfo, cl_device_id, cl_uint, HR_CL_ANSWER) \
+    X(cl_int, CreateSubDevices, cl_device_id, const intptr_t *, cl_uint, cl_device_id *, \
+      cl_uint *) \
+    X(cl_int, ReleaseDevice, cl_device_id) \
     X(cl_context, CreateContext, const intptr_t *, cl_uint, const cl_device_id *, \
       void (*)(const char *, const void *, size_t, void *), void *, cl_int *) \
     X(cl_int, ReleaseContext, cl_context) \

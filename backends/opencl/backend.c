@@ -3,6 +3,7 @@
 
 #include "fence.h"
 #include "launch.h"
+#include "limit.h"
 #include "memory.h"
 #include "module.h"
 #include "queue.h"
@@ -41,6 +42,8 @@ const hr_backend *hr_opencl_backend(const hr_core *core) {
         .module_load = hr_cl_module_load,
         .module_unload = hr_cl_module_unload,
         .module_find = hr_cl_module_find,
+        .limit_grant = hr_cl_limit_grant,
+        .queue_limit = hr_cl_queue_limit,
     };
     return &table;
 }

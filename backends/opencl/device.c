@@ -2,6 +2,7 @@
 #include "device.h"
 
 #include "base/text.h"
+#include "limit.h"
 #include "options.h"
 
 #include <limits.h>
@@ -41,6 +42,8 @@ static hr_status examine(hr_cl_device *device) {
     HR_TRY(read_version(device));
     HR_TRY(HR_CL(GetDeviceInfo, id, CL_DEVICE_AVAILABLE, HR_CL_INTO(is_available)));
     if (!is_available) return HR_ERROR(HR_ERROR_STATE, "its driver says that it is not available");
+    HR_TRY(
+        HR_CL(GetDeviceInfo, id, CL_DEVICE_MAX_COMPUTE_UNITS, HR_CL_INTO(device->compute_units)));
     HR_TRY(HR_CL(GetDeviceInfo, id, CL_DEVICE_GLOBAL_MEM_SIZE, HR_CL_INTO(device->total_memory)));
     HR_TRY(HR_CL(GetDeviceInfo, id, CL_DEVICE_LOCAL_MEM_SIZE, HR_CL_INTO(device->local_memory)));
     HR_TRY(HR_CL(GetDeviceInfo, id, CL_DEVICE_MAX_MEM_ALLOC_SIZE,
@@ -98,17 +101,16 @@ hr_status hr_cl_device_count(int *out_count) {
 
 hr_status hr_cl_device_describe(int index, hr_device_properties *properties) {
     const hr_cl_device *device = &devices[index];
-    cl_uint units;
-    HR_TRY(HR_CL(GetDeviceInfo, device->id, CL_DEVICE_MAX_COMPUTE_UNITS, HR_CL_INTO(units)));
     *properties = (hr_device_properties){
         .capabilities = HR_CAN_TIME | HR_CAN_CALL_NATIVE | HR_CAN_SHARE_STREAMS |
                         HR_CAN_LAUNCH_GRID | HR_CAN_BLOCK_CALLS,
         .total_memory = device->total_memory,
-        .compute_units = (int32_t)units,
+        .compute_units = (int32_t)device->compute_units,
         .major = device->major,
         .minor = device->minor,
         .warp_size = 1, // OpenCL 1.2 promises no lanes in step
     };
+    if (hr_cl_can_partition(device->id)) properties->capabilities |= HR_CAN_LIMIT_UNITS;
     hr_append(properties->name, sizeof properties->name, "%s",
               ask_device(device->id, CL_DEVICE_NAME).text);
     return HR_OK;

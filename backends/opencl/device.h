@@ -15,6 +15,7 @@ typedef struct hr_cl_device {
     cl_device_id id;
     int major, minor;
     bool is_cpu, has_svm;
+    cl_uint compute_units;
     cl_ulong total_memory, largest_allocation, local_memory;
     size_t sub_buffer_alignment;
 
@@ -26,8 +27,9 @@ typedef struct hr_cl_device {
     _Atomic size_t group_lanes; // for HR_GROUP_KERNEL
 
     hr_mutex lock;
-    hr_node *blocks;      // lock; memory.c's, by address
-    uint64_t bytes_taken; // lock; of the device's own memory
+    hr_node *blocks;          // lock; memory.c's, by address
+    uint64_t bytes_taken;     // lock; of the device's own memory
+    struct hr_cl_part *parts; // lock; limit.c's sub-devices
 } hr_cl_device;
 
 hr_status hr_cl_device_count(int *out_count);

@@ -138,6 +138,7 @@ static hr_status launch_plain(hr_cl_queue *queue, const hr_cl_kernel *kernel,
 hr_status hr_cl_queue_launch(void *self, const hr_command *command) {
     const hr_launch_command *launch = &command->as.launch;
     hr_cl_kernel *kernel = launch->entry;
+    HR_TRY(hr_cl_queue_begin(self));
     hr_mutex_lock(&kernel->lock);
     hr_status status = kernel->signature ? launch_portable(self, kernel, launch)
                                          : launch_plain(self, kernel, launch);

@@ -31,6 +31,8 @@ hr_status hr_cl_queue_create(void *device, const hr_queue_desc *desc, void **out
                            : HR_CL_MAKE(queue->handle, CreateCommandQueue, queue->device->context,
                                         queue->device->id, CL_QUEUE_PROFILING_ENABLE);
     if (status == HR_OK) {
+        queue->home = queue->handle;
+        queue->is_shared = desc->is_foreign;
         *out_queue = queue;
     } else {
         free(queue);
@@ -41,11 +43,29 @@ hr_status hr_cl_queue_create(void *device, const hr_queue_desc *desc, void **out
 void hr_cl_queue_destroy(void *self) {
     hr_cl_queue *queue = self;
     hr_cl_caller_stop(&queue->caller);
-    hr_cl.ReleaseCommandQueue(queue->handle);
+    if (queue->limited) hr_cl.ReleaseCommandQueue(queue->limited);
+    hr_cl.ReleaseCommandQueue(queue->home);
     free(queue);
 }
 
-void *hr_cl_queue_get_native(void *self) { return ((hr_cl_queue *)self)->handle; }
+hr_status hr_cl_queue_move(hr_cl_queue *queue, cl_command_queue target) {
+    if (queue->handle == target) return HR_OK;
+    cl_event event;
+    HR_TRY(HR_CL(EnqueueMarkerWithWaitList, queue->handle, 0, NULL, &event));
+    hr_status status = HR_CL(Flush, queue->handle);
+    if (status == HR_OK) status = HR_CL(EnqueueBarrierWithWaitList, target, 1, &event, NULL);
+    hr_cl.ReleaseEvent(event);
+    if (status == HR_OK) queue->handle = target;
+    return status;
+}
+
+void *hr_cl_queue_get_native(void *self) {
+    hr_cl_queue *queue = self;
+    queue->is_shared = true;
+    // This function cannot fail, and others are about to count on the order.
+    if (hr_cl_queue_move(queue, queue->home) != HR_OK) hr_cl.Finish(queue->handle);
+    return queue->home;
+}
 
 // ---- Calls ----
 
@@ -58,6 +78,7 @@ hr_status hr_cl_queue_call(void *self, const hr_command *command) {
 hr_status hr_cl_queue_native(void *self, const hr_command *command) {
     hr_cl_queue *queue = self;
     const hr_native_command *native = &command->as.native;
+    HR_TRY(hr_cl_queue_begin(queue));
     hr_cl_views views;
     hr_status status = hr_cl_views_open(queue->device, native->info, native->arguments, &views);
     if (status == HR_OK) {
@@ -94,6 +115,7 @@ static hr_status enqueue_copy(hr_cl_queue *queue, const hr_copy_command *copy) {
 }
 
 hr_status hr_cl_queue_copy(void *self, const hr_command *command) {
+    HR_TRY(hr_cl_queue_begin(self));
     return hr_cl_queue_send(self, enqueue_copy(self, &command->as.copy));
 }
 
@@ -109,5 +131,6 @@ static hr_status enqueue_fill(hr_cl_queue *queue, const hr_fill_command *fill) {
 }
 
 hr_status hr_cl_queue_fill(void *self, const hr_command *command) {
+    HR_TRY(hr_cl_queue_begin(self));
     return hr_cl_queue_send(self, enqueue_fill(self, &command->as.fill));
 }

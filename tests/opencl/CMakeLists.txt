@@ -6,7 +6,7 @@ add_compile_definitions(CL_TARGET_OPENCL_VERSION=300 CL_USE_DEPRECATED_OPENCL_1_
 add_library(test_pocl OBJECT pocl.c)
 target_link_libraries(test_pocl PUBLIC test_support OpenCL::OpenCL)
 
-foreach(name api device driver kernel queue)
+foreach(name api device driver kernel limit queue)
   if(name STREQUAL driver)
     headrace_add_test(opencl_${name} WHITE_BOX test_${name}.c)
   else()
