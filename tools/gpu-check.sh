@@ -105,6 +105,7 @@ step conformance 150 headrace-conformance --timeout 20 gpu
 step sharing 60 run_tests sharing
 step work 60 run_tests work
 step graphs 40 run_tests graphs
+step limits 40 run_tests limits
 step first.c 20 headrace-first
 step train 60 headrace-train --device gpu --steps 50
 step build-python 150 build_python

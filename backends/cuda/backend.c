@@ -3,6 +3,7 @@
 
 #include "events.h"
 #include "graph.h"
+#include "limit.h"
 #include "memory.h"
 #include "module.h"
 #include "pages.h"
@@ -49,6 +50,8 @@ const hr_backend *hr_cuda_backend(const hr_core *core) {
         .module_find = hr_cuda_module_find,
         .graph_create = hr_cuda_graph_create,
         .graph_destroy = hr_cuda_graph_destroy,
+        .limit_grant = hr_cuda_limit_grant,
+        .queue_limit = hr_cuda_queue_submit,
     };
     hr_cuda_core = core;
     return &table;

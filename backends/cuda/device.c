@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "calls.h"
 #include "events.h"
+#include "limit.h"
 #include "module.h"
 #include "pages.h"
 
@@ -44,6 +45,7 @@ static hr_status read_attributes(int handle, hr_device_properties *properties) {
                                HR_CAN_SHARE_STREAMS | HR_CAN_COPY_PEER | HR_CAN_LAUNCH_GRID |
                                HR_CAN_RUN_GRAPHS | (has_priorities ? HR_CAN_PRIORITIZE : 0) |
                                (has_pages ? HR_CAN_MAP_PAGES : 0);
+    if (hr_cuda_has_green_contexts()) properties->capabilities |= HR_CAN_LIMIT_UNITS;
     properties->highest_priority = has_priorities ? HIGHEST_PRIORITY : 0;
     return HR_OK;
 }
@@ -196,5 +198,6 @@ void hr_cuda_device_close(void *handle) {
     hr_cuda_events_free(device);
     hr_cuda_gates_free(device);
     if (!hr_cuda.is_forked) hr_cuda.DevicePrimaryCtxRelease(device->handle);
+    free(device->groups);
     free(device);
 }

@@ -26,6 +26,10 @@ typedef struct hr_cuda_device {
     hr_link shifted_blocks;  // lock; memory.c
     hr_link retired_modules; // lock; module.c
 
+    hr_mutex groups_lock;
+    cu_resource *groups;  // set once, under groups_lock; limit.c
+    unsigned group_count; // likewise
+
     hr_mutex pages_lock;
     hr_link ranges;    // pages_lock; pages.c
     size_t user_count; // pages_lock

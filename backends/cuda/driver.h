@@ -17,6 +17,8 @@ typedef struct CUfunc_st *cu_function;
 typedef struct CUgraph_st *cu_graph;
 typedef struct CUgraphNode_st *cu_node;
 typedef struct CUgraphExec_st *cu_exec;
+typedef struct CUgreenCtx_st *cu_green;
+typedef struct CUdevResourceDesc_st *cu_resources;
 typedef void (*cu_callback)(cu_stream stream, cu_result status, void *user);
 
 typedef struct cu_location {
@@ -44,6 +46,13 @@ typedef struct cu_launch {
     cu_context context;
 } cu_launch;
 
+typedef struct cu_resource {
+    unsigned type;
+    unsigned char internal[92];
+    unsigned multiprocessors;
+    unsigned char rest[44];
+} cu_resource;
+
 #define HR_CU_STREAM_PER_THREAD ((cu_stream)2) // NOLINT(performance-no-int-to-ptr)
 
 // X(name, value). Ours is the name with HR_ before it.
@@ -65,9 +74,11 @@ typedef struct cu_launch {
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76) \
     X(CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED, 78) \
     X(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 102) \
+    X(CU_DEV_RESOURCE_TYPE_SM, 1) \
     X(CU_EVENT_DEFAULT, 0) \
     X(CU_EVENT_DISABLE_TIMING, 2) \
     X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
+    X(CU_GREEN_CTX_DEFAULT_STREAM, 1) \
     X(CU_JIT_ERROR_LOG_BUFFER, 5) \
     X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6) \
     X(CU_MEMHOSTALLOC_PORTABLE, 1) \
@@ -178,7 +189,19 @@ typedef struct cu_launch {
 // Before 12.8 the second is its predecessor, which takes the same arguments.
 #define HR_CUDA_NEWER_FUNCTIONS(X) \
     X(FuncGetParamInfo, "", (cu_function, size_t, size_t *, size_t *)) \
-    X(EventElapsedTime, "_v2", (float *, cu_event, cu_event))
+    X(EventElapsedTime, "_v2", (float *, cu_event, cu_event)) \
+    HR_CUDA_GREEN_FUNCTIONS(X)
+
+// CUDA 12.5 has all of these.
+#define HR_CUDA_GREEN_FUNCTIONS(X) \
+    X(DeviceGetDevResource, "", (int, cu_resource *, unsigned)) \
+    X(DevSmResourceSplitByCount, "", \
+      (cu_resource *, unsigned *, const cu_resource *, cu_resource *, unsigned, unsigned)) \
+    X(DevResourceGenerateDesc, "", (cu_resources *, cu_resource *, unsigned)) \
+    X(GreenCtxCreate, "", (cu_green *, cu_resources, int, unsigned)) \
+    X(GreenCtxDestroy, "", (cu_green)) \
+    X(GreenCtxStreamCreate, "", (cu_stream *, cu_green, unsigned, int)) \
+    X(GreenCtxRecordEvent, "", (cu_green, cu_event))
 
 #define HR_CUDA_OLDEST_MAJOR 12
 

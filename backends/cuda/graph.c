@@ -122,5 +122,12 @@ hr_status hr_cuda_put_graph(hr_cuda_queue *queue, const hr_graph_command *comman
         HR_TRY(
             or_unsupported(change_node(self, command->steps[index]->command, self->nodes[index])));
     }
-    return HR_CUDA_CALL(queue->device, GraphLaunch, self->exec, queue->stream);
+    if (!queue->partition)
+        return HR_CUDA_CALL(queue->device, GraphLaunch, self->exec, queue->stream);
+
+    // A graph's nodes run in the context that they were made in, whatever stream launches it.
+    for (uint32_t i = 0; i < command->step_count; i++) {
+        HR_TRY(hr_cuda_put_command(queue, (void *)command->steps[i]->command));
+    }
+    return HR_OK;
 }

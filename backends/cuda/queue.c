@@ -5,6 +5,7 @@
 #include "events.h"
 #include "graph.h"
 #include "launch.h"
+#include "limit.h"
 
 static hr_status adopt(hr_cuda_queue *queue, cu_stream stream) {
     if (stream == HR_CU_STREAM_PER_THREAD) {
@@ -18,7 +19,7 @@ static hr_status adopt(hr_cuda_queue *queue, cu_stream stream) {
                         "stream %p belongs to another GPU, or not to the primary context",
                         (void *)stream);
     }
-    queue->stream = stream;
+    queue->home = stream;
     return HR_OK;
 }
 
@@ -28,14 +29,16 @@ hr_status hr_cuda_queue_create(void *device, const hr_queue_desc *desc, void **o
     hr_cuda_queue *queue = malloc(sizeof *queue);
     if (!queue) return HR_NO_HOST_MEMORY();
     *queue = (hr_cuda_queue){.device = device,
+                             .priority = desc->priority,
                              .owner = desc->stream,
                              .is_foreign = desc->is_foreign,
                              .is_shared = desc->is_foreign};
     hr_status status = desc->is_foreign
                            ? adopt(queue, desc->native)
-                           : HR_CUDA_CALL(device, StreamCreateWithPriority, &queue->stream,
+                           : HR_CUDA_CALL(device, StreamCreateWithPriority, &queue->home,
                                           HR_CU_STREAM_NON_BLOCKING, desc->priority);
     if (status == HR_OK) {
+        queue->stream = queue->home;
         *out_queue = queue;
     } else {
         free(queue);
@@ -46,9 +49,10 @@ hr_status hr_cuda_queue_create(void *device, const hr_queue_desc *desc, void **o
 void hr_cuda_queue_destroy(void *handle) {
     hr_cuda_queue *queue = handle;
     hr_cuda_caller_destroy(queue->caller);
+    hr_cuda_partitions_free(queue);
     if (!queue->is_foreign) {
         HR_CUDA_VISIT(visit, queue->device);
-        if (visit.status == HR_OK) hr_cuda.StreamDestroy(queue->stream);
+        if (visit.status == HR_OK) hr_cuda.StreamDestroy(queue->home);
     }
     free(queue);
 }
@@ -56,7 +60,13 @@ void hr_cuda_queue_destroy(void *handle) {
 void *hr_cuda_queue_get_native(void *handle) {
     hr_cuda_queue *queue = handle;
     queue->is_shared = true;
-    return queue->stream;
+    if (queue->stream != queue->home) {
+        HR_CUDA_VISIT(visit, queue->device);
+        // This function cannot fail, and others are about to count on the order.
+        if (visit.status == HR_OK && hr_cuda_leave_partition(queue) != HR_OK)
+            hr_cuda.StreamSynchronize(queue->stream);
+    }
+    return queue->home;
 }
 
 // ---- Putting work on the stream ----
@@ -65,12 +75,20 @@ void *hr_cuda_queue_get_native(void *handle) {
 // spoil the capture.
 static hr_status check_not_captured(hr_cuda_queue *queue) {
     unsigned capture = HR_CU_STREAM_CAPTURE_STATUS_NONE;
-    cu_result result = hr_cuda.StreamIsCapturing(queue->stream, &capture);
+    cu_result result = hr_cuda.StreamIsCapturing(queue->home, &capture);
     if (result != HR_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
         HR_TRY(hr_cuda_check(queue->device, result, "cuStreamIsCapturing"));
         if (capture == HR_CU_STREAM_CAPTURE_STATUS_NONE) return HR_OK;
     }
     return HR_ERROR(HR_ERROR_STATE, "another library is capturing the stream into a CUDA graph");
+}
+
+// A run of commands crosses over once, unless others may put something between them.
+static hr_status put_in_partition(hr_cuda_queue *queue, void *command) {
+    HR_TRY(hr_cuda_enter_partition(queue));
+    hr_status status = hr_cuda_put_command(queue, command);
+    hr_status left = queue->is_shared ? hr_cuda_leave_partition(queue) : HR_OK;
+    return status == HR_OK ? left : status;
 }
 
 hr_status hr_cuda_queue_put(hr_cuda_queue *queue, hr_status (*put)(hr_cuda_queue *, void *),
@@ -80,6 +98,8 @@ hr_status hr_cuda_queue_put(hr_cuda_queue *queue, hr_status (*put)(hr_cuda_queue
     HR_CUDA_VISIT(visit, device);
     hr_status status = visit.status;
     if (status == HR_OK && queue->is_shared) status = check_not_captured(queue);
+    if (status == HR_OK && HR_UNLIKELY(queue->partition) && put != put_in_partition)
+        status = hr_cuda_leave_partition(queue);
     if (status == HR_OK) status = put(queue, what);
     return status == HR_ERROR_DEVICE_LOST && device->loss && !hr_cuda.is_forked ? HR_OK : status;
 }
@@ -113,7 +133,7 @@ static hr_status put_native(hr_cuda_queue *queue, const hr_native_command *nativ
                                               .user = native->user});
 }
 
-static hr_status put_command(hr_cuda_queue *queue, void *what) {
+hr_status hr_cuda_put_command(hr_cuda_queue *queue, void *what) {
     const hr_command *command = what;
     switch (command->kind) {
     case HR_COMMAND_LAUNCH:
@@ -129,6 +149,8 @@ static hr_status put_command(hr_cuda_queue *queue, void *what) {
         return put_native(queue, &command->as.native);
     case HR_COMMAND_GRAPH:
         return hr_cuda_put_graph(queue, &command->as.graph);
+    case HR_COMMAND_LIMIT:
+        return hr_cuda_put_limit(queue, &command->as.limit);
     default:
         return HR_ERROR(HR_ERROR_UNSUPPORTED, "a GPU has no command of kind %d", command->kind);
     }
@@ -136,5 +158,8 @@ static hr_status put_command(hr_cuda_queue *queue, void *what) {
 
 hr_status hr_cuda_queue_submit(void *handle, const hr_command *command) {
     if (command->kind == HR_COMMAND_CALL) return hr_cuda_caller_submit(handle, command);
-    return hr_cuda_queue_put(handle, put_command, (void *)command);
+    bool is_limited = ((hr_cuda_queue *)handle)->partition && command->kind != HR_COMMAND_WAIT &&
+                      command->kind != HR_COMMAND_LIMIT;
+    return hr_cuda_queue_put(handle, is_limited ? put_in_partition : hr_cuda_put_command,
+                             (void *)command);
 }

@@ -6,7 +6,10 @@
 
 typedef struct hr_cuda_queue {
     hr_cuda_device *device;
-    cu_stream stream;
+    cu_stream home;   // its own, which other libraries get
+    cu_stream stream; // where things are being put: `home`, or that of `partition`
+    int priority;
+    struct hr_cuda_partition *partition, *partitions; // the one in force or NULL, and all; limit.c
     hr_stream *owner;
     bool is_foreign;
     _Atomic bool is_shared;        // another library has the stream's handle
@@ -19,6 +22,9 @@ void *hr_cuda_queue_get_native(void *handle);
 
 // Takes commands of every kind.
 hr_status hr_cuda_queue_submit(void *handle, const hr_command *command);
+
+// Puts a command other than a call, from within hr_cuda_queue_put.
+hr_status hr_cuda_put_command(hr_cuda_queue *queue, void *what);
 
 // Runs put(queue, what), which puts something on the stream, during a visit. On a lost device it
 // succeeds with nothing put: the next fence tells, so that no result depends on when the loss is

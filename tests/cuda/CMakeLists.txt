@@ -39,8 +39,8 @@ endfunction()
 add_library(test_gpu_support STATIC gpu.c)
 target_link_libraries(test_gpu_support PUBLIC test_support ${CMAKE_DL_LIBS})
 
-# tools/gpu-check.sh also runs the first three on a real GPU.
-foreach(name sharing work graphs refusals)
+# tools/gpu-check.sh also runs the first four on a real GPU.
+foreach(name sharing work graphs limits refusals)
   headrace_add_test(cuda_${name} WHITE_BOX test_${name}.c)
   target_link_libraries(test_cuda_${name} PRIVATE test_gpu_support)
   add_dependencies(test_cuda_${name} cuda_double)
@@ -48,6 +48,6 @@ foreach(name sharing work graphs refusals)
 endforeach()
 
 add_test(NAME cuda_conformance COMMAND headrace-conformance gpu)
-run_on_double(cuda_conformance CUDA_DOUBLE_DELAY=100)
+run_on_double(cuda_conformance CUDA_DOUBLE_DELAY=100 CUDA_DOUBLE_MULTIPROCESSORS=20)
 add_test(NAME cuda_conformance_on_a_bare_driver COMMAND headrace-conformance gpu)
 run_on_double(cuda_conformance_on_a_bare_driver CUDA_DOUBLE_WITHOUT=mapping,peers)

@@ -44,6 +44,11 @@ TEST(structs_have_their_layouts) {
     SAME_FIELD(cu_access, location, CUmemAccessDesc, location);
     SAME_FIELD(cu_access, flags, CUmemAccessDesc, flags);
 
+    assert_int_equal(sizeof(cu_resource), sizeof(CUdevResource));
+    assert_int_equal(_Alignof(cu_resource), _Alignof(CUdevResource));
+    SAME_FIELD(cu_resource, type, CUdevResource, type);
+    SAME_FIELD(cu_resource, multiprocessors, CUdevResource, sm.smCount);
+
     assert_int_equal(sizeof(cu_launch), sizeof(CUDA_KERNEL_NODE_PARAMS));
     SAME_FIELD(cu_launch, function, CUDA_KERNEL_NODE_PARAMS, func);
     SAME_FIELD(cu_launch, blocks[0], CUDA_KERNEL_NODE_PARAMS, gridDimX);
@@ -69,6 +74,7 @@ TEST(each_function_is_loaded_by_the_name_that_cuda_h_gives_it) {
 // The layouts agree, so from here on NVIDIA's structs stand for ours.
 #define cu_memory_desc CUmemAllocationProp
 #define cu_access CUmemAccessDesc
+#define cu_resource CUdevResource
 #define cu_launch CUDA_KERNEL_NODE_PARAMS
 
 TEST(functions_have_their_types) {

@@ -7,7 +7,8 @@
 
 // How many of a kind have been made and not given back: "contexts" (references to primary ones),
 // "streams", "events", "modules", "allocations", "pinned", "reservations", "handles", "mappings",
-// "graphs" or "execs". Or how often an entry point, such as "cuEventRecord", has been called.
+// "graphs", "execs" or "green contexts". Or how often an entry point, such as "cuEventRecord", has
+// been called.
 long cuda_double_count(const char *what);
 
 // Prints the kinds whose count is not zero, and returns the total.
@@ -18,6 +19,12 @@ long cuda_double_leaks(void);
 
 // Lets `after` calls of an entry point through, and fails the next with `result`.
 void cuda_double_fail(const char *name, int after, CUresult result);
+
+// The stream of the latest cuLaunchKernel.
+CUstream cuda_double_latest_launch(void);
+
+// How many multiprocessors two green contexts have in common, or -1 if either is none.
+int cuda_double_shared_multiprocessors(CUgreenCtx first, CUgreenCtx second);
 
 // Misuse aborts the process, except between these two. The second returns the message of the
 // first misuse, or "".

@@ -1,4 +1,4 @@
-// Primary contexts, which are the only ones, and each thread's stack of current ones.
+// Primary contexts, and each thread's stack of current ones.
 #include "driver.h"
 
 context contexts[DEVICES] = {{.device = 0, .host_functions = PTHREAD_MUTEX_INITIALIZER},
@@ -30,16 +30,27 @@ CUresult find_context(CUcontext handle, context **found) {
     return check_usable(*found);
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
-    ENTER(DRIVER);
-    TRY(check_device(dev));
-    context *self = &contexts[dev];
+void retain_context(context *self) {
     if (self->references++ == 0) {
         self->legacy = new_stream(self, CU_STREAM_DEFAULT, 0);
         live[STREAM]--; // not the caller's to destroy
     }
     live[CONTEXT]++;
-    *pctx = (CUcontext)self;
+}
+
+void release_context(context *self) {
+    if (self->references == 1) await_context(self);
+    live[CONTEXT]--;
+    if (--self->references) return;
+    destroy_objects_of(self);
+    contexts[0].reaches_peer = contexts[1].reaches_peer = false;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
+    ENTER(DRIVER);
+    TRY(check_device(dev));
+    retain_context(&contexts[dev]);
+    *pctx = (CUcontext)&contexts[dev];
     return CUDA_SUCCESS;
 }
 
@@ -49,11 +60,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice dev) {
     context *self = &contexts[dev];
     if (!self->references)
         return MISUSE(INVALID_CONTEXT, "device %d is released more often than retained", dev);
-    if (self->references == 1) await_context(self);
-    live[CONTEXT]--;
-    if (--self->references) return CUDA_SUCCESS;
-    destroy_objects_of(self);
-    contexts[0].reaches_peer = contexts[1].reaches_peer = false;
+    release_context(self);
     return CUDA_SUCCESS;
 }
 

@@ -20,12 +20,15 @@ const settings *configured(void) {
     values = (settings){.devices = (int)number("CUDA_DOUBLE_DEVICES", DEVICES),
                         .version = (int)number("CUDA_DOUBLE_VERSION", CUDA_VERSION),
                         .architecture = (int)number("CUDA_DOUBLE_ARCHITECTURE", 90),
+                        .multiprocessors = (int)number("CUDA_DOUBLE_MULTIPROCESSORS", 4),
                         .memory = (size_t)number("CUDA_DOUBLE_MEMORY", 4LL << 30),
                         .delay = (long)number("CUDA_DOUBLE_DELAY", 0),
                         .mapping = !strstr(without, "mapping"),
                         .peers = !strstr(without, "peers"),
                         .stream_values = !strstr(without, "stream_values")};
     if (values.devices > DEVICES) report(true, "CUDA_DOUBLE_DEVICES is at most %d", DEVICES);
+    if (values.multiprocessors > MAX_MULTIPROCESSORS)
+        report(true, "CUDA_DOUBLE_MULTIPROCESSORS is at most %d", MAX_MULTIPROCESSORS);
     return &values;
 }
 
@@ -138,7 +141,7 @@ CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev) 
     const int values[CU_DEVICE_ATTRIBUTE_MAX] = {
         IS(COMPUTE_CAPABILITY_MAJOR) = configured()->architecture / 10,
         IS(COMPUTE_CAPABILITY_MINOR) = configured()->architecture % 10,
-        IS(MULTIPROCESSOR_COUNT) = MULTIPROCESSORS,
+        IS(MULTIPROCESSOR_COUNT) = configured()->multiprocessors,
         IS(WARP_SIZE) = 32,
         IS(MAX_THREADS_PER_BLOCK) = MAX_THREADS,
         IS(MAX_THREADS_PER_MULTIPROCESSOR) = 2 * MAX_THREADS,

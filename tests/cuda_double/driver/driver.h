@@ -13,7 +13,7 @@
 #include <string.h>
 
 #define DEVICES 2
-#define MULTIPROCESSORS 4
+#define MAX_MULTIPROCESSORS 256
 #define MAX_THREADS 1024               // in a block
 #define MAX_SHARED (48 * 1024)         // bytes, unless a function opts in to...
 #define MAX_SHARED_OPT_IN (227 * 1024) // ...this
@@ -81,9 +81,11 @@ typedef enum kind {
     MAPPING,
     GRAPH,
     EXEC,
+    GREEN,
     FUNCTION,
     GLOBAL,
     NODE,
+    DESCRIPTOR,
     KINDS
 } kind;
 
@@ -131,7 +133,7 @@ void clear(list *self);
 // ---- Devices and contexts (device.c, context.c) ----
 
 typedef struct settings {
-    int devices, version, architecture;
+    int devices, version, architecture, multiprocessors;
     size_t memory; // of each device
     long delay;    // the most microseconds by which device work is held back
     bool mapping, peers, stream_values;
@@ -157,6 +159,8 @@ struct context {
 
 extern context contexts[DEVICES];
 
+void retain_context(context *self);
+void release_context(context *self);
 context *current(void); // or NULL
 CUresult find_context(CUcontext handle, context **found);
 CUresult check_current(void);
@@ -221,6 +225,7 @@ struct stream {
     object object;
     unsigned flags;
     int priority;
+    CUgreenCtx green; // or NULL; object.context is the primary one either way
     uint64_t seen, done, queued;
     operation *first, *last, *next_to_run;
     bool has_thread, is_destroyed;
@@ -267,6 +272,7 @@ typedef struct event {
     list frontier;       // ...frontier
 } event;
 
+CUresult record_event(event *self, stream *on); // which is not capturing
 void stamp_event(CUevent handle, point at);
 
 // ---- Memory (memory.c, mapping.c, copy.c) ----
@@ -325,6 +331,8 @@ typedef struct function {
 CUresult new_launch(const CUDA_KERNEL_NODE_PARAMS *launch, operation **work);
 CUresult resolve_arguments(operation *work);
 CUdeviceptr pointer_argument(const operation *work, unsigned index); // 0 if it is no pointer
+
+extern CUstream latest_launch_stream;
 
 // How a launch ended. `misuse` is set if hardware might have hung or carried on.
 typedef struct outcome {

@@ -25,17 +25,20 @@ CUresult cuEventDestroy(CUevent hEvent) {
     return CUDA_SUCCESS;
 }
 
+CUresult record_event(event *self, stream *on) {
+    TRY(submit(on, new_operation((operation){.action = RECORD, .event = self->object.handle})));
+    self->at = tail(on);
+    self->capture_id = 0;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
     ENTER(CURRENT);
     FIND(event, self, hEvent, EVENT);
     FIND_STREAM(on, hStream);
-    if (on->object.context != self->object.context)
+    if (on->green || on->object.context != self->object.context)
         return REFUSE(INVALID_HANDLE, "the event and the stream are of different contexts");
-    if (on->capture) return capture_record(on, self);
-    TRY(submit(on, new_operation((operation){.action = RECORD, .event = hEvent})));
-    self->at = tail(on);
-    self->capture_id = 0;
-    return CUDA_SUCCESS;
+    return on->capture ? capture_record(on, self) : record_event(self, on);
 }
 
 void stamp_event(CUevent handle, point at) {

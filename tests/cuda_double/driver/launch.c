@@ -91,5 +91,6 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
         blockDimZ, sharedMemBytes, kernelParams, extra,    NULL,      NULL};
     operation *work;
     TRY(new_launch(&launch, &work));
+    latest_launch_stream = hStream;
     return submit(on, work);
 }

@@ -1,8 +1,9 @@
 #include "driver.h"
 
-const char *const kind_names[KINDS] = {
-    "contexts", "streams",  "events", "modules", "allocations", "pinned",  "reservations",
-    "handles",  "mappings", "graphs", "execs",   "functions",   "globals", "nodes"};
+const char *const kind_names[KINDS] = {"contexts",    "streams", "events",       "modules",
+                                       "allocations", "pinned",  "reservations", "handles",
+                                       "mappings",    "graphs",  "execs",        "green contexts",
+                                       "functions",   "globals", "nodes",        "descriptors"};
 long live[KINDS];
 
 // Handle FIRST_HANDLE + 16 i is objects.items[i], which is NULL once destroyed. No process has

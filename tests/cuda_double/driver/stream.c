@@ -106,6 +106,7 @@ CUresult cuStreamGetDevice(CUstream hStream, CUdevice *device) {
 CUresult cuStreamGetCtx(CUstream hStream, CUcontext *pctx) {
     ENTER(DRIVER);
     FIND_STREAM(self, hStream);
+    if (self->green) return MISUSE(NOT_SUPPORTED, "the double lacks converted green contexts");
     *pctx = (CUcontext)self->object.context;
     return CUDA_SUCCESS;
 }
