@@ -168,7 +168,7 @@ typedef enum hr_graph_dispatch {
 } hr_graph_dispatch;
 
 typedef enum hr_graph_option {
-    HR_GRAPH_MEMORY = 0,   // an hr_graph_memory
+    HR_GRAPH_MEMORY = 0,   // an hr_graph_memory; until it is set, that of the graph_memory setting
     HR_GRAPH_DISPATCH = 1, // an hr_graph_dispatch
     // The most streams that independent nodes are spread over: 1, the default, to
     // HR_MAX_GRAPH_STREAMS. The graph makes the others itself, and a run still starts and ends on

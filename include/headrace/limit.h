@@ -32,6 +32,9 @@ HR_API hr_status hr_stream_reset_compute_limit(hr_stream *stream);
 HR_API hr_status hr_device_get_compute_limit(hr_device *device, hr_compute_limit *out_limit);
 HR_API hr_status hr_stream_get_compute_limit(hr_stream *stream, hr_compute_limit *out_limit);
 
+// The stream's own numbers as they were asked for, with 0 where it follows the device.
+HR_API hr_status hr_stream_get_own_compute_limit(hr_stream *stream, hr_compute_limit *out_limit);
+
 // Gives `count` streams of one device shares that have no unit in common, of `units[i]` each, or
 // even ones if `units` is NULL. A share's size becomes both numbers of its stream's own limit, and
 // the stream keeps to the share whenever its limit fits there. Other streams may still use any

@@ -19,6 +19,9 @@ HR_API hr_status hr_stream_create(hr_device *device, int priority, hr_stream **o
 // here. Needs HR_CAN_SHARE_STREAMS.
 HR_API hr_status hr_stream_wrap(hr_device *device, void *native, hr_stream **out_stream);
 
+// A new reference to the stream with that hr_stream_id, if it has not been released.
+HR_API hr_status hr_stream_find(hr_device *device, uint64_t id, hr_stream **out_stream);
+
 HR_API void hr_stream_retain(hr_stream *stream);
 HR_API void hr_stream_release(hr_stream *stream);
 

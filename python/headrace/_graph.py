@@ -63,13 +63,15 @@ class Graph(_Graph):
         device: _DeviceLike = None,
         name: str | None = None,
         *,
-        memory: _Memory = "dynamic",
+        memory: _Memory | None = None,
         dispatch: _Dispatch = "default",
         streams: int = 1,
     ) -> Self:
         graph = super().__new__(cls, device, name)
         graph._name, graph._token = name, object()
-        graph.memory, graph.dispatch, graph.streams = memory, dispatch, streams
+        graph.dispatch, graph.streams = dispatch, streams
+        if memory is not None:
+            graph.memory = memory
         return graph
 
     def __repr__(self) -> str:
@@ -153,7 +155,7 @@ class Graph(_Graph):
 
     @property
     def memory(self) -> _Memory:
-        """Where its temps live.
+        """Where its temps live. Until it is chosen, as the graph_memory setting says.
 
         dynamic  (O0) each comes from the current pool for just as long as it is used
         planned  (O1) they have fixed places in one block, which the graph keeps

@@ -85,6 +85,13 @@ static inline void hr_refcount_retain(hr_refcount *count) {
     atomic_fetch_add_explicit(count, 1, memory_order_relaxed);
 }
 
+// For an object that is still listed after its last release. False if that has been.
+static inline bool hr_refcount_try_retain(hr_refcount *count) {
+    size_t seen = atomic_load_explicit(count, memory_order_relaxed);
+    while (seen != 0 && !atomic_compare_exchange_weak(count, &seen, seen + 1)) continue;
+    return seen != 0;
+}
+
 // True for the last reference, whose holder then sees all that the others wrote.
 static inline bool hr_refcount_release(hr_refcount *count) {
     return atomic_fetch_sub_explicit(count, 1, memory_order_acq_rel) == 1;

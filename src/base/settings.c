@@ -3,13 +3,8 @@
 
 #include "base/text.h"
 
-typedef enum setting_type {
-    TEXT,
-    SWITCH,
-    NUMBER,
-    COUNT,
-    DISPATCH
-} setting_type; // a COUNT is not 0
+// A COUNT is a NUMBER that is not 0.
+typedef enum setting_type { TEXT, SWITCH, NUMBER, COUNT, MEMORY, DISPATCH } setting_type;
 
 static const struct definition {
     const char *name, *variable, *fallback;
@@ -29,6 +24,8 @@ static const struct definition {
     [HR_SETTING_CC] = {"cc", "HEADRACE_CC", "cc", TEXT, 0, NULL},
     [HR_SETTING_PLUGIN_PATH] = {"plugin_path", "HEADRACE_PLUGIN_PATH", "", TEXT, 0,
                                 "it has been searched; load further plug-ins by their paths"},
+    [HR_SETTING_GRAPH_MEMORY] = {"graph_memory", "HEADRACE_GRAPH_MEMORY", "dynamic", MEMORY, 0,
+                                 NULL},
     [HR_SETTING_GRAPH_DISPATCH] = {"graph_dispatch", "HEADRACE_GRAPH_DISPATCH", "nodes", DISPATCH,
                                    0, NULL},
     [HR_SETTING_CAPTURE_LIMIT] = {"capture_limit", "HEADRACE_CAPTURE_LIMIT", "16", COUNT, 65536,
@@ -77,6 +74,7 @@ static bool find_word(const char *text, const char *const *words, size_t count, 
 // Where a value has several spellings, `*text` becomes the usual one.
 static hr_status parse(const struct definition *definition, const char **text, uint64_t *out) {
     static const char *const switches[] = {"0", "1", "false", "true", "off", "on", "no", "yes"};
+    static const char *const memories[] = {"dynamic", "planned"};
     static const char *const dispatches[] = {"nodes", "capture", "groups"};
     *out = 0;
     if (definition->type == SWITCH) {
@@ -85,6 +83,11 @@ static hr_status parse(const struct definition *definition, const char **text, u
                             *text);
         }
         *text = switches[*out %= 2];
+    } else if (definition->type == MEMORY) {
+        if (!find_word(*text, memories, HR_COUNT_OF(memories), out)) {
+            return HR_ERROR(HR_ERROR_INVALID, "'%s' is neither dynamic nor planned", *text);
+        }
+        *text = memories[*out];
     } else if (definition->type == DISPATCH) {
         if (!find_word(*text, dispatches, HR_COUNT_OF(dispatches), out)) {
             return HR_ERROR(HR_ERROR_INVALID, "'%s' is not nodes, capture or groups", *text);

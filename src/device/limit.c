@@ -144,6 +144,15 @@ hr_status hr_stream_get_compute_limit(hr_stream *stream, hr_compute_limit *out_l
     return get(stream->device, stream, out_limit);
 }
 
+hr_status hr_stream_get_own_compute_limit(hr_stream *stream, hr_compute_limit *out_limit) {
+    HR_REQUIRE(out_limit);
+    HR_TRY(hr_stream_resolve(&stream, NULL));
+    hr_mutex_lock(&stream->device->lock);
+    *out_limit = stream->own_limit.asked;
+    hr_mutex_unlock(&stream->device->lock);
+    return HR_OK;
+}
+
 hr_status hr_device_reset_compute_limit(hr_device *device) {
     HR_TRY(hr_device_resolve(&device));
     hr_mutex_lock(&device->lock);

@@ -149,6 +149,21 @@ hr_status hr_stream_wrap(hr_device *device, void *native, hr_stream **out_stream
     return HR_OK;
 }
 
+hr_status hr_stream_find(hr_device *device, uint64_t id, hr_stream **out_stream) {
+    HR_REQUIRE(out_stream);
+    if (id == 0) return hr_default_stream(device, out_stream);
+    HR_TRY(hr_device_resolve(&device));
+    *out_stream = NULL;
+    hr_mutex_lock(&device->lock);
+    HR_LIST_EACH (hr_stream, stream, &device->streams, link) {
+        if (stream->id == id && hr_refcount_try_retain(&stream->references)) *out_stream = stream;
+    }
+    hr_mutex_unlock(&device->lock);
+    if (*out_stream) return HR_OK;
+    return HR_ERROR(HR_ERROR_NOT_FOUND, "%s has no stream %" PRIu64 ", or no longer", device->name,
+                    id);
+}
+
 // ---- Release ----
 
 void hr_stream_retain(hr_stream *stream) {

@@ -105,6 +105,8 @@ static void init_part(hr_device_part *part, hr_device *device) {
 
 // ---- Life ----
 
+enum { UNCHOSEN = -1 }; // of HR_GRAPH_MEMORY
+
 hr_status hr_graph_create(hr_device *device, const char *name, hr_graph **out_graph) {
     HR_REQUIRE(out_graph);
     HR_TRY(hr_device_resolve(&device));
@@ -123,6 +125,7 @@ hr_status hr_graph_create(hr_device *device, const char *name, hr_graph **out_gr
     *graph = (hr_graph){.references = 1,
                         .device = device,
                         .name = copy,
+                        .options[HR_GRAPH_MEMORY] = UNCHOSEN,
                         .options[HR_GRAPH_STREAMS] = 1,
                         .epoch = 1,
                         .block = block};
@@ -173,6 +176,13 @@ static const struct option_range {
     [HR_GRAPH_STREAMS] = {"streams", 1, HR_MAX_GRAPH_STREAMS},
 };
 
+hr_graph_memory hr_graph_memory_now(const hr_graph *graph) {
+    int64_t memory = graph->options[HR_GRAPH_MEMORY];
+    // The setting's choices are in the order of the enum.
+    if (memory == UNCHOSEN) return (hr_graph_memory)hr_setting_number(HR_SETTING_GRAPH_MEMORY);
+    return (hr_graph_memory)memory;
+}
+
 static hr_status check_option(hr_graph_option option) {
     if ((size_t)option < HR_COUNT_OF(option_ranges)) return HR_OK;
     return HR_ERROR(HR_ERROR_INVALID, "there is no option %d", (int)option);
@@ -199,7 +209,7 @@ hr_status hr_graph_get_option(hr_graph *graph, hr_graph_option option, int64_t *
     HR_REQUIRE(out_value);
     HR_TRY(check_option(option));
     hr_mutex_lock(&graph->lock);
-    *out_value = graph->options[option];
+    *out_value = option == HR_GRAPH_MEMORY ? hr_graph_memory_now(graph) : graph->options[option];
     return hr_graph_leave(graph, HR_OK);
 }
 

@@ -241,6 +241,9 @@ void hr_graph_invalidate(hr_graph *graph);
 // Makes it as empty as it was created.
 void hr_graph_clear(hr_graph *graph);
 
+// HR_GRAPH_MEMORY, with the setting applied.
+hr_graph_memory hr_graph_memory_now(const hr_graph *graph);
+
 // ---- Variables and tensors (tensor.c) ----
 
 hr_status hr_variable_add(hr_graph *graph, const char *name, int64_t most,

@@ -8,7 +8,7 @@ static bool captures(hr_graph_dispatch dispatch) {
 }
 
 static bool plans(const hr_graph *graph, hr_graph_dispatch dispatch) {
-    return dispatch != HR_DISPATCH_NODES || graph->options[HR_GRAPH_MEMORY] == HR_MEMORY_PLANNED;
+    return dispatch != HR_DISPATCH_NODES || hr_graph_memory_now(graph) == HR_MEMORY_PLANNED;
 }
 
 // Leaves the run's program captured only if it is to be replayed.

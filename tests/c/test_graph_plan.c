@@ -30,6 +30,22 @@ TEST(a_graph_states_its_block_before_taking_it_and_then_allocates_nothing) {
     assert_int_equal(allocated(), MIB);
 }
 
+TEST(a_graph_follows_the_memory_setting_until_it_chooses) {
+    hr_graph *graph = new_graph();
+    bind_new(graph, add_chain(graph, 10), MIB);
+    assert_ok(hr_setting_set("graph_memory", "planned"));
+    int64_t memory;
+    assert_ok(hr_graph_get_option(graph, HR_GRAPH_MEMORY, &memory));
+    assert_int_equal(memory, HR_MEMORY_PLANNED);
+    run(graph);
+    assert_int_equal(allocated(), 3 * MIB);
+
+    assert_ok(hr_graph_trim(graph));
+    set_option(graph, HR_GRAPH_MEMORY, HR_MEMORY_DYNAMIC);
+    run(graph);
+    assert_int_equal(allocated(), MIB);
+}
+
 TEST(smaller_dimensions_run_in_the_block_of_the_largest) {
     hr_graph *graph = new_graph();
     set_option(graph, HR_GRAPH_MEMORY, HR_MEMORY_PLANNED);

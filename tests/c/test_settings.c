@@ -19,6 +19,7 @@ static const setting malformed[] = {
     {"spin_microseconds", "1.5"},   {"spin_microseconds", "99999999999999999999999"},
     {"cpu_threads", "many"},        {"cpu_threads", "-2"},
     {"cpu_threads", "4,"},          {"cpu_threads", "4000000000"},
+    {"graph_memory", "O1"},
 };
 
 static const char *value_of(const char *name) {

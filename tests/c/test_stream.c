@@ -20,6 +20,21 @@ TEST(streams_know_their_device_and_have_distinct_ids) {
     assert_int_not_equal(hr_stream_id(first), hr_stream_id(second));
 }
 
+TEST(a_stream_is_found_by_its_id_until_its_last_release) {
+    hr_stream *stream, *found;
+    assert_ok(hr_stream_find(cpu(), 0, &found));
+    assert_ptr_equal(found, current_stream());
+    assert_ok(hr_stream_create(cpu(), 0, &stream));
+    uint64_t id = hr_stream_id(stream);
+    for (int i = 0; i < 2; i++) {
+        assert_ok(hr_stream_find(cpu(), id, &found));
+        assert_ptr_equal(found, stream);
+        hr_stream_release(stream); // the new reference is then the only one
+    }
+    hr_stream_release(stream);
+    assert_int_equal(hr_stream_find(cpu(), id, &found), HR_ERROR_NOT_FOUND);
+}
+
 TEST(priority_is_clamped_to_the_range_of_the_device) {
     const hr_device_properties *properties = hr_device_get_properties(cpu());
     const int asked[] = {INT_MIN, -1, 0, INT_MAX};
