@@ -60,14 +60,16 @@ static PyObject *buffer_free(PyObject *self, PyObject *Py_UNUSED(none)) {
     return none_if(true);
 }
 
+static void disown(allocation *memory) {
+    if (!memory || --memory->objects > 0) return;
+    release(memory);
+    PyMem_Free(memory);
+}
+
 static void buffer_dealloc(PyObject *self) {
-    allocation *memory = handle_of(self);
     object_retire(self);
     Py_XDECREF(((buffer_instance *)self)->dtype);
-    if (memory && --memory->objects == 0) {
-        release(memory);
-        PyMem_Free(memory);
-    }
+    disown(handle_of(self));
     object_free(self);
 }
 
@@ -98,6 +100,28 @@ static PyObject *buffer_view_of(PyObject *type, PyObject *args) {
         return NULL;
     }
     return view_new((PyTypeObject *)type, parent, offset, size);
+}
+
+// Makes `self` a view of all of `target`, in place of what it was. It copies nothing.
+static PyObject *buffer_point_at(PyObject *self, PyObject *args) {
+    buffer_instance *buffer = (buffer_instance *)self, *target;
+    if (!PyArg_ParseTuple(args, "O!", buffer_type, &target)) return NULL;
+    if (!check_live(self) || !check_live((PyObject *)target)) return NULL;
+    if (target->size != buffer->size) {
+        return PyErr_Format(PyExc_ValueError, "a buffer of %zu bytes cannot show %zu", buffer->size,
+                            target->size);
+    }
+    allocation *before = handle_of(self), *after = target->base.handle;
+    if (before->calls > 0) { // that call would unpin the wrong allocation
+        PyErr_SetString(PyExc_RuntimeError, "cannot move a buffer that another thread is using");
+        return NULL;
+    }
+    after->objects++;
+    buffer->base.handle = after;
+    buffer->offset = target->offset;
+    buffer->is_view = true;
+    disown(before);
+    return none_if(true);
 }
 
 static PyObject *buffer_subscript(PyObject *self, PyObject *key) {
@@ -229,6 +253,7 @@ static PyMethodDef buffer_methods[] = {
      "A new reference to the pooled buffer that contains `address`, from there to its end."},
     {"_view_of", buffer_view_of, METH_VARARGS | METH_CLASS,
      "_view_of($type, buffer, offset, nbytes, /)\n--\n\n"},
+    {"_point_at", buffer_point_at, METH_VARARGS, NULL},
     {"free", buffer_free, METH_NOARGS,
      "free($self, /)\n--\n\nEnds its use, and its views'. Work already queued keeps the memory."},
     {"fill", METHOD(buffer_fill), WITH_KEYWORDS,

@@ -16,12 +16,22 @@ static int to_handle(PyObject *object, PyTypeObject *type, const char *what, voi
     return 1;
 }
 
+static bool find_device(PyObject *name, hr_device **out_device) {
+    const char *text;
+    return to_text(name, (void *)&text) && CALL(hr_device_find(text, out_device));
+}
+
 int to_device(PyObject *object, void *out_device) {
-    if (!PyUnicode_Check(object)) {
+    if (PyUnicode_Check(object)) return find_device(object, out_device);
+    // A Place of headrace.device names its device by this attribute.
+    if (object == Py_None || PyObject_TypeCheck(object, device_type) ||
+        !PyObject_HasAttrString(object, "_device_name")) {
         return to_handle(object, device_type, "a Device or a name such as 'gpu:0'", out_device);
     }
-    const char *name;
-    return to_text(object, (void *)&name) && CALL(hr_device_find(name, out_device));
+    PyObject *name = PyObject_GetAttrString(object, "_device_name");
+    bool found = name && find_device(name, out_device);
+    Py_XDECREF(name);
+    return found;
 }
 
 int to_stream(PyObject *object, void *out_stream) {

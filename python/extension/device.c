@@ -25,10 +25,9 @@ PyObject *device_object(hr_device *device) {
 }
 
 // Reads (device, index=None), where an index goes with a bare type, as in ("GPU", 1).
-static bool parse_device(PyObject *args, PyObject *keywords, const char *format,
-                         hr_device **out_device) {
+static bool parse_device(PyObject *args, PyObject *keywords, hr_device **out_device) {
     PyObject *device = Py_None, *index = Py_None;
-    if (!PARSE(format, NAMES("device", "index"), &device, &index)) return false;
+    if (!PARSE("|OO:Device", NAMES("device", "index"), &device, &index)) return false;
     if (index == Py_None) return to_device(device, (void *)out_device);
     if (!PyUnicode_Check(device)) return expected("a type such as 'gpu' with an index", device);
     PyObject *digits = PyNumber_ToBase(index, 10);
@@ -46,12 +45,17 @@ static PyObject *get_current_device(PyObject *Py_UNUSED(module), PyObject *Py_UN
 
 static PyObject *device_new(PyTypeObject *Py_UNUSED(type), PyObject *args, PyObject *keywords) {
     hr_device *device = NULL;
-    if (!parse_device(args, keywords, "|OO:Device", &device)) return NULL;
+    if (!parse_device(args, keywords, &device)) return NULL;
     return device ? device_object(device) : get_current_device(NULL, NULL);
 }
 
 static PyObject *device_get_type(PyObject *self, void *Py_UNUSED(closure)) {
     return text_object(hr_device_type(handle_of(self)));
+}
+
+static PyObject *device_get_target(PyObject *self, void *Py_UNUSED(closure)) {
+    return call_package("headrace._default_device", "target_of", "(s)",
+                        hr_device_type(handle_of(self)));
 }
 
 static PyObject *device_get_index(PyObject *self, void *Py_UNUSED(closure)) {
@@ -154,6 +158,8 @@ static PyGetSetDef device_properties[] = {
     {"type", device_get_type, NULL, "Such as 'gpu'.", NULL},
     {"index", device_get_index, NULL, "Its number among the devices of its type.", NULL},
     {"name", device_get_name, NULL, "Such as 'gpu:1', or just 'cpu'.", NULL},
+    {"device_target", device_get_target, NULL, "Its type as MindSpore spells it: 'GPU'.", NULL},
+    {"device_id", device_get_index, NULL, "MindSpore's name for `index`.", NULL},
     {"properties", device_get_properties, NULL, "What it is and can do.", NULL},
     {"is_started", device_get_is_started, NULL, "Whether it holds threads or a context.", NULL},
     {"default_stream", device_get_stream, NULL, "The stream of threads that chose no other.",
@@ -205,9 +211,9 @@ static PyType_Slot device_slots[] = {
 
 PyType_Spec device_spec = {"headrace.Device", sizeof(handle_object), 0, TYPE_FLAGS, device_slots};
 
-static PyObject *set_device(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
+static PyObject *set_device(PyObject *Py_UNUSED(module), PyObject *object) {
     hr_device *device = NULL;
-    if (!parse_device(args, keywords, "O|O:set_device", &device)) return NULL;
+    if (!to_device(object, (void *)&device)) return NULL;
     hr_set_device(device);
     return none_if(true);
 }
@@ -229,9 +235,7 @@ static PyObject *backend_absence(PyObject *Py_UNUSED(module), PyObject *type) {
 }
 
 PyMethodDef device_functions[] = {
-    {"set_device", METHOD(set_device), WITH_KEYWORDS,
-     "set_device(device, index=None)\n--\n\n"
-     "Sets the default device for all threads. None forgets it."},
+    {"_set_device", set_device, METH_O, NULL},
     {"get_current_device", get_current_device, METH_NOARGS,
      "get_current_device()\n--\n\n"
      "The device of this thread's innermost `with`, else that of set_device, else that of\n"

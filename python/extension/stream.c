@@ -41,6 +41,37 @@ static PyObject *stream_wrap(PyObject *type, PyObject *args, PyObject *keywords)
     return object_register(object_adopt(self, stream, created));
 }
 
+static PyObject *stream_find(PyObject *Py_UNUSED(none), PyObject *args, PyObject *keywords) {
+    hr_device *device = NULL;
+    hr_stream *stream = NULL;
+    uint64_t id;
+    if (!PARSE("O&|O&:find", NAMES("id", "device"), to_count, &id, to_device, &device)) return NULL;
+    PyObject *self = CALL(hr_stream_find(device, id, &stream)) ? stream_object(stream) : NULL;
+    RELEASE(hr_stream_release(stream));
+    return self;
+}
+
+// A second object for a stream, of a subclass. Lookups go on giving the first.
+static PyObject *stream_alias_of(PyObject *type, PyObject *args) {
+    PyObject *stream;
+    if (!PyArg_ParseTuple(args, "O!", stream_type, &stream)) return NULL;
+    PyObject *self = object_new((PyTypeObject *)type);
+    if (!self) return NULL;
+    hr_stream_retain(handle_of(stream));
+    return object_adopt(self, handle_of(stream), true);
+}
+
+static PyObject *stream_compare(PyObject *self, PyObject *other, int operation) {
+    if (!PyObject_TypeCheck(other, stream_type) || (operation != Py_EQ && operation != Py_NE)) {
+        return Py_NewRef(Py_NotImplemented);
+    }
+    return PyBool_FromLong((handle_of(self) == handle_of(other)) == (operation == Py_EQ));
+}
+
+static Py_hash_t stream_hash(PyObject *self) {
+    return (Py_hash_t)((uintptr_t)handle_of(self) >> 6); // the low bits are alignment
+}
+
 static void stream_dealloc(PyObject *self) {
     object_retire(self);
     RELEASE(hr_stream_release(handle_of(self)));
@@ -69,6 +100,16 @@ static PyObject *stream_get_id(PyObject *self, void *Py_UNUSED(closure)) {
 static PyObject *stream_get_native_handle(PyObject *self, void *Py_UNUSED(closure)) {
     void *native;
     return CALL(hr_stream_get_native(handle_of(self), &native)) ? PyLong_FromVoidPtr(native) : NULL;
+}
+
+static PyObject *stream_get_address(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyLong_FromVoidPtr(handle_of(self));
+}
+
+static PyObject *stream_get_own_limit(PyObject *self, void *Py_UNUSED(closure)) {
+    hr_compute_limit limit;
+    if (!CALL(hr_stream_get_own_compute_limit(handle_of(self), &limit))) return NULL;
+    return Py_BuildValue("ii", limit.matrix, limit.vector);
 }
 
 static PyObject *stream_get_is_capturing(PyObject *self, void *Py_UNUSED(closure)) {
@@ -142,6 +183,8 @@ static PyGetSetDef stream_properties[] = {
     {"native_handle", stream_get_native_handle, NULL, "The driver's own handle.", NULL},
     {"is_capturing", stream_get_is_capturing, NULL, "Whether its work is being recorded.", NULL},
     LIMIT_PROPERTY,
+    {"_own_compute_limit", stream_get_own_limit, NULL, "0 where it follows its device.", NULL},
+    {"_address", stream_get_address, NULL, "Its hr_stream *.", NULL},
     {0},
 };
 
@@ -149,6 +192,9 @@ static PyMethodDef stream_methods[] = {
     {"wrap", METHOD(stream_wrap), WITH_KEYWORDS | METH_CLASS,
      "wrap($type, /, native_handle, device=None)\n--\n\n"
      "Adopts another library's stream, which must outlive this one's work."},
+    {"find", METHOD(stream_find), WITH_KEYWORDS | METH_STATIC,
+     "find(id, device=None)\n--\n\nThe stream with that id, for as long as anything holds it."},
+    {"_alias_of", stream_alias_of, METH_VARARGS | METH_CLASS, NULL},
     {"query", stream_query, METH_NOARGS,
      "query($self, /)\n--\n\nWhether its work has ended. If that work failed, raises."},
     {"synchronize", METHOD(stream_synchronize), WITH_KEYWORDS,
@@ -182,6 +228,8 @@ static PyType_Slot stream_slots[] = {
     {Py_tp_new, stream_new},
     {Py_tp_dealloc, stream_dealloc},
     {Py_tp_repr, stream_repr},
+    {Py_tp_richcompare, stream_compare},
+    {Py_tp_hash, stream_hash},
     {Py_tp_members, handle_members},
     {Py_tp_getset, stream_properties},
     {Py_tp_methods, stream_methods},

@@ -5,6 +5,7 @@ from __future__ import annotations
 from . import _native, affinity
 from ._array import Array
 from ._capture import capture
+from ._default_device import set_device
 from ._errors import (
     CompileError,
     DeviceLostError,
@@ -31,7 +32,6 @@ from ._native import (
     partition_streams,
     plan_memory,
     plugin_refusals,
-    set_device,
     set_setting,
 )
 from ._records import (
@@ -106,3 +106,20 @@ __all__ = [
 # Tracebacks and pickles then use the public names, which outlast the private modules.
 for _exception in CompileError, DeviceLostError, ExecutionError, OutOfMemoryError, UnsupportedError:
     _exception.__module__ = __name__
+
+# The interfaces of other frameworks are imported when they are first used.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from . import device as device
+    from . import hal as hal
+    from . import runtime as runtime
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in ("device", "hal", "runtime"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        __import__(f"{__name__}.{name}")
+        return globals()[name]
+
+
+del TYPE_CHECKING

@@ -1,5 +1,6 @@
 """Fixtures that the tests of the Python package share."""
 
+import functools
 import gc
 import os
 import subprocess
@@ -26,6 +27,34 @@ HR_KERNEL(echo, HR_OUT(int64_t, whole), HR_OUT(double, real), HR_I32(a), HR_I64(
 }
 
 HR_KERNEL(give_up, HR_I32(unused)) { HR_FAIL("told to give up"); }
+"""
+
+PRELUDE = """
+import contextlib, os, headrace as hr
+from headrace import runtime
+
+@contextlib.contextmanager
+def raises(kind, text=""):  # importing pytest's would take longer than the script
+    try:
+        yield
+    except kind as error:
+        assert text in str(error), error
+    else:
+        raise AssertionError(f"no {kind.__name__} was raised")
+"""
+
+# The simulator under a vendor's name.
+PLUGIN = """
+#include <dlfcn.h>
+#include <headrace/backend.h>
+
+const hr_backend *hr_plugin_entry(const hr_core *core) {
+    static hr_backend table;
+    const hr_backend *(*entry)(const hr_core *) = dlsym(dlopen("%s", RTLD_NOW), "hr_plugin_entry");
+    table = *entry(core);
+    table.type = "%s";
+    return &table;
+}
 """
 
 
@@ -125,6 +154,17 @@ def run_python(tmp_path):
 
 
 @pytest.fixture
+def in_new_process(run_python):
+    """Runs a script of assertions with `hr`, `os`, `runtime` and `raises`. Warnings are errors."""
+
+    def run(script, **variables):
+        result = run_python(PRELUDE + textwrap.dedent(script), PYTHONWARNINGS="error", **variables)
+        assert (result.returncode, result.stderr) == (0, "")
+
+    return run
+
+
+@pytest.fixture
 def headrace(run_python):
     """Runs the `headrace` command."""
     return lambda *arguments, **variables: run_python(["-m", "headrace", *arguments], **variables)
@@ -142,3 +182,10 @@ def build_library(tmp_path_factory):
         return library
 
     return build
+
+
+@pytest.fixture(scope="session")
+def build_plugin(build_library):
+    """Gives the path of a plug-in for a device type, which is the simulator underneath."""
+    simulator = os.path.join(os.path.dirname(hr.get_library()), "headrace", "sim.so")
+    return functools.cache(lambda device_type: build_library(PLUGIN % (simulator, device_type)))

@@ -1,25 +1,10 @@
 """Beyond the CPU: plug-ins, copies between devices, and other libraries' handles."""
 
 import ctypes
-from pathlib import Path
 
 import pytest
 
 import headrace as hr
-
-# The simulator under a vendor's name.
-PLUGIN = """
-#include <dlfcn.h>
-#include <headrace/backend.h>
-
-const hr_backend *hr_plugin_entry(const hr_core *core) {
-    static hr_backend table;
-    const hr_backend *(*entry)(const hr_core *) = dlsym(dlopen("%s", RTLD_NOW), "hr_plugin_entry");
-    table = *entry(core);
-    table.type = "npu";
-    return &table;
-}
-"""
 
 OPENCL_C = """
 kernel void place(global int *out, int base) {
@@ -29,8 +14,8 @@ kernel void place(global int *out, int base) {
 
 
 @pytest.fixture(scope="module")
-def plugin(build_library):
-    return build_library(PLUGIN % (Path(hr.get_library()).parent / "headrace" / "sim.so"))
+def plugin(build_plugin):
+    return build_plugin("npu")
 
 
 @pytest.mark.parametrize("by_call", [True, False])

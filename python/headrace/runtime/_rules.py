@@ -1,0 +1,33 @@
+"""MindSpore's rules for arguments, and for settings that are made once."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+def require(name: str, value: object, *kinds: type, optional: bool = False) -> None:
+    """Raises TypeError unless `value` is one of `kinds`. A bool is not an int."""
+    if value is None and optional:
+        return
+    if not isinstance(value, kinds) or (isinstance(value, bool) and bool not in kinds):
+        wanted = " or ".join([kind.__name__ for kind in kinds] + ["None"] * optional)
+        raise TypeError(f"'{name}' must be {wanted}, not {type(value).__name__}")
+
+
+class Once:
+    """A setting that a process can make once. A call that raises does not use it up."""
+
+    def __init__(self, refusal: str) -> None:
+        self._refusal = refusal
+        self._lock = threading.RLock()
+        self._is_used = False
+
+    @contextmanager
+    def use(self) -> Iterator[None]:
+        with self._lock:
+            if self._is_used:
+                raise RuntimeError(self._refusal)
+            yield
+            self._is_used = True
