@@ -3,7 +3,7 @@
 
 PYTHON_IN_VENV := .venv/bin/python
 
-.PHONY: help demo gpt2 test test-install test-models bench-gpt2 bench-pool sanitize gpu-check lint format clean
+.PHONY: help demo gpt2 test test-install test-models test-peers bench-gpt2 bench-pool sanitize gpu-check lint format clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -29,6 +29,9 @@ test-install: ## Install by wheel, git URL and CMake, and use each result
 test-models: ## Compare real models with transformers (installs PyTorch)
 	tools/install-python.sh test models
 	$(PYTHON_IN_VENV) -m pytest -m real_models $(ARGS)
+
+test-peers: ## Compare our interfaces with MindSpore's and Paddle's (installs both)
+	tools/test-peers.sh $(ARGS)
 
 bench-gpt2: ## Time GPT-2 against PyTorch and the memory floor (installs PyTorch)
 	tools/install-python.sh gpt2 models
