@@ -236,10 +236,11 @@ def test_a_kernel_never_has_more_workers_than_its_limit(in_new_process):
 
 
 def test_a_limited_block_works_on_each_device(device, scale):
-    stream = runtime.Stream()
-    before = runtime.get_stream_limit(stream)
+    stream, model = runtime.Stream(), hr.Stream()
+    model.set_compute_limit(1, 1)  # a GPU grants a whole group
+    before, granted = runtime.get_stream_limit(stream), model.compute_limit
     with runtime.StreamLimitCtx(stream, 1, 1):
-        assert before == limit(1, 1) or runtime.get_stream_limit(stream) != before
+        assert runtime.get_stream_limit(stream) == limit(granted.matrix, granted.vector)
         x = hr.Array.from_host([1, 2], dtype="float32")
         scale.launch(2, x, x, 3)
     assert (x.tolist(stream), runtime.get_stream_limit(stream)) == ([3, 6], before)
