@@ -1,4 +1,4 @@
-"""Measure the pool: its memory on traces, its speed beside other allocators, and how that scales."""
+"""Measure the pool: its memory on traces, its speed beside other allocators, and its scaling."""
 
 import argparse
 import array

@@ -67,7 +67,7 @@ HR_API hr_status hr_buffer_get_info(hr_buffer buffer, hr_buffer_info *info);
 HR_API hr_status hr_buffer_find(hr_device *device, hr_address address, hr_span *out_span);
 
 // Declares that work queued on `stream` behind Headrace's back uses the buffer, from now until
-// it is released. Launches, copies and native calls never need this.
+// either is released. Launches, copies and native calls never need this.
 HR_API hr_status hr_buffer_record_stream(hr_buffer buffer, hr_stream *stream);
 
 // Waits for all the work queued so far that touches the buffer's memory, on any stream.

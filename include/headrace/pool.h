@@ -23,7 +23,8 @@ HR_API hr_status hr_set_current_pool(hr_pool *pool);
 // The signatures of PyTorch's and MindSpore's pluggable allocators. They supply whole segments,
 // which the pool divides and caches. `stream` is the driver's handle of the stream that needs
 // the segment. It is NULL where there is none, and always for `free`, since no work is using the
-// segment by then. They must not call Headrace.
+// segment by then. No lock is held, so they may run on several threads at once. They must
+// not allocate from their own pool.
 typedef void *(*hr_allocate_function)(size_t size, int device, void *stream);
 typedef void (*hr_free_function)(void *pointer, size_t size, int device, void *stream);
 

@@ -78,8 +78,12 @@ static _Atomic unsigned forks; // between this process and the one that first st
 static void count_fork(void) { forks++; }
 static void watch_forks(void) { (void)pthread_atfork(NULL, NULL, count_fork); }
 
+static bool is_parents(const hr_device *device) {
+    return hr_device_is_started(device) && device->forks_at_start != forks;
+}
+
 hr_status hr_device_check_process(const hr_device *device) {
-    if (!hr_device_is_started(device) || device->forks_at_start == forks) return HR_OK;
+    if (!is_parents(device)) return HR_OK;
     return HR_ERROR(HR_ERROR_DEVICE_LOST,
                     "%s was started before this process was forked, and its threads stayed behind; "
                     "spawn the process, or release the device before forking",
@@ -129,7 +133,7 @@ hr_status hr_device_get_part(hr_device *device, hr_part_kind kind, size_t size,
 void hr_device_tidy(hr_device *device) {
     // Some drivers forbid every call from a host function, so tidying is left to the next caller.
     if (atomic_load_explicit(&device->loose_ends, memory_order_relaxed) == 0 ||
-        hr_this_thread.inside.stream)
+        hr_this_thread.inside.stream || is_parents(device))
         return;
     hr_retired_collect(device);
     hr_streams_collect(device);

@@ -91,6 +91,7 @@ static hr_stream *take_stream(hr_device *device, uint64_t id, hr_queue_desc desc
         hr_list_remove(&stream->link);
     }
     stream->id = id;
+    stream->lives++;
     stream->first_number = stream->submitted;
     stream->desc = desc;
     stream->desc.stream = stream;
@@ -173,6 +174,7 @@ void hr_stream_retain(hr_stream *stream) {
 void hr_stream_release(hr_stream *stream) {
     // A default stream belongs to its device, whatever users do.
     if (!stream || stream->id == 0 || !hr_refcount_release(&stream->references)) return;
+    hr_stream_tail(stream); // so that it drains what others have queued too
     hr_device *device = stream->device;
     hr_mutex_lock(&device->lock);
     hr_list_remove(&stream->link);

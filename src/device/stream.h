@@ -43,7 +43,8 @@ struct hr_stream {
 
     // Fixed while the stream has an owner.
     uint64_t id;
-    uint64_t first_number; // earlier points are those of the handle's earlier streams
+    uint64_t first_number;  // earlier points are those of the handle's earlier streams
+    _Atomic uint64_t lives; // how many streams have had the handle
     hr_queue_desc desc;
     hr_refcount references;
     hr_link link; // device->lock

@@ -4,8 +4,13 @@
 
 #include "device/stream.h"
 
-// A use that lasts for as long as the memory is held; see hr_buffer_record_stream.
-#define HR_USE_OPEN UINT64_MAX
+// Marks a use that lasts until the memory or the stream is released; see hr_buffer_record_stream.
+// The rest of such a number says which of the handle's lives it belongs to.
+#define HR_USE_OPEN ((uint64_t)1 << 63)
+
+static inline uint64_t hr_use_open_on(const hr_stream *stream) {
+    return HR_USE_OPEN | atomic_load_explicit(&stream->lives, memory_order_relaxed);
+}
 
 // Once claimed for a stream, it stays that stream's until the whole set is reset. Launches on
 // different streams can therefore note their uses of one buffer without sharing a lock.
@@ -22,8 +27,10 @@ typedef struct hr_uses {
     hr_use second;
 } hr_uses;
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define HR_USES_EACH(use, uses) \
     for (hr_use *use = &(uses)->first; use && use->stream; use = use->next)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // Starts a set in zeroed memory.
 static inline void hr_uses_init(hr_uses *uses) { uses->first.next = &uses->second; }
@@ -56,15 +63,18 @@ static inline hr_status hr_uses_claim(hr_uses *uses, hr_stream *stream, hr_use *
 
 // The caller holds the stream's submit_lock.
 static inline void hr_use_note(hr_use *use, uint64_t number) {
-    if (atomic_load_explicit(&use->number, memory_order_relaxed) < number) {
+    uint64_t noted = atomic_load_explicit(&use->number, memory_order_relaxed);
+    if (HR_LIKELY(noted < number) ||
+        (noted & HR_USE_OPEN && noted != hr_use_open_on(use->stream))) {
         atomic_store_explicit(&use->number, number, memory_order_relaxed);
     }
 }
 
-// Where a claimed use ends, as things stand.
+// Where a claimed use ends, as things stand. A handle is reused only once all its work has ended.
 static inline hr_point hr_use_end(hr_use *use) {
     uint64_t number = atomic_load_explicit(&use->number, memory_order_relaxed);
-    return number == HR_USE_OPEN ? hr_stream_tail(use->stream) : (hr_point){use->stream, number};
+    if (number == hr_use_open_on(use->stream)) return hr_stream_tail(use->stream);
+    return (hr_point){use->stream, number & HR_USE_OPEN ? 0 : number};
 }
 
 // Adds the points that must end before nothing touches the memory.

@@ -5,6 +5,7 @@
 #include "base/text.h"
 
 #include <stdio.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 int hr_host_cpu_count(void) {
@@ -14,6 +15,11 @@ int hr_host_cpu_count(void) {
 uint64_t hr_host_memory_size(void) {
     uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     return hr_min(installed, hr_cgroup_read_limits("").memory);
+}
+
+uint64_t hr_host_address_limit(void) {
+    struct rlimit limit;
+    return getrlimit(RLIMIT_AS, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
 }
 
 bool hr_host_cpu_field(const char *field, char *out_text, size_t capacity) {

@@ -19,6 +19,9 @@ int hr_host_cpu_count(void);
 // The smaller of the machine's memory and the cgroup's limit.
 uint64_t hr_host_memory_size(void);
 
+// The most addresses that the process may have mapped or reserved.
+uint64_t hr_host_address_limit(void);
+
 // Copies the first processor's value of a field of /proc/cpuinfo. False if it has none.
 bool hr_host_cpu_field(const char *field, char *out_text, size_t capacity);
 

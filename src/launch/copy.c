@@ -6,6 +6,9 @@
 // What passes through pinned memory at once.
 #define STAGE_SIZE (16 * HR_MIB)
 
+// Several times what a stream that is free takes to empty a stage.
+#define STAGE_PATIENCE (50 * HR_MILLISECOND)
+
 static hr_device *device_of(hr_place place) { return place.record->space->device; }
 
 static hr_place part_of(hr_place place, uint64_t offset, uint64_t size) {
@@ -75,12 +78,16 @@ static hr_status copy_once(hr_stream *stream, hr_place target, hr_place source) 
 
 // ---- Staging ----
 
-// Pinned memory of `device` for up to `size` bytes, which the host may touch at once.
+// Pinned memory of `device` for up to `size` bytes, which the host may touch at once. It may be
+// less, so that two stages fit in the pinned pool's limit.
 static hr_status stage_create(hr_device *device, uint64_t size, hr_place *out_stage) {
     hr_buffer_desc desc = {.struct_size = sizeof desc, .tag = "staging"};
+    uint64_t limit;
     HR_TRY(hr_pinned_pool(device, &desc.pool));
+    HR_TRY(hr_pool_get_option(desc.pool, HR_POOL_LIMIT, &limit));
+    uint64_t most = hr_max(hr_round_down(limit / 2, HR_BUFFER_ALIGNMENT), HR_BUFFER_ALIGNMENT);
     hr_buffer buffer;
-    HR_TRY(hr_buffer_allocate_with(&desc, hr_min(size, STAGE_SIZE), &buffer));
+    HR_TRY(hr_buffer_allocate_with(&desc, hr_min(hr_min(size, STAGE_SIZE), most), &buffer));
     return hr_span_resolve(hr_whole(buffer), 0, out_stage);
 }
 
@@ -92,13 +99,13 @@ static hr_status copy_between(hr_stream *stream, hr_place target, hr_place sourc
 // NOLINTNEXTLINE(misc-no-recursion): each level moves a side nearer, and there are at most two
 static hr_status relay(hr_stream *writer, hr_stream *reader, hr_place target, hr_place source,
                        hr_place stage) {
-    for (uint64_t done = 0; done < source.access.size; done += STAGE_SIZE) {
-        hr_place piece = part_of(source, done, STAGE_SIZE);
+    for (uint64_t done = 0; done < source.access.size; done += stage.access.size) {
+        hr_place piece = part_of(source, done, stage.access.size);
         hr_place staged = part_of(stage, 0, piece.access.size);
         HR_TRY(hr_stream_wait_stream(reader, writer));
         HR_TRY(copy_between(reader, staged, piece));
         HR_TRY(hr_stream_wait_stream(writer, reader));
-        HR_TRY(copy_between(writer, part_of(target, done, STAGE_SIZE), staged));
+        HR_TRY(copy_between(writer, part_of(target, done, stage.access.size), staged));
     }
     return hr_stream_wait_stream(reader, writer);
 }
@@ -214,11 +221,17 @@ static hr_status prepare(hr_stream **stream, hr_span span, const char *role, con
 hr_status hr_copy_from_host(hr_stream *stream, hr_span target, const void *source, size_t size) {
     hr_place to;
     HR_TRY(prepare(&stream, target, "target", source, size, &to));
-    for (uint64_t done = 0; done < size; done += STAGE_SIZE) {
+    // While the stream keeps up, a large copy takes turns between two stages.
+    hr_point ends[2] = {{stream, 0}, {stream, 0}};
+    bool keeps_up = true;
+    for (uint64_t done = 0, turn = 0; done < size; turn ^= 1) {
+        keeps_up = keeps_up && hr_point_wait(ends[turn], STAGE_PATIENCE) == HR_OK;
         hr_place stage;
         HR_TRY(stage_create(stream->device, size - done, &stage));
         memcpy(hr_pointer_of(stage.access.address), (const char *)source + done, stage.access.size);
-        hr_status status = copy_once(stream, part_of(to, done, STAGE_SIZE), stage);
+        hr_status status = copy_once(stream, part_of(to, done, stage.access.size), stage);
+        ends[turn] = hr_stream_latest(stream);
+        done += stage.access.size;
         stage_release(stage);
         HR_TRY(status);
     }
@@ -234,8 +247,8 @@ hr_status hr_copy_to_host(hr_stream *stream, void *target, hr_span source, size_
     uint64_t deadline = hr_deadline_after(timeout);
     HR_TRY(stage_create(stream->device, size, &stage));
     hr_status status = HR_OK;
-    for (uint64_t done = 0; done < size && status == HR_OK; done += STAGE_SIZE) {
-        hr_place piece = part_of(from, done, STAGE_SIZE);
+    for (uint64_t done = 0; done < size && status == HR_OK; done += stage.access.size) {
+        hr_place piece = part_of(from, done, stage.access.size);
         status = copy_once(stream, stage, piece);
         if (status == HR_OK) status = hr_stream_synchronize(stream, hr_time_until(deadline));
         if (status == HR_OK) {

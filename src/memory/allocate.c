@@ -46,6 +46,7 @@ HR_INLINE bool take_best_fit(hr_arena *arena, hr_pool *pool, hr_stream *stream, 
     if (!gap || !heap->spares || !pool->space->spare_records ||
         hr_pool_state_of(pool) != HR_POOL_ACTIVE)
         return false;
+    if (HR_UNLIKELY(pool->is_frugal) && hr_gap_is_lavish(gap, size)) return false;
     hr_range range = {gap->address, gap->address + size};
     if (range.end > gap->region->mapped_below && !hr_region_is_mapped(gap->region, range)) {
         return false;

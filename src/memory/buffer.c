@@ -172,7 +172,7 @@ hr_status hr_buffer_record_stream(hr_buffer buffer, hr_stream *stream) {
     hr_use *use;
     HR_TRY(hr_uses_claim(&record->uses, stream, &use));
     hr_mutex_lock(&stream->submit_lock);
-    hr_use_note(use, HR_USE_OPEN);
+    hr_use_note(use, hr_use_open_on(stream));
     hr_mutex_unlock(&stream->submit_lock);
     return HR_OK;
 }

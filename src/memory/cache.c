@@ -76,7 +76,7 @@ uint64_t hr_cache_release(hr_pool *pool, const hr_cache_view *view, uint64_t eno
     return size;
 }
 
-const hr_hazard *hr_cache_oldest_hazard(hr_pool *pool, const hr_cache_view *view) {
+static const hr_hazard *oldest_hazard(hr_pool *pool, const hr_cache_view *view) {
     const hr_hazard *oldest = NULL;
     gap_walk walk = {.pool = pool};
     for (hr_block *gap; (gap = next_gap(&walk));) {
@@ -91,6 +91,14 @@ const hr_hazard *hr_cache_oldest_hazard(hr_pool *pool, const hr_cache_view *view
         }
     }
     return oldest;
+}
+
+hr_status hr_cache_get_awaited(hr_pool *pool, const hr_cache_view *view, hr_points *points) {
+    const hr_hazard *hazard = oldest_hazard(pool, view);
+    HR_LIST_EACH (hr_pool, other, &pool->space->pools, link) {
+        if (!hazard) hazard = oldest_hazard(other, view);
+    }
+    return hazard ? hr_hazard_get_points(hazard, points) : HR_OK;
 }
 
 uint64_t hr_cache_trim(hr_pool *pool, uint64_t target) {
@@ -119,7 +127,8 @@ uint64_t hr_pool_ask_supply(hr_pool *pool) {
             space->is_pinned ? hr_host_memory_size() : device->properties.total_memory;
     }
     uint64_t supply = hr_subtract_or_zero(space->capacity, space->ledger.now.reserved);
-    if (space->is_pinned || !device->backend->memory_info || hr_device_hold(device) != HR_OK) {
+    if (!hr_space_is_devices(space) || !device->backend->memory_info ||
+        hr_device_hold(device) != HR_OK) {
         return supply;
     }
     uint64_t free_size, total;

@@ -20,8 +20,12 @@ uint64_t hr_cache_size_in_gap(hr_block *gap, const hr_cache_view *view);
 // with the ends of the largest gaps, which best fit would use last.
 uint64_t hr_cache_release(hr_pool *pool, const hr_cache_view *view, uint64_t enough);
 
-// The oldest hazard that keeps one of the view's pages from being released, or NULL.
-const hr_hazard *hr_cache_oldest_hazard(hr_pool *pool, const hr_cache_view *view);
+// Adds the points of the oldest hazard that keeps one of the view's pages from being released: the
+// pool's own if it has one, and else another's in its space.
+hr_status hr_cache_get_awaited(hr_pool *pool, const hr_cache_view *view, hr_points *points);
+
+// How long the host waits for those before looking whether others have come first.
+#define HR_CACHE_WAIT_SLICE (2 * HR_MILLISECOND)
 
 // hr_pool_trim. A paused pool keeps all that it has.
 uint64_t hr_cache_trim(hr_pool *pool, uint64_t target);

@@ -39,9 +39,12 @@ hr_status hr_pool_set_option(hr_pool *pool, hr_pool_option option, uint64_t byte
     hr_pool_lock(pool);
     hr_status status = option == HR_POOL_LIMIT ? shrink_to(pool, bytes) : HR_OK;
     if (status == HR_OK) *field = bytes;
-    if (option == HR_POOL_INITIAL_SIZE && pool->is_primed && pool->state == HR_POOL_ACTIVE) {
-        hr_cache_prime(pool, NULL);
+    pool->is_frugal |= !pool->maps_pages && pool->limit != HR_NO_LIMIT;
+    if (option == HR_POOL_INITIAL_SIZE && pool->is_primed) {
+        pool->is_primed = false; // a paused pool is primed as it resumes
+        if (pool->state == HR_POOL_ACTIVE) hr_cache_prime(pool, NULL);
     }
+    hr_segments_return(pool->space);
     hr_pool_unlock(pool);
     return status;
 }
@@ -61,6 +64,7 @@ hr_status hr_pool_trim(hr_pool *pool, uint64_t target, uint64_t *out_released) {
     HR_REQUIRE(pool);
     hr_pool_lock(pool);
     uint64_t released = hr_cache_trim(pool, target);
+    hr_segments_return(pool->space);
     hr_pool_unlock(pool);
     if (out_released) *out_released = released;
     return HR_OK;
@@ -70,6 +74,7 @@ static uint64_t trim_all(hr_space *space) {
     uint64_t released = 0;
     hr_mutex_lock(&space->lock);
     HR_LIST_EACH (hr_pool, pool, &space->pools, link) released += hr_cache_trim(pool, 0);
+    hr_segments_return(space);
     hr_mutex_unlock(&space->lock);
     return released;
 }

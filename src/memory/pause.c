@@ -203,28 +203,51 @@ static hr_status map_live(hr_region *region, void *unused) {
     return HR_OK;
 }
 
-// The caller holds the space's lock. A failure may leave some pages mapped.
-static hr_status map_buffers(hr_pool *pool) {
-    uint64_t size = 0, cached = 0;
-    (void)each_region(pool, count_live, &size);
-    if (size > pool->limit) {
-        return HR_ERROR(HR_ERROR_OUT_OF_MEMORY, "it needs %s, but its limit is %s", HR_SIZE(size),
-                        HR_SIZE(pool->limit));
+static uint64_t cached_in(hr_space *space, bool with_pending) {
+    uint64_t size = 0;
+    HR_LIST_EACH (hr_pool, pool, &space->pools, link) {
+        hr_hazards_collect(pool);
+        size += hr_cache_size(pool, &(hr_cache_view){.with_pending = with_pending});
     }
-    HR_LIST_EACH (hr_pool, other, &pool->space->pools, link) {
-        hr_hazards_collect(other);
-        cached += hr_cache_size(other, &(hr_cache_view){0});
+    return size;
+}
+
+// Has the other pools give up their caches, pending ones too, until the device has `size` bytes
+// free. The caller holds the space's lock, which is let go meanwhile.
+static hr_status make_room(hr_pool *pool, uint64_t size) {
+    hr_space *space = pool->space;
+    uint64_t supply;
+    while ((supply = hr_pool_ask_supply(pool)) + cached_in(space, false) < size) {
+        uint64_t cached = cached_in(space, true);
+        if (supply + cached < size) {
+            return HR_ERROR(HR_ERROR_OUT_OF_MEMORY,
+                            "it needs %s, but the device has %s free, and other pools can spare %s",
+                            HR_SIZE(size), HR_SIZE(supply), HR_SIZE(cached));
+        }
+        hr_points points = {0};
+        hr_status status =
+            hr_cache_get_awaited(pool, &(hr_cache_view){.with_pending = true}, &points);
+        hr_pool_unlock(pool);
+        if (status == HR_OK) status = hr_points_wait(&points, HR_CACHE_WAIT_SLICE);
+        free(points.items);
+        hr_pool_lock(pool);
+        if (status != HR_ERROR_TIMEOUT) HR_TRY(status);
     }
-    uint64_t supply = hr_pool_ask_supply(pool);
-    if (size > supply + cached) {
-        return HR_ERROR(HR_ERROR_OUT_OF_MEMORY,
-                        "it needs %s, but the device has %s free, and other pools can spare %s",
-                        HR_SIZE(size), HR_SIZE(supply), HR_SIZE(cached));
-    }
-    HR_LIST_EACH (hr_pool, other, &pool->space->pools, link) {
+    HR_LIST_EACH (hr_pool, other, &space->pools, link) {
         supply += hr_cache_release(other, &(hr_cache_view){0}, hr_subtract_or_zero(size, supply));
     }
-    return each_region(pool, map_live, NULL);
+    hr_segments_return(space);
+    return HR_OK;
+}
+
+// The caller holds the space's lock. A failure may leave some pages mapped.
+static hr_status map_buffers(hr_pool *pool) {
+    uint64_t size = 0;
+    (void)each_region(pool, count_live, &size);
+    if (size <= pool->limit) HR_TRY(make_room(pool, size));
+    if (size <= pool->limit) return each_region(pool, map_live, NULL);
+    return HR_ERROR(HR_ERROR_OUT_OF_MEMORY, "it needs %s, but its limit is %s", HR_SIZE(size),
+                    HR_SIZE(pool->limit));
 }
 
 static hr_status resume_pool(hr_pool *pool) {
@@ -248,6 +271,7 @@ static hr_status resume_pool(hr_pool *pool) {
     if (status == HR_OK) {
         hr_pool_forget_contents(pool);
         pool->state = HR_POOL_ACTIVE;
+        if (!pool->is_primed && pool->live_buffers) hr_cache_prime(pool, NULL);
     } else if (is_mapped) {
         vacate(pool);
     } else {

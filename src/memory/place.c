@@ -7,17 +7,15 @@
 
 #include "base/text.h"
 
-// How long the host waits for one release before looking whether others have come first.
-#define WAIT_SLICE (2 * HR_MILLISECOND)
-
 // More than any request needs, yet safe to add to.
 #define ENDLESS (4 * HR_MOST_SIZE)
 
-// After this many gaps that are barred, the largest is tried out of turn.
-enum { BARRED_GAPS_TRIED = 32 };
+// After this many gaps, or hazards of a gap, that bar it, a search tries the far end out of turn.
+enum { BARRED_TRIED = 32 };
 
 // What a site may count on, from the least harmful up.
 typedef enum patience {
+    FRUGAL,         // as NO_WAIT, but it would sooner replace a lavish segment than divide it
     NO_WAIT,        // hazards that do not bar the claimant, and pages that have none
     WAIT_AT_SITE,   // any hazards at the site itself, which a stream can wait for on its own
     WAIT_FOR_PAGES, // any cached page, which only the host can wait for
@@ -82,27 +80,37 @@ static bool is_affordable(search *self, const placement *site) {
     return shortfall <= self->room && shortfall <= self->supply + self->other_caches;
 }
 
-// The lowest place in the gap that the claimant may use. False if there is none.
-static bool find_site(search *self, hr_block *gap, placement *out_site) {
-    uint64_t size = self->request->size, alignment = self->request->alignment;
-    hr_address address = hr_round_up(gap->address, alignment);
-    if (self->patience == NO_WAIT) {
-        HR_LIST_EACH (hr_hazard, hazard, &gap->hazards, in_gap) {
-            if (hazard->start >= address + size) break;
-            if (hazard->end > address && hr_hazard_bars(hazard, &self->claimant)) {
-                address = hr_round_up(hazard->end, alignment);
-            }
-        }
-    }
-    if (address + size > hr_block_end(gap)) return false;
+static bool site_at(const search *self, hr_block *gap, hr_address address, placement *out_site) {
+    hr_range range = {address, address + self->request->size};
+    if (range.end > hr_block_end(gap)) return false;
     hr_region *region = gap->region;
-    *out_site = (placement){region->arena, gap, address,
-                            hr_region_pages_around(region, (hr_range){address, address + size}), 0};
-    if (address + size > region->mapped_below) {
+    *out_site = (placement){region->arena, gap, address, hr_region_pages_around(region, range), 0};
+    if (range.end > region->mapped_below) {
         out_site->fresh =
             hr_range_size(out_site->pages) - hr_region_count_mapped(region, out_site->pages);
     }
     return true;
+}
+
+// A low place in the gap that the claimant may use. False if there is none.
+static bool find_site(search *self, hr_block *gap, placement *out_site) {
+    uint64_t size = self->request->size, alignment = self->request->alignment;
+    hr_address address = hr_round_up(gap->address, alignment);
+    if (self->patience == FRUGAL && hr_gap_is_lavish(gap, size + alignment - HR_BUFFER_ALIGNMENT)) {
+        return false;
+    }
+    size_t barred = 0;
+    HR_LIST_EACH (hr_hazard, hazard, &gap->hazards, in_gap) {
+        if (self->patience > NO_WAIT || hazard->start >= address + size) break;
+        if (hazard->end <= address || !hr_hazard_bars(hazard, &self->claimant)) continue;
+        address = hr_round_up(hazard->end, alignment);
+        if (++barred != BARRED_TRIED) continue;
+        hr_address clear_from = HR_CONTAINER_OF(gap->hazards.previous, hr_hazard, in_gap)->end;
+        if (site_at(self, gap, hr_round_up(clear_from, alignment), out_site) && !out_site->fresh) {
+            return true;
+        }
+    }
+    return site_at(self, gap, address, out_site);
 }
 
 static placement new_region_site(const search *self, hr_arena *arena) {
@@ -125,7 +133,7 @@ static bool choose_in(search *self, hr_arena *arena, placement *out_site) {
          gap = hr_heap_next_larger(heap, gap)) {
         if (find_site(self, gap, out_site)) {
             if (is_affordable(self, out_site)) return true;
-        } else if (++barred == BARRED_GAPS_TRIED) {
+        } else if (++barred == BARRED_TRIED) {
             if (find_site(self, hr_heap_largest(heap), out_site) && !out_site->fresh) return true;
         }
     }
@@ -151,6 +159,7 @@ static void release_cached(search *self, const placement *site) {
     hr_cache_view view = view_from(self, site);
     uint64_t needed = hr_subtract_or_zero(site->fresh, hr_min(self->room, self->supply));
     if (needed == 0) return;
+    self->pool->is_frugal = !self->pool->maps_pages;
     uint64_t released = hr_cache_release(self->pool, &view, needed);
     self->room += released;
     HR_LIST_EACH (hr_pool, pool, &self->pool->space->pools, link) {
@@ -166,7 +175,7 @@ static void release_cached(search *self, const placement *site) {
 static uint64_t segment_size(const search *self, const placement *site) {
     const hr_pool *pool = self->pool;
     uint64_t page = site->arena->page_size, room = hr_min(self->room, self->supply);
-    uint64_t shared = hr_max(page, hr_round_up(site->fresh, pool->arenas[0].page_size));
+    uint64_t shared = hr_segment_size(site->arena, site->fresh);
     uint64_t step = hr_round_up(hr_min(pool->growth_step, HR_MOST_SIZE), page);
     if (self->request->size > HR_SMALL_SIZE && step > shared && step <= room) return step;
     return shared <= room ? shared : site->fresh;
@@ -178,9 +187,13 @@ static hr_status supply(search *self, const placement *site, uint64_t *out_asked
     hr_pool *pool = self->pool;
     *out_asked = 0;
     if (pool->maps_pages && !site->gap) {
-        return hr_region_add_range(site->arena, request->size + request->alignment);
+        uint64_t size = request->size + request->alignment - HR_BUFFER_ALIGNMENT;
+        if (hr_region_add_range(site->arena, size) == HR_OK) return HR_OK;
+        hr_cache_trim(pool, 0); // which frees the ranges that it has no buffers in
+        return hr_region_add_range(site->arena, size);
     }
     release_cached(self, site);
+    if (hr_segments_return(pool->space)) return HR_OK;
     if (!pool->maps_pages) {
         *out_asked = segment_size(self, site);
         HR_TRY(hr_region_add_segment(site->arena, *out_asked, request->native_stream));
@@ -218,11 +231,7 @@ static hr_status find_awaited(search *self, const placement *site, hr_points *po
         return HR_OK;
     }
     hr_cache_view view = view_from(self, site);
-    const hr_hazard *hazard = hr_cache_oldest_hazard(self->pool, &view);
-    HR_LIST_EACH (hr_pool, pool, &self->pool->space->pools, link) {
-        if (!hazard) hazard = hr_cache_oldest_hazard(pool, &view);
-    }
-    return hazard ? hr_hazard_get_points(hazard, points) : HR_OK;
+    return hr_cache_get_awaited(self->pool, &view, points);
 }
 
 static hr_status wait_for(search *self, const placement *site) {
@@ -240,7 +249,7 @@ static hr_status wait_for(search *self, const placement *site) {
     hr_pool_unlock(pool);
     for (size_t i = 0; i < points.count && status == HR_OK; i++) {
         status = waiter ? hr_stream_follow(waiter, points.items[i], NULL, false)
-                        : hr_point_wait(points.items[i], WAIT_SLICE);
+                        : hr_point_wait(points.items[i], HR_CACHE_WAIT_SLICE);
     }
     free(points.items);
     hr_pool_lock(pool);
@@ -260,6 +269,24 @@ static hr_status give_up(search *self) {
     return HR_ERROR_OUT_OF_MEMORY;
 }
 
+// The initial size is mapped in one arena, so while it is all that the pool has, the others grow
+// with its pages.
+static bool choose_within_initial_size(search *self, placement *out_site) {
+    const hr_pool *pool = self->pool;
+    hr_arena *arena = self->request->arena, *primed = &self->pool->arenas[HR_ARENA_LARGE];
+    uint64_t reserved = pool->ledger.now.reserved, room = self->room;
+    if (!pool->maps_pages || !pool->is_primed || arena == primed || reserved > pool->initial_size) {
+        return false;
+    }
+    self->patience = NO_WAIT;
+    self->is_surveyed = false;
+    self->room = hr_min(room, pool->initial_size - reserved);
+    bool is_found = choose_in(self, arena, out_site);
+    self->is_surveyed = false; // it is no retry
+    if (!is_found) self->room = room;
+    return is_found;
+}
+
 static hr_status climb(search *self, placement *site) {
     hr_pool *pool = self->pool;
     for (;;) {
@@ -268,7 +295,9 @@ static hr_status climb(search *self, placement *site) {
         self->room = hr_pool_room(pool);
         self->supply = hr_min(hr_pool_supply(pool), self->supply_cap);
 
-        bool needs_no_wait = choose(self, NO_WAIT, site);
+        bool needs_no_wait = choose_within_initial_size(self, site) ||
+                             (pool->is_frugal && choose(self, FRUGAL, site)) ||
+                             choose(self, NO_WAIT, site);
         if (needs_no_wait && site->fresh == 0) return HR_OK;
         if (self->is_surveyed && !self->has_retried) pool->counts.retries++;
         self->has_retried |= self->is_surveyed;

@@ -13,6 +13,7 @@ static void init_pool(hr_pool *pool, hr_space *space, hr_pool_desc desc) {
     const hr_device *device = space->device;
     pool->space = space;
     pool->references = 1;
+    pool->holders = 1;
     pool->limit = HR_NO_LIMIT;
     pool->desc = desc;
     pool->maps_pages =
@@ -78,6 +79,7 @@ static hr_status give_back(hr_device_part *part) {
             empty_pool(pool);
             hr_mutex_unlock(&pool->pause_lock);
         }
+        hr_segments_return(spaces[i]);
         hr_mutex_unlock(&spaces[i]->lock);
     }
     return status;
@@ -88,6 +90,7 @@ static void init_space(hr_space *space, hr_device *device, bool is_pinned) {
     space->is_pinned = is_pinned;
     hr_ledger_init(&space->ledger);
     hr_list_init(&space->pools);
+    hr_list_init(&space->leaving);
 }
 
 static void init_memory(hr_device_part *part, hr_device *device) {
@@ -187,22 +190,28 @@ hr_status hr_pool_create_from_library(hr_device *device, const char *path,
     return status;
 }
 
-static void destroy(void *object) {
-    hr_pool *pool = object;
-    hr_pool_lock(pool);
-    empty_pool(pool);
-    if (!hr_list_is_empty(&pool->hazards)) { // there was no memory to list all their points
-        hr_pool_unlock(pool);
-        return;
-    }
-    hr_list_remove(&pool->link);
-    hr_pool_counts_add(&pool->space->departed, &pool->counts);
-    hr_pool_unlock(pool);
+void hr_pool_let_go(hr_pool *pool) {
+    if (!hr_refcount_release(&pool->holders)) return;
     HR_ARENAS_EACH (arena, pool) hr_heap_free_spares(&arena->heap);
     hr_hazards_free_spares(pool);
     if (pool->desc.release) pool->desc.release(pool->desc.user);
     free((void *)pool->desc.name);
     free(pool);
+}
+
+static void destroy(void *object) {
+    hr_pool *pool = object;
+    hr_pool_lock(pool);
+    empty_pool(pool);
+    // It has hazards only if there was no memory to list their points, and is then left.
+    bool is_empty = hr_list_is_empty(&pool->hazards);
+    if (is_empty) {
+        hr_list_remove(&pool->link);
+        hr_pool_counts_add(&pool->space->departed, &pool->counts);
+    }
+    hr_segments_return(pool->space);
+    hr_pool_unlock(pool);
+    if (is_empty) hr_pool_let_go(pool);
 }
 
 void hr_pool_unlock_and_retire(hr_pool *pool) {

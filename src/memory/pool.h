@@ -44,7 +44,15 @@ typedef struct hr_space {
     hr_link pools;
     hr_pool_counts departed; // of the pools that are gone
     size_t wrapped_buffers;
+    hr_link leaving; // hr_region; see hr_segments_return
 } hr_space;
+
+// Whether it draws on the device's own supply, as the pinned memory of a device that is the host
+// does.
+static inline bool hr_space_is_devices(const hr_space *space) {
+    return !space->is_pinned || (hr_device_can(space->device, HR_CAN_HOST_ACCESS) &&
+                                 !space->device->backend->host_allocate);
+}
 
 // The steps of a pause. All but the first count as paused.
 typedef enum hr_pool_state {
@@ -73,9 +81,12 @@ struct hr_pool {
     bool has_contents;       // saved on the host, for its resumption
     hr_mutex pause_lock;     // only ever tried; held through a whole pause or resumption
 
-    hr_pool_desc desc; // fixed; it owns `name`
-    bool maps_pages;   // fixed
-    bool needs_slack;  // its allocator has returned a misaligned segment
+    hr_pool_desc desc;   // fixed; it owns `name`
+    bool maps_pages;     // fixed
+    bool needs_slack;    // its allocator has returned a misaligned segment
+    bool is_frugal;      // it has segments, and a limit or a driver that has run short; see
+                         // hr_gap_is_lavish
+    hr_refcount holders; // of this struct and the allocator: itself, and its leaving segments
     hr_link link;
     hr_arena arenas[HR_ARENA_COUNT];
 };
@@ -105,6 +116,9 @@ static inline void hr_pool_unlock(hr_pool *pool) { hr_mutex_unlock(&pool->space-
 
 // Unlocks a pool that has just lost its last reference or buffer, and sees to its end.
 void hr_pool_unlock_and_retire(hr_pool *pool);
+
+// Drops one of `holders`. The caller holds no lock.
+void hr_pool_let_go(hr_pool *pool);
 
 static inline bool hr_pool_is_unused(const hr_pool *pool) {
     return pool->references == 0 && pool->live_buffers == 0;

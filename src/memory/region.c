@@ -3,10 +3,16 @@
 
 #include "base/text.h"
 #include "host/pages.h"
+#include "host/resources.h"
 
 // Gaps cost only addresses, so a range is made larger than the memory that can fill it.
-enum { RANGE_FACTOR = 4, PAGES_PER_WORD = 64 };
+enum { RANGE_FACTOR = 4 };
 #define SMALL_RANGE_SIZE (4 * HR_GIB)
+
+// Where addresses are short, as under `ulimit -v`, a range takes only a small part of them.
+enum { SHARE_OF_ADDRESSES = 64 };
+
+enum { PAGES_PER_WORD = 64 };
 
 static hr_pool *pool_of(const hr_region *region) { return region->arena->pool; }
 static hr_device *device_of(const hr_region *region) { return pool_of(region)->space->device; }
@@ -34,8 +40,11 @@ static hr_status create(hr_arena *arena, uint64_t page_count, hr_region **out_re
     if (!region) return HR_NO_HOST_MEMORY();
     region->arena = arena;
     hr_status status = hr_device_hold(device_of(region));
-    if (status != HR_OK) free(region);
-    *out_region = region;
+    if (status == HR_OK) {
+        *out_region = region;
+    } else {
+        free(region);
+    }
     return status;
 }
 
@@ -56,7 +65,6 @@ static void attach(hr_region *region, hr_address start, uint64_t size, uint64_t 
 static void detach(hr_region *region) {
     hr_heap_remove(&region->arena->heap, hr_block_after(&region->edge));
     hr_list_remove(&region->link);
-    destroy(region);
 }
 
 hr_status hr_region_add_range(hr_arena *arena, uint64_t size) {
@@ -66,19 +74,19 @@ hr_status hr_region_add_range(hr_arena *arena, uint64_t size) {
     uint64_t wanted =
         (arena - pool->arenas) & HR_ARENA_LARGE ? RANGE_FACTOR * memory : SMALL_RANGE_SIZE;
     size = hr_round_up(size, arena->page_size);
+    wanted = hr_min(wanted, hr_host_address_limit() / SHARE_OF_ADDRESSES);
     wanted = hr_max(hr_round_up(wanted, arena->page_size), size);
 
     hr_region *region;
     HR_TRY(create(arena, wanted / arena->page_size, &region));
     hr_address start;
     hr_status status;
-    // Addresses can be short too, as under `ulimit -v`.
     while ((status = device->backend->range_reserve(device->handle, wanted, &start)) != HR_OK) {
         if (wanted == size) {
             destroy(region);
             return status;
         }
-        wanted = hr_max(hr_round_down(wanted / 2, arena->page_size), size);
+        wanted = hr_max(hr_round_down(wanted / SHARE_OF_ADDRESSES, arena->page_size), size);
     }
     attach(region, start, wanted, arena->page_size);
     account(region, 0, true);
@@ -94,6 +102,7 @@ void hr_regions_prune(hr_arena *arena) {
         device->backend->range_free(device->handle, region->range.start, size);
         account(region, 0, false);
         detach(region);
+        destroy(region);
     }
 }
 
@@ -109,7 +118,7 @@ static hr_status allocate_segment(hr_region *region, uint64_t size, void *native
         if (!pointer) {
             return HR_ERROR(HR_ERROR_OUT_OF_MEMORY, "its allocator refused %s", HR_SIZE(size));
         }
-    } else if (!pool->space->is_pinned) {
+    } else if (hr_space_is_devices(pool->space)) {
         HR_TRY(device->backend->memory_allocate(device->handle, size, &start));
     } else if (device->backend->host_allocate) {
         HR_TRY(device->backend->host_allocate(device->handle, size, &pointer));
@@ -128,7 +137,7 @@ static void free_segment(const hr_region *region) {
     uint64_t size = hr_range_size(region->segment);
     if (pool->desc.free) {
         pool->desc.free(pointer, size, device->index, NULL);
-    } else if (!pool->space->is_pinned) {
+    } else if (hr_space_is_devices(pool->space)) {
         device->backend->memory_free(device->handle, region->segment.start, size);
     } else if (device->backend->host_allocate) {
         device->backend->host_free(device->handle, pointer, size);
@@ -137,20 +146,63 @@ static void free_segment(const hr_region *region) {
     }
 }
 
-hr_status hr_region_add_segment(hr_arena *arena, uint64_t size, void *native_stream) {
-    hr_pool *pool = arena->pool;
-    hr_region *region;
-    HR_TRY(create(arena, 1, &region));
-    hr_status status = allocate_segment(
-        region, size + (pool->needs_slack ? HR_BUFFER_ALIGNMENT : 0), native_stream);
-    if (status == HR_OK && !pool->needs_slack && region->segment.start % HR_BUFFER_ALIGNMENT) {
-        free_segment(region);
+// Asks for `size` bytes at the buffers' alignment, which takes slack from some allocators.
+static hr_status allocate_aligned(hr_region *region, uint64_t size, void *native_stream) {
+    hr_pool *pool = pool_of(region);
+    for (;;) {
+        uint64_t slack = pool->needs_slack ? HR_BUFFER_ALIGNMENT : 0;
+        if (pool->desc.allocate) hr_pool_unlock(pool);
+        hr_status status = allocate_segment(region, size + slack, native_stream);
+        bool is_misaligned =
+            status == HR_OK && !slack && region->segment.start % HR_BUFFER_ALIGNMENT;
+        if (is_misaligned) free_segment(region);
+        if (pool->desc.allocate) hr_pool_lock(pool);
+        if (!is_misaligned) return status;
         pool->counts.driver_calls += 2;
         pool->needs_slack = true;
-        status = allocate_segment(region, size + HR_BUFFER_ALIGNMENT, native_stream);
     }
+}
+
+// For a segment that is in no arena.
+static void discard_segment(hr_region *region) {
+    hr_pool *pool = pool_of(region);
+    if (pool->desc.free) {
+        hr_refcount_retain(&pool->holders);
+        hr_list_insert_before(&pool->space->leaving, &region->link);
+    } else {
+        free_segment(region);
+        destroy(region);
+    }
+}
+
+bool hr_segments_return(hr_space *space) {
+    if (hr_list_is_empty(&space->leaving)) return false;
+    hr_link mine;
+    hr_list_init(&mine);
+    hr_list_splice_before(&mine, &space->leaving);
+    hr_mutex_unlock(&space->lock);
+    HR_LIST_EACH (hr_region, region, &mine, link) {
+        hr_pool *pool = pool_of(region);
+        free_segment(region);
+        destroy(region);
+        hr_pool_let_go(pool);
+    }
+    hr_mutex_lock(&space->lock);
+    return true;
+}
+
+hr_status hr_region_add_segment(hr_arena *arena, uint64_t size, void *native_stream) {
+    hr_region *region;
+    HR_TRY(create(arena, 1, &region));
+    hr_status status = allocate_aligned(region, size, native_stream);
     if (status != HR_OK) {
         destroy(region);
+        return status;
+    }
+    status = hr_heap_stock(&arena->heap, 1);
+    if (status != HR_OK || size > hr_pool_room(arena->pool)) {
+        discard_segment(region);
+        hr_segments_return(arena->pool->space);
         return status;
     }
     attach(region, hr_round_up(region->segment.start, HR_BUFFER_ALIGNMENT), size, size);
@@ -158,6 +210,19 @@ hr_status hr_region_add_segment(hr_arena *arena, uint64_t size, void *native_str
     region->mapped_below = region->range.end;
     account(region, size, true);
     return HR_OK;
+}
+
+uint64_t hr_segment_size(const hr_arena *arena, uint64_t size) {
+    return hr_max(arena->page_size, hr_round_up(size, arena->pool->arenas[0].page_size));
+}
+
+bool hr_gap_is_lavish(const hr_block *gap, uint64_t size) {
+    const hr_region *region = gap->region;
+    const hr_pool *pool = pool_of(region);
+    uint64_t planned = hr_max(pool->initial_size, pool->growth_step);
+    return gap->size == hr_range_size(region->range) &&
+           gap->size > hr_max(hr_segment_size(region->arena, size),
+                              hr_round_up(hr_min(planned, HR_MOST_SIZE), region->arena->page_size));
 }
 
 // ---- Pages ----
@@ -238,9 +303,9 @@ uint64_t hr_region_unmap(hr_region *region, hr_range pages, uint64_t enough) {
     uint64_t mapped = hr_region_count_mapped(region, pages);
     uint64_t size = enough >= mapped ? mapped : hr_round_up(enough, region->page_size);
     if (size && !pool_of(region)->maps_pages) {
-        free_segment(region);
         account(region, size, false);
         detach(region);
+        discard_segment(region);
         return size;
     }
     const hr_device *device = device_of(region);

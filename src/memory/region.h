@@ -49,8 +49,21 @@ typedef struct hr_region {
 // Adds a range with room for at least `size` bytes, and no pages.
 hr_status hr_region_add_range(hr_arena *arena, uint64_t size);
 
-// `native_stream` is for a pluggable allocator.
+// A pluggable allocator is given `native_stream`, and is called with the lock let go. If the limit
+// has no room left by then, this succeeds and adds nothing.
 hr_status hr_region_add_segment(hr_arena *arena, uint64_t size, void *native_stream);
+
+// Hands pluggable allocators the segments that have been unmapped, with the lock let go. Whoever
+// unmaps any calls it before unlocking. False if there were none, so that it kept the lock.
+bool hr_segments_return(hr_space *space);
+
+// The size of a new segment that is asked for no more than `size`, but that later buffers can
+// share.
+uint64_t hr_segment_size(const hr_arena *arena, uint64_t size);
+
+// Whether the gap is a whole segment that a buffer of `size` bytes would pin much more of than it
+// needs. The initial size and the growth step make segments that are meant to be divided.
+bool hr_gap_is_lavish(const hr_block *gap, uint64_t size);
 
 // Removes the arena's ranges that have no pages and no buffers.
 void hr_regions_prune(hr_arena *arena);

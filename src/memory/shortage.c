@@ -11,18 +11,21 @@ typedef struct message {
 
 static void blame_limit(message *out, const hr_request *request) {
     const hr_pool *pool = request->pool;
-    uint64_t live = pool->ledger.now.allocated;
+    uint64_t live = pool->ledger.now.allocated, left = pool->limit - live;
     if (request->size > pool->limit) {
-        SAY(out, "that is more than its whole limit of %s", HR_SIZE(pool->limit));
-    } else if (request->size > pool->limit - live) {
-        SAY(out, "live buffers hold %s of its limit of %s, which leaves %s", HR_SIZE(live),
-            HR_SIZE(pool->limit), HR_SIZE(pool->limit - live));
+        SAY(out, "that is %s more than its whole limit of %s", HR_SIZE(request->size - pool->limit),
+            HR_SIZE(pool->limit));
+    } else if (request->size > left) {
+        SAY(out, "live buffers hold %s of its limit of %s, which leaves %s and is %s short",
+            HR_SIZE(live), HR_SIZE(pool->limit), HR_SIZE(left), HR_SIZE(request->size - left));
+    } else if (!pool->maps_pages) {
+        SAY(out, "its limit of %s leaves %s, but that lies in segments that live buffers pin",
+            HR_SIZE(pool->limit), HR_SIZE(left));
     } else {
-        SAY(out,
-            "its limit of %s leaves %s beside the live buffers, but memory comes in whole %s, "
-            "and too few are clear of those buffers",
-            HR_SIZE(pool->limit), HR_SIZE(pool->limit - live),
-            pool->maps_pages ? "pages" : "segments");
+        SAY(out, "its limit of %s leaves %s, but memory comes in whole pages of %s or %s%s",
+            HR_SIZE(pool->limit), HR_SIZE(left), HR_SIZE(pool->arenas[0].page_size),
+            HR_SIZE(pool->arenas[HR_ARENA_LARGE].page_size),
+            live ? ", and too few are clear of live buffers" : "");
     }
 }
 

@@ -62,6 +62,15 @@ TEST(with_peer_copies) { assert_all_copy("reorder=1"); }
 TEST(through_the_host) { assert_all_copy("reorder=2,copy_peer=off"); }
 TEST(with_no_pinned_memory) { assert_all_copy("reorder=3,copy_peer=off,pin_memory=off"); }
 
+TEST(copies_keep_to_a_small_limit_on_pinned_memory) {
+    hr_pool *pinned;
+    assert_ok(hr_pinned_pool(use_sim(""), &pinned));
+    assert_ok(hr_pool_set_option(pinned, HR_POOL_LIMIT, MIB));
+    assert_copies((side){"sim:0", false}, (side){"cpu", false}, true, 5 * MIB);
+    assert_copies((side){"cpu", false}, (side){"sim:0", false}, false, 5 * MIB);
+    assert_true(stats_of(pinned).peak.reserved <= MIB);
+}
+
 TEST(a_stream_of_neither_side_is_refused) {
     use_sim("");
     hr_buffer a = take_on((side){"sim:0", false}, 4), b = take_on((side){"sim:1", false}, 4);

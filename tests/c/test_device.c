@@ -1,6 +1,9 @@
 // Finding, describing, choosing, releasing and restarting devices.
 #include "kernels.h"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 TEST(the_cpu_answers_to_each_spelling) {
     const char *names[] = {"cpu", "CPU", "Cpu:0"};
     for (size_t i = 0; i < COUNT(names); i++) {
@@ -249,4 +252,19 @@ TEST(objects_survive_a_restart) {
     }
     hr_module_release(module);
     hr_pool_release(pool);
+}
+
+TEST(a_forked_child_can_release_its_parents_streams) {
+    hr_stream *streams[8];
+    for (size_t i = 0; i < COUNT(streams); i++) {
+        assert_ok(hr_stream_create(cpu(), 0, &streams[i]));
+        assert_ok(hr_stream_launch_host(streams[i], count_call, &(atomic_int){0}, NULL));
+        finish(streams[i]);
+    }
+    pid_t child = fork();
+    for (size_t i = 0; i < COUNT(streams); i++) hr_stream_release(streams[i]);
+    if (child == 0) _exit(0);
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
 }

@@ -1,6 +1,7 @@
 // Pools on one stream: where blocks go, how much is held, and what running out says.
 #include "pools.h"
 
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -173,6 +174,40 @@ TEST(the_initial_size_and_the_growth_step_apply_to_segments) {
     assert_initial_size_and_step_are_kept();
 }
 
+TEST(the_initial_size_serves_every_class_of_buffer) {
+    hr_pool *pool = default_pool();
+    assert_ok(hr_pool_set_option(pool, HR_POOL_INITIAL_SIZE, 128 * MIB));
+    hr_buffer buffers[21] = {take(NULL, MIB)};
+    buffers[1] = take_with((hr_buffer_desc){.flags = HR_BUFFER_PERSISTENT}, 96 * MIB);
+    for (size_t i = 2; i < COUNT(buffers); i++) buffers[i] = take(NULL, MIB);
+    assert_int_equal(stats_of(pool).peak.reserved, 128 * MIB);
+    assert_int_equal(stats_of(pool).retries, 0);
+    assert_ok(hr_pool_pause(pool, false));
+    assert_ok(hr_pool_set_option(pool, HR_POOL_INITIAL_SIZE, 256 * MIB));
+    assert_ok(hr_pool_resume(pool));
+    assert_int_equal(reserved_by(pool), 256 * MIB);
+    drop_each(buffers, COUNT(buffers));
+}
+
+static void assert_step_fits_again(void) {
+    for (int step = 0; step < 3; step++) {
+        hr_buffer small = take(NULL, 10 * MIB);
+        DROP(take(NULL, 90 * MIB), small);
+        drop(take(NULL, 96 * MIB));
+    }
+}
+
+TEST(a_small_buffer_does_not_pin_a_large_segment_under_a_limit) {
+    use_sim("map_pages=off");
+    limited_to(100 * MIB);
+    assert_step_fits_again();
+}
+
+TEST(nor_on_a_device_that_has_run_short) {
+    use_sim("map_pages=off,capacity=100MiB");
+    assert_step_fits_again();
+}
+
 TEST(an_initial_size_applies_late_too_and_is_clipped) {
     use_sim("capacity=100MiB");
     hr_pool *pool = limited_to(50 * MIB);
@@ -244,12 +279,41 @@ TEST(running_out_names_the_limit_and_the_live_data) {
     hr_pool *pool = limited_to(64 * MIB);
     hr_buffer weights = take_with((hr_buffer_desc){.tag = "weights"}, 40 * MIB);
     drop(take(NULL, 16 * MIB));
-    assert_no_room(pool, 65 * MIB, "65.00 MiB", "more than its whole limit of 64.00 MiB");
+    assert_no_room(pool, 65 * MIB, "65.00 MiB", "1.00 MiB more than its whole limit of 64.00 MiB");
     assert_no_room(pool, 25 * MIB, "'default' of cpu",
                    "live buffers hold 40.00 MiB of its limit of 64.00 MiB, which leaves 24.00 MiB",
                    "reserved 56.00 MiB: 40.00 MiB allocated in 1 buffer, 0 B pending and 16.00 MiB",
                    "40.00 MiB for 'weights'");
     DROP(take(NULL, 24 * MIB), weights);
+}
+
+TEST(running_out_names_the_size_of_a_page_and_a_shortfall_of_one_byte) {
+    assert_no_room(limited_to(MIB), 1, "leaves 1.00 MiB", "whole pages of 2.00 MiB or 8.00 MiB. ");
+    assert_no_room(limited_to(64 * MIB), 64 * MIB + 1, "512 B more than its whole limit");
+}
+
+TEST(the_cpus_pinned_memory_comes_out_of_the_same_supply) {
+    hr_pool *pinned;
+    uint64_t free_size, total;
+    assert_ok(hr_pinned_pool(NULL, &pinned));
+    hr_buffer buffer = take_from(pinned, 16 * MIB);
+    assert_ok(hr_device_get_memory_info(NULL, &free_size, &total));
+    assert_int_equal(total - free_size, 16 * MIB);
+    drop(buffer);
+}
+
+TEST(under_a_limit_on_addresses_the_pool_leaves_most_to_others) {
+#ifdef HEADRACE_SANITIZED
+    skip_because("sanitizers need all the addresses");
+#endif
+    assert_int_equal(setrlimit(RLIMIT_AS, &(struct rlimit){2048 * MIB, 2048 * MIB}), 0);
+    hr_buffer small = take(NULL, 1), large = take(NULL, 2 * MIB);
+    for (size_t size = 300 * MIB; size < 700 * MIB; size += 50 * MIB) drop(take(NULL, size));
+    assert_ok(hr_device_empty_cache(NULL, NULL));
+    void *volatile others = malloc(1024 * MIB);
+    assert_non_null(others);
+    free(others);
+    DROP(small, large);
 }
 
 TEST(running_out_names_pages_that_live_buffers_pin) {

@@ -164,9 +164,9 @@ static void run_model(const char *options, uint64_t seed, bool maps_pages) {
     hr_memory_stats stats = stats_of(pools[0]);
     assert_true(stats.failures && stats.retries && stats.stream_waits && stats.host_waits);
     assert_true(stats.peak.reserved <= LIMIT && stats.current.pending == 0);
-    for (size_t i = 0; i < COUNT(fits); i++) {
-        // How segments are divided does depend on which are cached.
-        if (!maps_pages) assert_ok(hr_device_empty_cache(NULL, NULL));
+    // With segments, that holds for single requests, as above, but not exactly for sequences: the
+    // driver's addresses break ties, and a new segment is rounded only if there is room.
+    for (size_t i = 0; maps_pages && i < COUNT(fits); i++) {
         assert_int_equal(what_fits(seed + i), fits[i]);
     }
     hr_kernel_release(stamp_kernel);

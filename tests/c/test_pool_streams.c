@@ -183,6 +183,33 @@ TEST(memory_is_not_tied_to_a_stream_that_is_gone) {
     assert_int_equal(stats_of(pool).page_operations, 1);
 }
 
+TEST(a_recorded_stream_that_is_gone_does_not_stand_for_its_successor) {
+    hr_stream *departed;
+    hr_buffer buffer = take(NULL, KIB);
+    assert_ok(hr_stream_create(NULL, 0, &departed));
+    assert_ok(hr_buffer_record_stream(buffer, departed));
+    hr_stream_release(departed);
+    hr_stream *successor = side_stream();
+    assert_ptr_equal(successor, departed);
+    hold(successor);
+    assert_ok(hr_buffer_synchronize(buffer, 0));
+    fill(successor, buffer, 1);
+    assert_times_out(hr_buffer_synchronize(buffer, 0));
+    drop(buffer);
+}
+
+TEST(memory_behind_many_pending_blocks_is_reused_before_the_pool_grows) {
+    hr_stream *stalled = side_stream(), *busy = side_stream();
+    hold(stalled);
+    for (int i = 0; i < 5000; i++) {
+        hr_buffer buffer = take(NULL, 4 * KIB);
+        fill(i < 100 ? stalled : busy, buffer, 1);
+        drop(buffer);
+        if (i % 100 == 0) finish(busy);
+    }
+    assert_int_equal(reserved_by(default_pool()), 2 * MIB);
+}
+
 TEST(trimming_leaves_the_pages_that_queued_work_may_touch) {
     use_sim("");
     hr_buffer busy = take(NULL, 9 * MIB);

@@ -42,6 +42,7 @@ static atomic_int pool_releases;
 
 static void *plugged_allocate(size_t size, int device, void *stream) {
     assert_true(device == 0 && !stream);
+    memory_stats(); // no lock is held
     void *start;
     if (size > plugged_capacity - plugged_bytes || posix_memalign(&start, 512, size + SKEW)) {
         return NULL;
@@ -54,6 +55,7 @@ static void *plugged_allocate(size_t size, int device, void *stream) {
 static void plugged_free(void *pointer, size_t size, int device, void *stream) {
     size_t *start = (size_t *)((char *)pointer - SKEW);
     assert_true(*start == size && device == 0 && !stream && pool_releases == 0);
+    memory_stats();
     plugged_bytes -= size;
     free(start);
 }
@@ -77,7 +79,7 @@ TEST(a_pluggable_allocators_segments_are_divided_cached_and_limited) {
     DROP(take_from(pool, 7 * MIB), a, b);
     finish(NULL);
     uint64_t calls = stats_of(pool).driver_calls;
-    drop(take_from(pool, 6 * MIB));
+    drop(take_from(pool, 7 * MIB));
     assert_int_equal(stats_of(pool).driver_calls, calls);
     drop(take_from(pool, 9 * MIB));
     assert_int_equal(memory_stats().peak.reserved, 9 * MIB);
@@ -132,6 +134,7 @@ static void assert_pause_keeps_contents(void) {
     uint64_t free_size, total;
     assert_ok(hr_pool_pause(pool, true));
     assert_ok(hr_pool_pause(pool, false));
+    assert_ok(hr_device_empty_cache(NULL, NULL)); // the pinned memory that moved the contents
     assert_ok(hr_device_get_memory_info(NULL, &free_size, &total));
     assert_int_equal(free_size, total);
     assert_int_equal(stats_of(pool).current.allocated, 0);
@@ -217,6 +220,28 @@ TEST(resuming_is_all_or_nothing) {
     assert_holds(NULL, small, 1);
     assert_holds(NULL, large, 2);
     DROP(small, large);
+}
+
+static void *resume_pool(void *pool) {
+    assert_ok(hr_pool_resume(pool));
+    return NULL;
+}
+
+TEST(resuming_waits_for_memory_that_is_pending) {
+    use_sim("capacity=64MiB");
+    hr_pool *pool = new_pool();
+    hr_buffer mine = take_from(pool, 40 * MIB);
+    assert_ok(hr_pool_pause(pool, false));
+    hr_buffer intruder = take(NULL, 40 * MIB);
+    gate *held = hold(NULL);
+    fill(NULL, intruder, 1);
+    drop(intruder);
+    pthread_t thread = start_thread(resume_pool, pool);
+    assert_times_out(hr_stream_synchronize(NULL, MOMENT));
+    assert_true(hr_pool_is_paused(pool));
+    gate_open(held);
+    join_thread(thread);
+    drop(mine);
 }
 
 TEST(a_pause_that_fails_loses_nothing) {

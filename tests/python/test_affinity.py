@@ -288,7 +288,8 @@ def test_a_mask_that_the_whole_job_has_is_still_split(run_python):
     launcher = f"""
         import os, subprocess, sys
         os.sched_setaffinity(0, [{HERE[0]}])
-        subprocess.run([sys.executable, "-m", "headrace", "affinity"], env=os.environ | {SECOND_OF_TWO})
+        os.environ.update({SECOND_OF_TWO})
+        subprocess.run([sys.executable, "-m", "headrace", "affinity"])
     """
     assert "2 ranks need a core each" in run_python(launcher).stderr
 

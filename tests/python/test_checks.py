@@ -65,7 +65,11 @@ def test_a_folder_outside_the_layers_is_reported(tmp_path):
         ({}, "one two", ""),
         ({}, "one", "hr_two is missing from the library"),
         ({}, "one two three", "hr_three is missing from the headers and src/headrace.map"),
-        ({"src/headrace.map": "{\nhr_one;\n};"}, "one two", "hr_two is missing from src/headrace.map"),
+        (
+            {"src/headrace.map": "{\nhr_one;\n};"},
+            "one two",
+            "hr_two is missing from src/headrace.map",
+        ),
         (
             {"include/headrace/api.h": "HR_API int hr_two(int);\n"},
             "one two",
@@ -76,5 +80,7 @@ def test_a_folder_outside_the_layers_is_reported(tmp_path):
 def test_exports_must_agree_in_all_three_places(tmp_path, files, defined, expected):
     library = tmp_path / "library.so"
     source = "".join(f"void hr_{name}(void) {{}}\n" for name in defined.split())
-    subprocess.run(["cc", "-shared", "-xc", "-", "-o", library], input=source, text=True, check=True)
+    subprocess.run(
+        ["cc", "-shared", "-xc", "-", "-o", library], input=source, text=True, check=True
+    )
     assert complaint(tmp_path, files, "check_exports.py", library).strip() == expected
