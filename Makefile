@@ -3,7 +3,7 @@
 
 PYTHON_IN_VENV := .venv/bin/python
 
-.PHONY: help demo gpt2 test test-install test-models test-peers bench-gpt2 bench-pool sanitize gpu-check lint format clean
+.PHONY: help demo gpt2 test test-install test-models test-peers bench-gpt2 bench-pool bench-graph sanitize gpu-check lint format clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -41,6 +41,11 @@ bench-pool: ## Measure the pool's memory on traces, and time it against four all
 	tools/install-system.sh bench python
 	tools/build.sh release bench-alloc -DHEADRACE_BUILD_BENCHMARKS=ON
 	python3 bench/alloc/run.py build/release/bin/bench-alloc $(ARGS)
+
+bench-graph: ## Time graph replay against Taskflow and oneTBB, streams, and launch groups
+	tools/install-system.sh bench
+	tools/build.sh release bench-graph -DHEADRACE_BUILD_BENCHMARKS=ON
+	build/release/bin/bench-graph $(ARGS)
 
 sanitize: ## Run the C tests under ASan with UBSan, and under TSan
 	tools/sanitize.sh $(ARGS)

@@ -91,6 +91,12 @@ def test_it_carries_the_library_once_with_what_c_programs_need():
     assert (PACKAGE / "py.typed").is_file()
 
 
+def test_the_readme_runs(run_python):
+    (block,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    result = run_python(block)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_the_guide_runs(run_python):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     result = run_python("\n".join(blocks))
