@@ -6,8 +6,8 @@
 // What passes through pinned memory at once.
 #define STAGE_SIZE (16 * HR_MIB)
 
-// Several times what a stream that is free takes to empty a stage.
-#define STAGE_PATIENCE (50 * HR_MILLISECOND)
+// A stage that takes longer to empty is stuck behind another thread's work.
+#define STAGE_PATIENCE HR_SECOND
 
 static hr_device *device_of(hr_place place) { return place.record->space->device; }
 
@@ -221,11 +221,13 @@ static hr_status prepare(hr_stream **stream, hr_span span, const char *role, con
 hr_status hr_copy_from_host(hr_stream *stream, hr_span target, const void *source, size_t size) {
     hr_place to;
     HR_TRY(prepare(&stream, target, "target", source, size, &to));
-    // While the stream keeps up, a large copy takes turns between two stages.
-    hr_point ends[2] = {{stream, 0}, {stream, 0}};
+    // Once the stream has got to this copy, waiting for it lets two stages take turns.
+    hr_point earlier_work = hr_stream_latest(stream), ends[2] = {{stream, 0}, {stream, 0}};
     bool keeps_up = true;
     for (uint64_t done = 0, turn = 0; done < size; turn ^= 1) {
-        keeps_up = keeps_up && hr_point_wait(ends[turn], STAGE_PATIENCE) == HR_OK;
+        if (done && keeps_up && hr_point_poll(earlier_work)) {
+            keeps_up = hr_point_wait(ends[turn], STAGE_PATIENCE) == HR_OK;
+        }
         hr_place stage;
         HR_TRY(stage_create(stream->device, size - done, &stage));
         memcpy(hr_pointer_of(stage.access.address), (const char *)source + done, stage.access.size);

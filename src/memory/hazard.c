@@ -52,7 +52,13 @@ hr_status hr_hazard_add(hr_pool *pool, hr_block *block, hr_points *points) {
     return HR_OK;
 }
 
+hr_address hr_hazards_end(const hr_block *gap) {
+    if (hr_list_is_empty(&gap->hazards)) return 0;
+    return HR_CONTAINER_OF(gap->hazards.previous, hr_hazard, in_gap)->end;
+}
+
 hr_status hr_hazards_cut(hr_pool *pool, hr_block *gap, hr_address address) {
+    if (hr_hazards_end(gap) <= address) return HR_OK;
     HR_LIST_EACH (hr_hazard, hazard, &gap->hazards, in_gap) {
         if (hazard->start >= address) break;
         if (hazard->end <= address) continue;
@@ -71,6 +77,7 @@ hr_status hr_hazards_cut(hr_pool *pool, hr_block *gap, hr_address address) {
 }
 
 void hr_hazards_hand_over(hr_block *gap, hr_block *lower) {
+    if (hr_hazards_end(gap) <= gap->address) hr_list_splice_before(&lower->hazards, &gap->hazards);
     HR_LIST_EACH (hr_hazard, hazard, &gap->hazards, in_gap) {
         if (hazard->start >= gap->address) break;
         hr_list_remove(&hazard->in_gap);

@@ -71,6 +71,17 @@ TEST(copies_keep_to_a_small_limit_on_pinned_memory) {
     assert_true(stats_of(pinned).peak.reserved <= MIB);
 }
 
+TEST(an_upload_to_a_free_stream_pins_two_stages) {
+    hr_pool *pinned;
+    assert_ok(hr_pinned_pool(cpu(), &pinned));
+    hr_buffer target = take(NULL, 80 * MIB);
+    void *zeros = calloc(80, MIB);
+    assert_ok(hr_copy_from_host(NULL, hr_whole(target), zeros, 80 * MIB));
+    assert_true(stats_of(pinned).peak.reserved <= 32 * MIB);
+    free(zeros);
+    drop(target);
+}
+
 TEST(a_stream_of_neither_side_is_refused) {
     use_sim("");
     hr_buffer a = take_on((side){"sim:0", false}, 4), b = take_on((side){"sim:1", false}, 4);
