@@ -10,7 +10,9 @@ sim_queue *sim_queues;
 
 // Locked.
 static void release_marker(sim_marker *marker) {
-    if (marker && --marker->references == 0) free(marker);
+    if (!marker || --marker->references > 0) return;
+    pthread_cond_destroy(&marker->reached);
+    free(marker);
 }
 
 // ---- Life ----
@@ -171,7 +173,8 @@ static hr_status record_marker(sim_queue *queue, sim_call call, void **out_marke
     pthread_mutex_lock(&sim_lock);
     hr_status status = marker && job ? sim_inject(queue->device, call) : sim_no_host_memory();
     if (status == HR_OK) {
-        *marker = (sim_marker){.device = queue->device, .references = 1};
+        *marker = (sim_marker){
+            .device = queue->device, .references = 1, .reached = PTHREAD_COND_INITIALIZER};
         *job = (sim_job){.is_marker = true, .marker = marker};
         queue->device->objects++;
         append(queue, job);
@@ -207,7 +210,7 @@ void sim_fence_release(hr_fence fence) { sim_stamp_release(fence.handle); }
 // been reached tells of it: no kernel of its queue is running then, and none will start.
 hr_status sim_fence_wait(hr_fence fence, uint64_t spin, uint64_t timeout) {
     (void)spin;
-    const sim_marker *marker = fence.handle;
+    sim_marker *marker = fence.handle;
     pthread_mutex_lock(&sim_lock);
     hr_status status = sim_await_marker(marker, timeout) ? HR_OK : HR_ERROR_TIMEOUT;
     if (marker->found_loss) {

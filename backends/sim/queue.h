@@ -7,7 +7,8 @@
 // Both a fence and a stamp: it notes that a queue has got to it, and when.
 typedef struct sim_marker {
     sim_device *device;
-    size_t references; // the core's, its own job's, and those of waits
+    size_t references;      // the core's, its own job's, and those of waits
+    pthread_cond_t reached; // for the queues and hosts that wait for this marker alone
     bool is_reached;
     bool found_loss; // the device was lost by then
     uint64_t time;
@@ -72,7 +73,7 @@ void sim_await_turn(sim_queue *queue);
 void sim_end_turn(sim_queue *queue, const sim_job *job);
 
 // The host's wait. False if it timed out.
-bool sim_await_marker(const sim_marker *marker, uint64_t timeout);
+bool sim_await_marker(sim_marker *marker, uint64_t timeout);
 
 // ---- execute.c, locked ----
 

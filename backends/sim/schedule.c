@@ -13,7 +13,7 @@
 #define LONGEST_LAG (SIM_SECOND / 250)
 enum { LAG_STEPS = 4, JOBS_PER_LAG = 8 };
 
-// Broadcast when a marker is reached, and after every job while any queue is held back.
+// For queues that are held back: broadcast after every job, and when the host starts to wait.
 static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
 static size_t queues_held_back;
 static size_t hosts_waiting;
@@ -24,14 +24,14 @@ uint64_t sim_now(void) {
     return (uint64_t)now.tv_sec * SIM_SECOND + (uint64_t)now.tv_nsec;
 }
 
-static void await_progress(uint64_t deadline) {
+static void await(pthread_cond_t *condition, uint64_t deadline) {
     struct timespec until = {(time_t)(deadline / SIM_SECOND), (long)(deadline % SIM_SECOND)};
-    pthread_cond_clockwait(&progress, &sim_lock, CLOCK_MONOTONIC, &until);
+    pthread_cond_clockwait(condition, &sim_lock, CLOCK_MONOTONIC, &until);
 }
 
 static void hold_back(uint64_t deadline) {
     queues_held_back++;
-    await_progress(deadline);
+    await(&progress, deadline);
     queues_held_back--;
 }
 
@@ -84,7 +84,7 @@ static bool has_unit_for(const sim_queue *queue) {
 
 void sim_await_turn(sim_queue *queue) {
     const sim_job *job = queue->head;
-    while (is_blocked(job)) pthread_cond_wait(&progress, &sim_lock);
+    while (is_blocked(job)) pthread_cond_wait(&job->marker->reached, &sim_lock);
     while (is_early(job)) hold_back(job->due);
     if (job->is_marker || job->command.kind != HR_COMMAND_LAUNCH) return;
     queue->wants_unit = true;
@@ -95,16 +95,17 @@ void sim_await_turn(sim_queue *queue) {
 
 void sim_end_turn(sim_queue *queue, const sim_job *job) {
     queue->holds_unit = false;
-    if (job->is_marker || queues_held_back > 0) pthread_cond_broadcast(&progress);
+    if (job->is_marker) pthread_cond_broadcast(&job->marker->reached);
+    if (queues_held_back > 0) pthread_cond_broadcast(&progress);
 }
 
-bool sim_await_marker(const sim_marker *marker, uint64_t timeout) {
+bool sim_await_marker(sim_marker *marker, uint64_t timeout) {
     if (marker->is_reached || timeout == 0) return marker->is_reached;
     uint64_t deadline;
     if (__builtin_add_overflow(sim_now(), timeout, &deadline)) deadline = HR_FOREVER;
     hosts_waiting++;
     if (queues_held_back > 0) pthread_cond_broadcast(&progress);
-    while (!marker->is_reached && sim_now() < deadline) await_progress(deadline);
+    while (!marker->is_reached && sim_now() < deadline) await(&marker->reached, deadline);
     hosts_waiting--;
     return marker->is_reached;
 }

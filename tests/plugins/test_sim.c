@@ -199,3 +199,26 @@ TEST(a_bad_option_is_explained) {
     assert_fails(hr_device_configure(sim, "map_pages", "off"), HR_ERROR_STATE, "HEADRACE_SIM");
     assert_fails(hr_device_configure(sim, "devices", "4"), HR_ERROR_STATE, "HEADRACE_SIM");
 }
+
+static long sleeps_so_far(void) {
+    struct rusage usage;
+    assert_int_equal(getrusage(RUSAGE_SELF, &usage), 0);
+    return usage.ru_nvcsw;
+}
+
+// If each marker woke every blocked queue, they would sleep STREAMS / 2 times each.
+TEST(a_marker_wakes_only_the_queues_that_wait_for_it) {
+    enum { STREAMS = 300 };
+    start("");
+    hr_stream *last = sim_stream(0);
+    gate *held = hold(last);
+    for (int i = 0; i < STREAMS; i++) {
+        hr_stream *next = sim_stream(0);
+        assert_ok(hr_stream_wait_stream(next, last));
+        last = next;
+    }
+    long before = sleeps_so_far();
+    gate_open(held);
+    finish(last);
+    assert_in_range(sleeps_so_far() - before, 0, 20 * STREAMS);
+}
