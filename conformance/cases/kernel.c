@@ -93,6 +93,49 @@ CASE(a_compile_error_carries_the_log) {
                  HR_ERROR_COMPILE, "the_log_says_this");
 }
 
+static void expect_misplaced(const char *head, const char *body, const char *message) {
+    char source[256];
+    snprintf(source, sizeof source, "#include <headrace/kernel.h>\n%s { %s; }\n", head, body);
+    note("%s { %s; }", head, body);
+    hr_module *module;
+    EXPECT_ERROR(hr_module_create_from_source(device, source, &module), HR_ERROR_COMPILE, message);
+}
+
+// Each would compile to something else on each device.
+CASE(a_macro_of_the_other_kind_of_kernel_is_refused) {
+    static const char *const bodies[] = {
+        "HR_SUM(*y, j, 4, 1.0f)",   "HR_MAX(*y, j, 4, 1.0f)", "HR_FOR_LANES(j, 4) y[j] = 1",
+        "HR_FOR_GROUP(i) y[i] = 1", "HR_BARRIER()",           "if (HR_LEADER) *y = 1"};
+    for (size_t i = 0; i < COUNT_OF(bodies); i++) {
+        expect_misplaced("HR_KERNEL(k, HR_OUT(float, y))", bodies[i], "inside_HR_GROUP_KERNEL");
+    }
+    expect_misplaced("HR_FUNCTION void f(HR_GLOBAL float *y)", bodies[0], "inside_HR_GROUP_KERNEL");
+    expect_misplaced("HR_GROUP_KERNEL(k, HR_OUT(float, y))", "HR_FOR(i) y[i] = 1",
+                     "inside_HR_KERNEL");
+}
+
+CASE(integers_have_their_limits) {
+    static const char source[] =
+        "#include <headrace/kernel.h>\n"
+        "HR_KERNEL(limits, HR_OUT(int64_t, y)) {\n"
+        "    const int64_t all[] = {INT8_MIN, INT8_MAX, UINT8_MAX, INT16_MIN, INT16_MAX,\n"
+        "        UINT16_MAX, INT32_MIN, INT32_MAX, UINT32_MAX, INT64_MIN, INT64_MAX,\n"
+        "        (int64_t)UINT64_MAX};\n"
+        "    HR_FOR(i) y[i] = all[i];\n"
+        "}\n";
+    static const int64_t expected[] = {INT8_MIN,   INT8_MAX,   UINT8_MAX, INT16_MIN,
+                                       INT16_MAX,  UINT16_MAX, INT32_MIN, INT32_MAX,
+                                       UINT32_MAX, INT64_MIN,  INT64_MAX, -1};
+    hr_module *module;
+    OK(hr_module_create_from_source(device, source, &module));
+    hr_kernel *limits = new_kernel((hr_kernel_desc){.name = "limits", .module = module});
+    hr_module_release(module);
+    hr_stream *stream = new_stream();
+    mirror y = new_mirror(2 * COUNT_OF(expected), 1);
+    OK(hr_launch(stream, limits, COUNT_OF(expected), HR_ARGS(hr_arg_buffer(y.buffer))));
+    EXPECT_CONTENTS(stream, y.buffer, expected, sizeof expected);
+}
+
 CASE(a_bad_binary_is_refused) {
     static const char junk[] = "This is no device's machine code.";
     hr_module_desc desc = {

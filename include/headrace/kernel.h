@@ -22,7 +22,8 @@
 //   HR_MAX(result, j, n, expression)    expression over j in [0, n).
 //   HR_BARRIER()                        Shows each lane what the others have written.
 //   HR_LEADER                           True in one lane.
-// All of a group's lanes must reach HR_SUM, HR_MAX and HR_BARRIER together.
+// All of a group's lanes must reach HR_SUM, HR_MAX and HR_BARRIER together. Each of these macros
+// compiles only in the body of its own kind of kernel, and so not in a helper.
 //
 // A kernel has 1 to 16 parameters: buffers HR_IN, HR_OUT and HR_INOUT(type, name), and numbers
 // HR_I32, HR_I64, HR_U32, HR_U64, HR_F32 and HR_F64(name). Inside it:
@@ -30,7 +31,8 @@
 //   HR_FAIL("literal")  Fails the launch. On a GPU that loses the device. OpenCL has no way to
 //                       fail and only returns, so there all of a group's lanes must do so together.
 // A helper is declared HR_FUNCTION, and a pointer into a buffer HR_GLOBAL. The fixed-width
-// integers, INFINITY, NAN and the usual float functions (expf, sqrtf, tanhf...) exist everywhere.
+// integers and their limits (INT32_MAX...), INFINITY, NAN and the usual float functions (expf,
+// sqrtf, tanhf...) exist everywhere.
 #ifndef HEADRACE_KERNEL_H
 #define HEADRACE_KERNEL_H
 
@@ -52,14 +54,21 @@
 #define HR_F64(name) (NUMBER, f64, double, , name, #name)
 
 #define HR_KERNEL(name, ...) \
-    HR_DEFINE_(hr_entry_##name, hr_body_##name, hr_signature_##name, "items:", __VA_ARGS__)
+    HR_DEFINE_(hr_entry_##name, hr_body_##name, hr_signature_##name, \
+               "items:", hr_only_inside_HR_KERNEL, __VA_ARGS__)
 #define HR_GROUP_KERNEL(name, ...) \
-    HR_DEFINE_(hr_entry_##name, hr_body_##name, hr_signature_##name, "groups:", __VA_ARGS__)
+    HR_DEFINE_(hr_entry_##name, hr_body_##name, hr_signature_##name, \
+               "groups:", hr_only_inside_HR_GROUP_KERNEL, __VA_ARGS__)
 
 #define HR_SUM(result, j, n, expression) HR_REDUCE_(result, j, n, expression, 0.0f, sum)
 #define HR_MAX(result, j, n, expression) HR_REDUCE_(result, j, n, expression, -INFINITY, max)
 
 // Names that end in an underscore are this header's own.
+
+// A kernel's body has a parameter by one of these names, so a macro in the wrong place fails to
+// compile, and the compiler's message says where it belongs.
+#define HR_IF_ITEMS_(value) ((void)hr_only_inside_HR_KERNEL, (value))
+#define HR_IF_GROUPS_(value) ((void)hr_only_inside_HR_GROUP_KERNEL, (value))
 
 #define HR_COMBINE_sum_(a, b) ((a) + (b))
 #define HR_COMBINE_max_(a, b) ((a) > (b) ? (a) : (b))
@@ -121,6 +130,19 @@ typedef struct hr_tile {
     int64_t begin, end, items;
     const char *failure; // set it, to text that outlives the launch, to fail
 } hr_tile;
+#elif !defined(INT32_MAX)
+#define INT8_MAX 127
+#define INT16_MAX 32767
+#define INT32_MAX 2147483647
+#define INT64_MAX 9223372036854775807L
+#define INT8_MIN (-INT8_MAX - 1)
+#define INT16_MIN (-INT16_MAX - 1)
+#define INT32_MIN (-INT32_MAX - 1)
+#define INT64_MIN (-INT64_MAX - 1)
+#define UINT8_MAX 255
+#define UINT16_MAX 65535
+#define UINT32_MAX 4294967295U
+#define UINT64_MAX 18446744073709551615UL
 #endif
 
 #if !defined(__CUDACC__) && !defined(__OPENCL_C_VERSION__)
@@ -149,11 +171,12 @@ typedef struct hr_tile {
 #define HR_GLOBAL
 #define HR_FUNCTION static inline
 #define HR_ITEMS (hr_tile_->items)
-#define HR_LEADER 1
-#define HR_BARRIER() ((void)0)
-#define HR_FOR(i) HR_INDEPENDENT_ HR_FOR_GROUP (i)
-#define HR_FOR_GROUP(i) for (int64_t i = hr_tile_->begin, hr_end_ = hr_tile_->end; i < hr_end_; i++)
-#define HR_FOR_LANES(j, n) HR_INDEPENDENT_ for (int64_t j = 0; j < (n); j++)
+#define HR_LEADER HR_IF_GROUPS_(1)
+#define HR_BARRIER() ((void)HR_IF_GROUPS_(0))
+#define HR_FOR_TILE_(i, first) for (int64_t i = first, hr_end_ = hr_tile_->end; i < hr_end_; i++)
+#define HR_FOR(i) HR_INDEPENDENT_ HR_FOR_TILE_(i, HR_IF_ITEMS_(hr_tile_->begin))
+#define HR_FOR_GROUP(i) HR_FOR_TILE_(i, HR_IF_GROUPS_(hr_tile_->begin))
+#define HR_FOR_LANES(j, n) HR_INDEPENDENT_ for (int64_t j = HR_IF_GROUPS_(0); j < (n); j++)
 #define HR_FAIL(literal) \
     do { \
         hr_tile_->failure = "" literal; \
@@ -169,7 +192,7 @@ typedef struct hr_tile {
     hr_part_[hr_k_] = HR_COMBINE_##op##_(hr_part_[hr_k_], hr_part_[hr_k_ + (half)])
 #define HR_REDUCE_(result, j, n, expression, identity, op) \
     do { \
-        const int64_t hr_n_ = (n), hr_whole_ = hr_n_ - hr_n_ % HR_PARTS_; \
+        const int64_t hr_n_ = HR_IF_GROUPS_(n), hr_whole_ = hr_n_ - hr_n_ % HR_PARTS_; \
         float hr_part_[HR_PARTS_], hr_rest_ = identity; \
         for (int hr_k_ = 0; hr_k_ < HR_PARTS_; hr_k_++) hr_part_[hr_k_] = identity; \
         for (int64_t hr_at_ = 0; hr_at_ < hr_whole_; hr_at_ += HR_PARTS_) { \
@@ -197,15 +220,16 @@ typedef struct hr_tile {
 #define HR_PASS_BUFFER_(i, kind, type) (type *)hr_arguments_[i].pointer
 #define HR_PASS_NUMBER_(i, kind, type) hr_arguments_[i].kind
 
-#define HR_DEFINE_(entry, body, signature, style, ...) \
-    static inline void body(hr_tile *hr_tile_ HR_EACH_(HR_DECLARE_, __VA_ARGS__)); \
+#define HR_DEFINE_(entry, body, signature, style, place, ...) \
+    static inline void body(int place, hr_tile *hr_tile_ HR_EACH_(HR_DECLARE_, __VA_ARGS__)); \
     HR_EXTERN_ const char signature[]; \
     HR_EXTERN_ void entry(const hr_value *hr_arguments_, hr_tile *hr_tile_); \
     const char signature[] = HR_SIGNATURE_(style, __VA_ARGS__); \
     void entry(const hr_value *hr_arguments_, hr_tile *hr_tile_) { \
-        body(hr_tile_ HR_EACH_(HR_PASS_, __VA_ARGS__)); \
+        body(0, hr_tile_ HR_EACH_(HR_PASS_, __VA_ARGS__)); \
     } \
-    static inline void body(__attribute__((unused)) \
+    static inline void body(__attribute__((unused)) int place, \
+                            __attribute__((unused)) \
                             hr_tile *hr_tile_ HR_EACH_(HR_DECLARE_, __VA_ARGS__))
 #endif
 
@@ -231,13 +255,14 @@ typedef unsigned long uint64_t;
 #define HR_GLOBAL
 #define HR_FUNCTION static __device__ inline
 #define HR_ITEMS hr_items_
-#define HR_LEADER (threadIdx.x == 0)
-#define HR_BARRIER() __syncthreads()
+#define HR_LEADER HR_IF_GROUPS_(threadIdx.x == 0)
+#define HR_BARRIER() HR_IF_GROUPS_(__syncthreads())
 #define HR_FOR(i) \
-    for (int64_t i = (int64_t)blockIdx.x * HR_GROUP_LANES + threadIdx.x; i < hr_items_; \
-         i += (int64_t)gridDim.x * HR_GROUP_LANES)
-#define HR_FOR_GROUP(i) for (int64_t i = blockIdx.x; i < hr_items_; i += gridDim.x)
-#define HR_FOR_LANES(j, n) for (int64_t j = threadIdx.x; j < (n); j += HR_GROUP_LANES)
+    for (int64_t i = HR_IF_ITEMS_((int64_t)blockIdx.x * HR_GROUP_LANES + threadIdx.x); \
+         i < hr_items_; i += (int64_t)gridDim.x * HR_GROUP_LANES)
+#define HR_FOR_GROUP(i) for (int64_t i = HR_IF_GROUPS_(blockIdx.x); i < hr_items_; i += gridDim.x)
+#define HR_FOR_LANES(j, n) \
+    for (int64_t j = HR_IF_GROUPS_(threadIdx.x); j < (n); j += HR_GROUP_LANES)
 #define HR_FAIL(literal) \
     do { \
         (void)sizeof("" literal); \
@@ -268,12 +293,20 @@ typedef unsigned long uint64_t;
         (result) = hr_part_; \
     } while (0)
 
-#define HR_DEFINE_(entry, body, signature, style, ...) \
+#define HR_PASS_(i, class, kind, type, element, name, text) , name
+#define HR_BODY_(body, place, ...) \
+    static __device__ __forceinline__ void body( \
+        int place, const int64_t hr_items_ HR_EACH_(HR_DECLARE_, __VA_ARGS__))
+#define HR_DEFINE_(entry, body, signature, style, place, ...) \
+    HR_BODY_(body, place, __VA_ARGS__); \
     extern "C" { \
     __device__ char signature[] = HR_SIGNATURE_(style, __VA_ARGS__); \
     } \
     extern "C" __global__ void __launch_bounds__(HR_GROUP_LANES) \
-        entry(const int64_t hr_items_ HR_EACH_(HR_DECLARE_, __VA_ARGS__))
+        entry(const int64_t hr_items_ HR_EACH_(HR_DECLARE_, __VA_ARGS__)) { \
+        body(0, hr_items_ HR_EACH_(HR_PASS_, __VA_ARGS__)); \
+    } \
+    HR_BODY_(body, place, __VA_ARGS__)
 #endif
 
 #if defined(__OPENCL_C_VERSION__)
@@ -342,13 +375,16 @@ typedef ulong uint64_t;
 #define HR_GLOBAL __global
 #define HR_FUNCTION static inline
 #define HR_ITEMS hr_items_
-#define HR_LEADER (get_local_id(0) == 0)
-#define HR_BARRIER() barrier(CLK_GLOBAL_MEM_FENCE)
+#define HR_LEADER HR_IF_GROUPS_(get_local_id(0) == 0)
+#define HR_BARRIER() HR_IF_GROUPS_(barrier(CLK_GLOBAL_MEM_FENCE))
 #define HR_FOR(i) \
-    for (int64_t i = hr_first_ + get_global_id(0), hr_due_ = i < HR_ITEMS; hr_due_; hr_due_ = 0)
+    for (int64_t i = HR_IF_ITEMS_(hr_first_ + get_global_id(0)), hr_due_ = i < HR_ITEMS; hr_due_; \
+         hr_due_ = 0)
 #define HR_FOR_GROUP(i) \
-    for (int64_t i = hr_first_ + get_group_id(0), hr_due_ = 1; hr_due_; hr_due_ = 0, (void)i)
-#define HR_FOR_LANES(j, n) for (int64_t j = get_local_id(0); j < (n); j += get_local_size(0))
+    for (int64_t i = HR_IF_GROUPS_(hr_first_ + get_group_id(0)), hr_due_ = 1; hr_due_; \
+         hr_due_ = 0, (void)i)
+#define HR_FOR_LANES(j, n) \
+    for (int64_t j = HR_IF_GROUPS_(get_local_id(0)); j < (n); j += get_local_size(0))
 #define HR_FAIL(literal) \
     do { \
         (void)sizeof("" literal); \
@@ -397,25 +433,25 @@ typedef ulong uint64_t;
 #define HR_READ_f64_(word) as_double(word)
 
 // Local memory can be declared only in the kernel itself.
-#define HR_BODY_(body, ...) \
+#define HR_BODY_(body, place, ...) \
     static inline __attribute__((always_inline)) void body( \
-        const long hr_first_, const long hr_items_, \
+        int place, const long hr_first_, const long hr_items_, \
         __local float *hr_shared_ HR_EACH_(HR_DECLARE_, __VA_ARGS__))
-#define HR_DEFINE_(entry, body, signature, style, ...) \
+#define HR_DEFINE_(entry, body, signature, style, place, ...) \
     __kernel void signature(__global char *hr_text_, const uint hr_room_) { \
         __constant char *hr_own_ = HR_SIGNATURE_(style, __VA_ARGS__); \
         for (uint hr_k_ = 0; hr_k_ < hr_room_ && (hr_text_[hr_k_] = hr_own_[hr_k_]);) hr_k_++; \
     } \
-    HR_BODY_(body, __VA_ARGS__); \
+    HR_BODY_(body, place, __VA_ARGS__); \
     struct entry { \
         long first, items; \
         ulong of[HR_EACH_(HR_COUNT_, __VA_ARGS__)]; \
     }; \
     __kernel void entry(const struct entry hr_words_ HR_EACH_(HR_RECEIVE_, __VA_ARGS__)) { \
         __local float hr_shared_[HR_FOLDERS_ + HR_GROUP_LANES]; \
-        body(hr_words_.first, hr_words_.items, hr_shared_ HR_EACH_(HR_PASS_, __VA_ARGS__)); \
+        body(0, hr_words_.first, hr_words_.items, hr_shared_ HR_EACH_(HR_PASS_, __VA_ARGS__)); \
     } \
-    HR_BODY_(body, __VA_ARGS__)
+    HR_BODY_(body, place, __VA_ARGS__)
 #endif
 
 // NOLINTEND(bugprone-macro-parentheses)
