@@ -113,6 +113,16 @@ static void on_reached(cu_stream stream, cu_result result, void *user) {
 
 // ---- The queue's thread ----
 
+static _Thread_local bool runs_calls;
+
+hr_status hr_cuda_check_may_wait(const char *action) {
+    if (HR_LIKELY(!runs_calls)) return HR_OK;
+    return HR_ERROR(HR_ERROR_STATE,
+                    "a GPU's host function cannot %s: that may wait for the GPU, which is waiting "
+                    "for the function; do it before queuing the function",
+                    action);
+}
+
 static void run(hr_cuda_queue *queue, const call *next) {
     // The work before it may never have run, so the core must skip a user's function.
     if (hr_cuda_check_alive(queue->device) != HR_OK) {
@@ -123,6 +133,7 @@ static void run(hr_cuda_queue *queue, const call *next) {
 
 static void *run_calls(void *argument) {
     hr_cuda_caller *caller = argument;
+    runs_calls = true;
     for (uint64_t number = 1;; number++) {
         hr_counter_wait(&caller->queued, number, hr_spin_time(), HR_FOREVER);
         hr_mutex_lock(&caller->lock);

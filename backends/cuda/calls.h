@@ -14,6 +14,10 @@ void hr_cuda_caller_destroy(hr_cuda_caller *caller);
 uint64_t hr_cuda_calls_queued(const hr_cuda_caller *caller);
 uint64_t hr_cuda_calls_finished(const hr_cuda_caller *caller);
 
+// Comes before whatever the driver may hold up until a GPU is idle. Inside a call, it fails with
+// HR_ERROR_STATE, saying that a host function cannot do `action`.
+hr_status hr_cuda_check_may_wait(const char *action);
+
 // For a device that is closing.
 void hr_cuda_gates_free(hr_cuda_device *device);
 

@@ -158,6 +158,7 @@ static hr_status start(hr_cuda_device *device) {
 }
 
 hr_status hr_cuda_device_open(int index, void **out_device) {
+    HR_TRY(hr_cuda_check_may_wait("start a GPU"));
     hr_cuda_device *device = calloc(1, sizeof *device + (size_t)device_count * sizeof(cu_access));
     if (!device) return HR_NO_HOST_MEMORY();
     device->index = index;
@@ -168,8 +169,7 @@ hr_status hr_cuda_device_open(int index, void **out_device) {
     }
     hr_link *const lists[] = {&device->spare_events[0], &device->spare_events[1],
                               &device->spare_gates,     &device->gate_blocks,
-                              &device->shifted_blocks,  &device->retired_modules,
-                              &device->ranges};
+                              &device->retired_modules, &device->ranges};
     for (size_t i = 0; i < HR_COUNT_OF(lists); i++) hr_list_init(lists[i]);
     hr_cuda_pages_admit(device, index);
 

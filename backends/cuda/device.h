@@ -23,7 +23,6 @@ typedef struct hr_cuda_device {
     hr_link spare_events[2]; // lock; events.c: without timing, and with
     hr_link spare_gates;     // lock; calls.c
     hr_link gate_blocks;     // lock; calls.c
-    hr_link shifted_blocks;  // lock; memory.c
     hr_link retired_modules; // lock; module.c
 
     hr_mutex groups_lock;

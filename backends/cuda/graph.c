@@ -2,6 +2,7 @@
 // node. Any other step is put on a stream that is being captured, and becomes a child graph.
 #include "graph.h"
 
+#include "calls.h"
 #include "launch.h"
 
 typedef struct graph {
@@ -76,6 +77,7 @@ static hr_status build(graph *self, const hr_step *const *steps, uint32_t step_c
 
 hr_status hr_cuda_graph_create(void *device, const hr_step *const *steps, uint32_t step_count,
                                void **out_graph) {
+    HR_TRY(hr_cuda_check_may_wait("build a CUDA graph"));
     graph *self = calloc(1, sizeof *self + step_count * sizeof(cu_node));
     if (!self) return HR_NO_HOST_MEMORY();
     self->device = device;

@@ -1,6 +1,7 @@
 // Loads images into the context, and looks kernels up in them.
 #include "module.h"
 
+#include "calls.h"
 #include "compiler.h"
 #include "image.h"
 
@@ -49,6 +50,7 @@ static hr_status load(module *loaded, const hr_module_desc *desc) {
 }
 
 hr_status hr_cuda_module_load(void *device, const hr_module_desc *desc, void **out_module) {
+    HR_TRY(hr_cuda_check_may_wait("load a module"));
     hr_cuda_modules_collect(device);
     module *loaded = calloc(1, sizeof *loaded);
     if (!loaded) return HR_NO_HOST_MEMORY();
@@ -151,6 +153,7 @@ static hr_status find_kernel(module *loaded, const char *name, hr_cuda_kernel **
         *out_kernel = known;
         if (strcmp(known->name, name) == 0) return HR_OK;
     }
+    HR_TRY(hr_cuda_check_may_wait("load a kernel"));
     HR_CUDA_VISIT(visit, loaded->device);
     HR_TRY(visit.status);
     size_t name_size = strlen(name) + 1;

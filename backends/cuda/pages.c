@@ -1,6 +1,8 @@
 // CUDA's virtual memory. Each page is an allocation of its own, since one cannot be divided later.
 #include "pages.h"
 
+#include "calls.h"
+
 // Access is granted mapping by mapping, so a peer that opens later needs to know where they are.
 typedef struct range {
     hr_link link;
@@ -79,6 +81,7 @@ void hr_cuda_pages_dismiss(hr_cuda_device *device, int index) {
 // ---- Ranges ----
 
 hr_status hr_cuda_range_reserve(void *handle, uint64_t size, hr_address *out_address) {
+    HR_TRY(hr_cuda_check_may_wait("take memory from the driver"));
     hr_cuda_device *device = handle;
     HR_CUDA_VISIT(visit, device);
     HR_TRY(visit.status);
@@ -136,6 +139,7 @@ static hr_status open_pages(hr_cuda_device *device, hr_address address, uint64_t
 }
 
 hr_status hr_cuda_pages_map(void *handle, hr_address address, uint64_t page_size, uint64_t count) {
+    HR_TRY(hr_cuda_check_may_wait("take memory from the driver"));
     hr_cuda_device *device = handle;
     HR_CUDA_VISIT(visit, device);
     HR_TRY(visit.status);

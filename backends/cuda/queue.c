@@ -24,6 +24,7 @@ static hr_status adopt(hr_cuda_queue *queue, cu_stream stream) {
 }
 
 hr_status hr_cuda_queue_create(void *device, const hr_queue_desc *desc, void **out_queue) {
+    HR_TRY(hr_cuda_check_may_wait("start a stream"));
     HR_CUDA_VISIT(visit, device);
     HR_TRY(visit.status);
     hr_cuda_queue *queue = malloc(sizeof *queue);

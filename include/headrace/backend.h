@@ -190,14 +190,14 @@ typedef struct hr_backend {
     hr_status (*device_count)(int *out_count);
     hr_status (*device_describe)(int index, hr_device_properties *properties);
 
-    // Required. A device is closed only when it has no queues, memory or modules left, and may be
-    // opened again.
+    // Required. The handle is never NULL, which means the host in a copy. A device is closed only
+    // when it has no queues, memory or modules left, and may be opened again.
     hr_status (*device_open)(int index, void **out_device);
     void (*device_close)(void *device);
 
-    // Required. Addresses are never 0, are aligned to 512 and allow arithmetic; they need not be
-    // real. HR_ERROR_OUT_OF_MEMORY must leave the device usable. The core frees only memory that
-    // no queued work uses.
+    // Required. Addresses are never 0 and allow arithmetic; they need not be real. Unless they are
+    // aligned to 512, the pool asks for that much more. HR_ERROR_OUT_OF_MEMORY must leave the
+    // device usable. The core frees only memory that no queued work uses.
     hr_status (*memory_allocate)(void *device, uint64_t size, hr_address *out_address);
     void (*memory_free)(void *device, hr_address address, uint64_t size);
 
@@ -244,7 +244,7 @@ typedef struct hr_backend {
     // HR_CAN_SHARE_STREAMS. The handle follows all that has been queued, and never changes.
     void *(*queue_get_native)(void *queue);
 
-    // HR_CAN_PIN_MEMORY. Aligned to 512.
+    // HR_CAN_PIN_MEMORY. At any alignment, like memory_allocate.
     hr_status (*host_allocate)(void *device, uint64_t size, void **out_pointer);
     void (*host_free)(void *device, void *pointer, uint64_t size);
 

@@ -55,7 +55,9 @@ HR_API hr_status hr_stream_wait_event(hr_stream *stream, hr_event *event);
 HR_API hr_status hr_stream_wait_stream(hr_stream *stream, hr_stream *other);
 
 // Fails its stream by returning hr_fail(...). Waiting there for its own stream is refused. Some
-// drivers forbid queuing work from it.
+// drivers forbid queuing work from it. On a `gpu` stream, whatever may wait for the device fails
+// with HR_ERROR_STATE: growing a pool, as an allocation or an upload may; loading a module or a
+// kernel; and the first use of a stream or a graph.
 typedef hr_status (*hr_host_function)(void *user);
 
 // Runs `function` in stream order, off the calling thread. `release`, unless NULL, is called once

@@ -60,10 +60,17 @@ static hr_device *released_at_end(hr_device *device) {
     return device;
 }
 
-hr_stream *stream_on(hr_device *device) {
+hr_stream *unopened_stream_on(hr_device *device) {
     hr_stream *stream;
     assert_ok(hr_stream_create(released_at_end(device), 0, &stream));
     defer(drop_stream, stream);
+    return stream;
+}
+
+hr_stream *stream_on(hr_device *device) {
+    hr_stream *stream = unopened_stream_on(device);
+    assert_ok(hr_event_record(new_event(HR_EVENT_TIMING), stream));
+    finish(stream);
     return stream;
 }
 

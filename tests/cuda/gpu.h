@@ -19,7 +19,9 @@ hr_device *gpu(int index);
 // Makes the GPU's primary context current, as the CUDA runtime would, until the case ends.
 CUcontext use_context(int index);
 
-// These are released when the case ends.
+// These are released when the case ends. A driver may not make a stream while another is held, so
+// only the first leaves that to the stream's first command.
+hr_stream *unopened_stream_on(hr_device *device);
 hr_stream *stream_on(hr_device *device);
 hr_buffer buffer_on(hr_stream *stream, size_t size);
 hr_buffer pinned_on(hr_stream *stream, size_t size);

@@ -1,5 +1,4 @@
 // What only the double can show: drivers that are old, poor or failing, and what is asked of them.
-#include "../../backends/cuda/memory.h"
 #include "gpu.h"
 
 #include "../cuda_double/cuda_double.h"
@@ -49,7 +48,7 @@ TEST(a_driver_that_does_not_start_gives_its_own_reason) {
 }
 
 TEST(a_gpu_that_is_busy_may_be_tried_again) {
-    hr_stream *stream = stream_on(gpu(0));
+    hr_stream *stream = unopened_stream_on(gpu(0));
     void *native;
     refuse("cuDevicePrimaryCtxRetain", 0, CUDA_ERROR_DEVICE_UNAVAILABLE);
     assert_fails(hr_stream_get_native(stream, &native), HR_ERROR_SYSTEM, "cannot start gpu:0",
@@ -104,23 +103,6 @@ TEST(running_out_of_whole_blocks_leaves_the_gpu_usable) {
     assert_int_equal(count("cuMemCreate"), 0);
 }
 
-// The double aligns a block of this size to 256 bytes only. No pool asks for one.
-TEST(a_block_that_the_driver_misaligns_is_shifted_and_freed) {
-    enum { SIZE = 3 * 256 };
-    void *device;
-    hr_address address;
-    use_context(0);
-    assert_ok(hr_cuda_device_open(0, &device));
-    assert_ok(hr_cuda_memory_allocate(device, SIZE, &address));
-    assert_int_equal(count("cuMemAlloc"), 2);
-    assert_int_equal(address % HR_BUFFER_ALIGNMENT, 0);
-    assert_cuda(cuMemsetD8Async, address, 1, SIZE, NULL);
-    assert_cuda(cuStreamSynchronize, NULL);
-    hr_cuda_memory_free(device, address, SIZE);
-    assert_int_equal(count("allocations"), 0);
-    hr_cuda_device_close(device);
-}
-
 // The double faults a kernel that touches what its GPU has no access to.
 static void touch_from(hr_stream *stream, hr_kernel *increase, hr_buffer far) {
     hr_buffer_info info = info_of(far);
@@ -133,7 +115,7 @@ static void touch_from(hr_stream *stream, hr_kernel *increase, hr_buffer far) {
 }
 
 static void check_peers(void) {
-    hr_stream *first = stream_on(gpu(0)), *second = stream_on(gpu(1));
+    hr_stream *first = stream_on(gpu(0)), *second = unopened_stream_on(gpu(1));
     hr_buffer before = buffer_on(first, 20 * MIB);
     assert_int_equal(count("contexts"), 1);
     hr_kernel *increase = kernel_in(module_on(gpu(1), portable_kernels), "increase", NULL);
@@ -152,7 +134,7 @@ TEST(a_peer_reaches_whole_blocks) {
 // ---- What is asked of the driver ----
 
 TEST(events_are_used_again_and_launches_record_none) {
-    hr_stream *stream = stream_on(gpu(0));
+    hr_stream *stream = unopened_stream_on(gpu(0));
     hr_buffer y = buffer_on(stream, 4);
     hr_event *event = new_event(HR_EVENT_TIMING);
     for (int i = 0; i < 100; i++) assert_ok(hr_fill(stream, hr_whole(y), 1));

@@ -107,6 +107,26 @@ TEST(ptx_is_loaded_and_what_is_no_image_is_refused) {
     assert_fails(hr_module_create(gpu(0), &desc, &module), HR_ERROR_INVALID, "cut short");
 }
 
+// ---- Memory ----
+
+// Another library holds the memory, so it is the driver that refuses, and not the pool.
+TEST(running_out_of_memory_leaves_the_gpu_usable) {
+    setenv("CUDA_DOUBLE_MEMORY", "268435456", 1);
+    hr_stream *stream = stream_on(gpu(0));
+    hr_buffer kept = buffer_on(stream, 100), refused;
+    assert_ok(hr_fill(stream, hr_whole(kept), 1));
+    use_context(0);
+    size_t free_bytes, total;
+    CUdeviceptr theirs;
+    assert_cuda(cuMemGetInfo, &free_bytes, &total);
+    assert_cuda(cuMemAlloc, &theirs, free_bytes - 64 * MIB);
+    assert_fails(hr_buffer_allocate(stream, 128 * MIB, &refused), HR_ERROR_OUT_OF_MEMORY, "gpu:0",
+                 "CUDA_ERROR_OUT_OF_MEMORY");
+    assert_cuda(cuMemFree, theirs);
+    assert_ok(hr_fill(stream, hr_slice(buffer_on(stream, 128 * MIB), 128 * MIB - 1, 1), 2));
+    assert_filled(stream, kept, 1);
+}
+
 // ---- Copies ----
 
 TEST(a_copy_between_pinned_buffers_keeps_its_place_and_does_not_block) {
@@ -124,7 +144,7 @@ TEST(a_copy_between_pinned_buffers_keeps_its_place_and_does_not_block) {
 }
 
 TEST(copies_cross_gpus_whichever_was_started_first) {
-    hr_stream *first = stream_on(gpu(0)), *second = stream_on(gpu(1));
+    hr_stream *first = stream_on(gpu(0)), *second = unopened_stream_on(gpu(1));
     hr_buffer before = buffer_on(first, 3 * MIB);
     assert_ok(hr_fill(first, hr_whole(before), 4));
     hr_buffer there = buffer_on(second, 3 * MIB), after = buffer_on(first, 3 * MIB);
@@ -173,6 +193,38 @@ TEST(a_host_function_may_wait_for_earlier_work_on_another_stream) {
     assert_times_out(hr_stream_synchronize(stream, MOMENT));
     gate_open(held);
     finish(stream);
+}
+
+typedef struct inside {
+    hr_stream *open, *unopened;
+    hr_module *module;
+    hr_buffer y;
+} inside;
+
+#define assert_refused(call, action) assert_fails(call, HR_ERROR_STATE, "function cannot " action)
+
+static hr_status try_what_may_wait(void *user) {
+    const inside *self = user;
+    hr_buffer buffer;
+    hr_module *module;
+    hr_kernel *kernel;
+    assert_refused(hr_buffer_allocate(self->open, 64 * MIB, &buffer), "take memory");
+    assert_refused(hr_copy_from_host(self->open, hr_whole(self->y), "text", 4), "take pinned");
+    assert_refused(hr_module_create_from_source(gpu(0), "", &module), "load a module");
+    assert_refused(hr_kernel_create_from_module(self->module, "increase", &kernel),
+                   "load a kernel");
+    assert_refused(hr_fill(self->unopened, hr_whole(self->y), 1), "start a stream");
+    return hr_fill(self->open, hr_whole(self->y), 2);
+}
+
+TEST(a_host_function_is_refused_what_may_wait_for_the_gpu) {
+    hr_stream *stream = stream_on(gpu(0));
+    inside self = {stream_on(gpu(0)), unopened_stream_on(gpu(0)),
+                   module_on(gpu(0), portable_kernels), buffer_on(stream, 4)};
+    assert_ok(hr_stream_launch_host(stream, try_what_may_wait, &self, NULL));
+    finish(stream);
+    assert_filled(self.open, self.y, 2);
+    buffer_on(self.open, 64 * MIB);
 }
 
 static hr_status add_one(void *byte) {
