@@ -66,7 +66,17 @@ hr_stream *new_stream(void) { return new_stream_on(device, 0); }
 hr_stream *new_stream_on(hr_device *owner, int priority) {
     hr_stream *stream;
     OK(hr_stream_create(owner, priority, &stream));
-    return own(STREAM, stream);
+    return open_queue(own(STREAM, stream));
+}
+
+// Streams open their queues for their first command, and a stamp is the least of those.
+hr_stream *open_queue(hr_stream *stream) {
+    hr_event *timed;
+    OK(hr_event_create(HR_EVENT_TIMING, &timed));
+    OK(hr_event_record(timed, stream));
+    hr_event_release(timed);
+    finish(stream);
+    return stream;
 }
 
 hr_event *new_event(unsigned flags) {

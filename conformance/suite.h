@@ -8,7 +8,8 @@
 //
 // A case must be right for every correct back end, so while a stream is held:
 // - nothing else is sure to run, unless it was queued earlier or the device can block calls;
-// - drivers may block in whatever takes or gives back memory, or loads code. Do that first;
+// - drivers may block in whatever takes or gives back memory, loads code or opens a queue. Do that
+//   first: make every stream before the hold, with new_stream or open_queue;
 // - at most a few hundred commands may be queued behind the gate.
 #ifndef SUITE_H
 #define SUITE_H
@@ -115,6 +116,7 @@ void await_gate(void);
 void *new_bytes(size_t size); // zeroed
 hr_stream *new_stream(void);
 hr_stream *new_stream_on(hr_device *owner, int priority);
+hr_stream *open_queue(hr_stream *stream); // for a stream that the case has made itself
 hr_event *new_event(unsigned flags);
 hr_pool *new_pool(void);
 hr_graph *new_graph(void);

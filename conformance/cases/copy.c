@@ -111,6 +111,15 @@ CASE(with_the_cpu) { copy_with(cpu()); }
 // Direct with copy_peer, and otherwise through the host.
 CASE(with_a_peer) { copy_with(peer()); }
 
+CASE(fills_across_several_pages) {
+    hr_stream *stream = new_stream();
+    size_t size = 5 * MIB + 3;
+    mirror y = new_mirror(size / 4 + 2, 1);
+    OK(hr_fill(stream, hr_slice(y.buffer, 1, size), 0x5a));
+    memset(bytes_of(y, 1), 0x5a, size);
+    EXPECT_MIRRORED(stream, y);
+}
+
 CASE(fills_at_any_alignment) {
     hr_stream *stream = new_stream();
     mirror y = new_mirror(WORDS, 1);

@@ -51,6 +51,29 @@ CASE(trimming_spares_what_is_live) {
     check_and_release(stream, kept);
 }
 
+static uint64_t free_memory(void) {
+    uint64_t free_bytes, total;
+    OK(hr_device_get_memory_info(device, &free_bytes, &total));
+    return free_bytes;
+}
+
+// Other processes move the figure too, so one good round is enough.
+CASE(trimming_gives_the_device_its_memory_back) {
+    enum { ROUNDS = 8 };
+    if (can(HR_CAN_HOST_ACCESS)) skip("its free memory is the host's, which is only estimated");
+    hr_pool *pool = new_pool();
+    hr_stream *stream = new_stream();
+    for (int round = 0; round < ROUNDS; round++) {
+        check_and_release(stream, allocate_large(pool, stream, 16 * MIB, 1));
+        finish(stream);
+        uint64_t before = free_memory(), released;
+        OK(hr_pool_trim(pool, 0, &released));
+        EXPECT(released >= 16 * MIB);
+        if (free_memory() >= before + released) return;
+    }
+    FAIL("free memory never rose by what was given back, in %d rounds", ROUNDS);
+}
+
 CASE(a_limit_holds) {
     hr_pool *pool = new_pool();
     hr_stream *stream = new_stream();

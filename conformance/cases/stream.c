@@ -143,15 +143,16 @@ CASE(block_calls) {
     need(HR_CAN_BLOCK_CALLS);
     mirror y = new_mirror(WORDS, 1);
     atomic_int *calls = new_bytes(sizeof *calls);
+    hr_stream *others[12]; // more than a driver has hardware queues to share among them
+    for (size_t i = 0; i < COUNT_OF(others); i++) others[i] = new_stream();
     hold(new_stream());
     await_gate();
-    // More streams than a driver has hardware queues to share among them.
-    for (int i = 1; i <= 12; i++) {
-        hr_stream *other = new_stream();
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        hr_stream *other = others[i];
         iota(other, y, 2);
         OK(hr_stream_launch_host(other, count_call, calls, NULL));
         finish(other);
-        EXPECT_EQUAL(*calls, i);
+        EXPECT_EQUAL(*calls, i + 1);
     }
 }
 

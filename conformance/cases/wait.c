@@ -37,18 +37,20 @@ static void relay_between(hr_device *from, hr_device *to) {
 CASE(for_a_stream) { relay_between(device, device); }
 
 CASE(for_an_event_that_is_then_recorded_again) {
+    hr_stream *elsewhere = new_stream();
     relay self = start_relay(device, device);
     hr_event *event = new_event(0);
     OK(hr_event_record(event, self.producer));
     OK(hr_stream_wait_event(self.consumer, event));
-    OK(hr_event_record(event, new_stream()));
+    OK(hr_event_record(event, elsewhere));
     finish_relay(self);
 }
 
 CASE(through_a_stream_that_is_then_released) {
-    relay self = start_relay(device, device);
     hr_stream *between;
     OK(hr_stream_create(device, 0, &between));
+    open_queue(between);
+    relay self = start_relay(device, device);
     OK(hr_stream_wait_stream(between, self.producer));
     OK(hr_stream_wait_stream(self.consumer, between));
     hr_stream_release(between);

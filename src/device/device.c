@@ -90,6 +90,15 @@ hr_status hr_device_check_process(const hr_device *device) {
                     device->name);
 }
 
+static hr_status open_device(hr_device *device) {
+    device->handle = NULL;
+    HR_TRY(device->backend->device_open(device->index, &device->handle));
+    if (device->handle) return HR_OK;
+    device->backend->device_close(NULL);
+    return HR_ERROR(HR_ERROR_INVALID,
+                    "its back end's device_open gave a NULL handle, which would mean the host");
+}
+
 hr_status hr_device_hold(hr_device *device) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
@@ -97,7 +106,7 @@ hr_status hr_device_hold(hr_device *device) {
     hr_status status = HR_OK;
     hr_mutex_lock(&device->lifecycle_lock);
     if (!hr_device_is_started(device)) {
-        status = device->backend->device_open(device->index, &device->handle);
+        status = open_device(device);
         device->forks_at_start = forks;
         atomic_store(&device->is_started, status == HR_OK);
     }

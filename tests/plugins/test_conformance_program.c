@@ -43,6 +43,14 @@ TEST(a_short_copy_is_caught) {
     assert_caught("short_copy", "copy.within_the_device", "1001 bytes from offset 5");
 }
 
+TEST(a_short_fill_is_caught) {
+    assert_caught("short_fill", "'copy.fills*'", "FAIL copy.fills_across_several_pages");
+}
+
+TEST(an_unmapping_that_keeps_the_memory_is_caught) {
+    assert_caught("leaky_unmap", "'pool.trimming*'", "free memory never rose");
+}
+
 TEST(a_short_launch_is_caught) {
     assert_caught("short_launch", "kernel.each_item_runs_once", "129 items");
 }
@@ -58,8 +66,14 @@ TEST(a_hang_is_a_failure_and_later_cases_still_run) {
 }
 
 TEST(a_crash_is_a_failure_and_later_cases_still_run) {
-    assert_caught("crashing_fill", "'copy.fills*' '*plausible'", "alignment: crashed: Killed");
+    assert_caught("crashing_fill", "'copy.fills_at*' '*plausible'", "alignment: crashed: Killed");
     assert_contains(output, "1 passed, 1 failed, 0 skipped\n");
+}
+
+TEST(blocks_at_any_alignment_pass) {
+    setenv("HEADRACE_PLUGIN_PATH", VARIANTS "/misaligned.so", 1);
+    setenv("HEADRACE_SIM", "map_pages=off", 1);
+    assert_int_equal(run("misaligned 'pool.it_grows*' 'pool.trimming*'"), 0);
 }
 
 // ---- The command line ----

@@ -82,6 +82,18 @@ TEST(a_capability_without_its_functions_leaves_no_devices) {
     assert_works("cpu");
 }
 
+TEST(a_device_with_a_null_handle_does_not_start) {
+    assert_ok(hr_plugin_load(VARIANT("null_handle"), NULL));
+    hr_device *device;
+    hr_stream *stream;
+    atomic_int calls = 0;
+    assert_ok(hr_device_find("null_handle", &device));
+    assert_ok(hr_default_stream(device, &stream));
+    assert_fails(hr_stream_launch_host(stream, count_call, &calls, NULL), HR_ERROR_INVALID,
+                 "null_handle:0", "device_open gave a NULL handle");
+    assert_false(hr_device_is_started(device));
+}
+
 TEST(the_path_takes_files_and_folders_and_goes_on_past_refusals) {
     scratch_file("folder/notes.txt", "not looked at\n");
     assert_int_equal(symlink(VARIANT("newer_major"), scratch_path("folder/a.so")), 0);

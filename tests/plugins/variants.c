@@ -48,6 +48,35 @@ static hr_status short_copy(void *queue, const hr_command *command) {
     return sim->queue_copy(queue, &shorter);
 }
 
+// As if the driver had a largest fill.
+static hr_status short_fill(void *queue, const hr_command *command) {
+    hr_command shorter = *command;
+    if (shorter.as.fill.size > 1 << 20) shorter.as.fill.size = 1 << 20;
+    return sim->queue_fill(queue, &shorter);
+}
+
+// As if it unmapped pages, but kept their memory.
+static _Atomic uint64_t leaked;
+
+static void leaky_unmap(void *device, hr_address address, uint64_t page_size, uint64_t count) {
+    sim->pages_unmap(device, address, page_size, count);
+    leaked += page_size * count;
+}
+
+static hr_status info_after_leaks(void *device, uint64_t *out_free, uint64_t *out_total) {
+    hr_status status = sim->memory_info(device, out_free, out_total);
+    *out_free -= leaked;
+    return status;
+}
+
+static hr_status open_without_handle(int index, void **out_device) {
+    (void)index;
+    *out_device = NULL;
+    return HR_OK;
+}
+
+static void close_without_handle(void *device) { (void)device; }
+
 // As if it rounded the number of groups down.
 static hr_status short_launch(void *queue, const hr_command *command) {
     hr_command shorter = *command;
@@ -71,6 +100,20 @@ static hr_status elapsed_in_seconds(void *start, void *end, double *out_millisec
     hr_status status = sim->stamp_elapsed(start, end, out_milliseconds);
     *out_milliseconds /= 1000;
     return status;
+}
+
+// ---- Right, but awkward ----
+
+enum { SHIFT = 8 };
+
+static hr_status allocate_shifted(void *device, uint64_t size, hr_address *out_address) {
+    hr_status status = sim->memory_allocate(device, size + SHIFT, out_address);
+    *out_address += SHIFT;
+    return status;
+}
+
+static void free_shifted(void *device, hr_address address, uint64_t size) {
+    sim->memory_free(device, address - SHIFT, size + SHIFT);
 }
 
 // ---- The table ----
@@ -98,6 +141,19 @@ const hr_backend *hr_plugin_entry(const hr_core *core) {
     if (is("slow_clock")) table.stamp_elapsed = elapsed_in_seconds;
     if (is("newer_major")) table.version_major++;
     if (is("no_queue_launch")) table.queue_launch = NULL;
+    if (is("short_fill")) table.queue_fill = short_fill;
+    if (is("leaky_unmap")) {
+        table.pages_unmap = leaky_unmap;
+        table.memory_info = info_after_leaks;
+    }
+    if (is("null_handle")) {
+        table.device_open = open_without_handle;
+        table.device_close = close_without_handle;
+    }
+    if (is("misaligned")) {
+        table.memory_allocate = allocate_shifted;
+        table.memory_free = free_shifted;
+    }
     if (is("early_fence")) {
         table.queue_call = call_behind_a_fence;
         table.fence_record = record_early_fence;
