@@ -21,6 +21,14 @@ if [[ -z ${CUDA_HOME:-} ]] && has nvcc; then
   export CUDA_HOME
 fi
 
+# The library looks for NVIDIA's wheels only beside its own, and this build is not installed.
+wheels=$("$python" -c '
+import glob, sys
+for site in filter(None, sys.path):
+    for found in sorted(glob.glob(glob.escape(site) + "/nvidia/*/lib/libnvrtc.so.*")):
+        print(found.rpartition("/")[0])' | uniq | paste -sd:) || wheels=
+if [[ -n $wheels ]]; then export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$wheels; fi
+
 forget_if_moved "$folder/c"
 forget_if_moved "$folder/python"
 rm -rf "$folder"/{kernels,logs,site,tests}
@@ -31,28 +39,43 @@ mkdir -p "$folder"/{logs,tests} "$(dirname "$report")"
 summary=
 logs=()
 status=0
+needs=
 
 # A step has a process group of its own, which Ctrl-C does not reach.
 trap 'kill $!; exit 130' INT TERM
 
-# The first line of the step "driver" says what the rest ran on.
+# The first lines of the step "driver" say what the rest ran on.
 write_report() {
-  local driver
+  local driver compiler
   driver=$(grep -s -m1 '^Ran on' "$folder/logs/driver") || driver="Ran on: no GPU was identified"
-  printf 'Headrace GPU check, %s, revision %s\n%s\n\n%s' "$(date -u '+%F %R UTC')" \
-    "$(git describe --always --dirty 2>/dev/null || echo unknown)" "$driver" "$summary" >"$report"
+  compiler=$(grep -s -m1 '^NVRTC' "$folder/logs/driver") || compiler="NVRTC: none was identified"
+  printf 'Headrace GPU check, %s, revision %s\n%s\n%s\n\n%s' "$(date -u '+%F %R UTC')" \
+    "$(git describe --always --dirty 2>/dev/null || echo unknown)" "$driver" "$compiler" "$summary" \
+    >"$report"
   for log in "${logs[@]}"; do
     printf '\n==== %s\n%s\n' "${log##*/}" "$(<"$log")" >>"$report"
   done
 }
 
-# Usage: step NAME SECONDS COMMAND...
+# Prints those of the Python modules that are not installed.
+missing() {
+  "$python" -c '
+import importlib.util, sys
+print(*(name for name in sys.argv[1:] if not importlib.util.find_spec(name)), sep=", ")' "$@"
+}
+
+# Usage: [needs=MODULES] step NAME SECONDS COMMAND...
 # The command may be a function of this file. The report is whole after every step.
 step() {
   local log=$folder/logs/$1 left=$((BUDGET_SECONDS - SECONDS)) start=$SECONDS verdict=passed
   local limit=$(($2 < left ? $2 : left))
+  local lacking=
+  # shellcheck disable=SC2086 # a list of words
+  if [[ -n ${needs:-} ]]; then lacking=$(missing $needs) || lacking=$needs; fi
   if ((limit <= 0)); then
     verdict="NOT RUN: no time was left"
+  elif [[ -n $lacking ]]; then
+    verdict="NOT RUN: $python lacks $lacking"
   else
     logs+=("$log")
     timeout --kill-after=5 "$limit" bash -euo pipefail -c "$(declare -f)"$'\n''"$@"' step "${@:3}" \
@@ -110,9 +133,9 @@ step first.c 20 headrace-first
 step train 60 headrace-train --device gpu --steps 50
 step build-python 150 build_python
 step first.py 20 "$python" examples/first.py
-step examples 150 run_python_tests tests/python/test_examples.py
-step gpt2 90 run_python_tests tests/python/test_gpt2.py
+needs=pytest step examples 150 run_python_tests tests/python/test_examples.py
+needs='pytest numpy safetensors tokenizers' step gpt2 90 run_python_tests tests/python/test_gpt2.py
 
-say "$(sed -n 2p "$report")"
+say "$(sed -n 2,3p "$report")"
 say "The report is $report"
 exit "$status"
