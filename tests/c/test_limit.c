@@ -161,6 +161,10 @@ TEST(a_limit_outlasts_the_release_of_its_device) {
 TEST(shares_have_no_thread_in_common) {
     use_units();
     hr_stream *streams[] = {new_stream(), new_stream()};
+    for (int i = 0; i < 2; i++) { // under plain limits, both would now start from the same worker
+        limit(streams[i], 1, 1);
+        expect_threads(gather(streams[i], false), 1);
+    }
     assert_ok(hr_streams_partition(streams, (int32_t[]){4, 2}, 2));
     limit(streams[0], 1, 1); // and back, which keeps the share
     limit(streams[0], 4, 4);

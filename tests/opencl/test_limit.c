@@ -80,11 +80,8 @@ TEST_BOTH(a_shared_queue_keeps_its_handle_and_its_order) {
     assert_ok(hr_stream_get_native(stream, &before));
 
     // Another library's command follows the limited work...
-    gate *theirs = new_gate();
-    assert_ok(queue_stop(&(hr_native_call){.stream = before, .user = theirs}));
     cl_event marker;
     cl_int state;
-    gate_open(theirs);
     assert_int_equal(clEnqueueMarkerWithWaitList(before, 0, NULL, &marker), CL_SUCCESS);
     clFlush(before);
     sleep_for(MOMENT);
@@ -97,7 +94,7 @@ TEST_BOTH(a_shared_queue_keeps_its_handle_and_its_order) {
     assert_ok(hr_stream_set_compute_limit(stream, (hr_compute_limit){2, 2}));
     increase(stream, kernel, y, 1);
     finish(stream);
-    theirs = new_gate();
+    gate *theirs = new_gate();
     assert_ok(queue_stop(&(hr_native_call){.stream = before, .user = theirs}));
     increase(stream, kernel, y, 10);
     sleep_for(MOMENT);
