@@ -3,11 +3,20 @@
 // Launches, native calls, copies, fills and host functions become nodes, whichever thread queues
 // them, and so do the nodes of a graph that is launched there. Another stream of the device joins
 // the capture by waiting for a captured stream or event, and must be waited for in turn before the
-// end. Work outside the capture that is waited for precedes every run.
+// end. A graph that is launched there adds its nodes as one chain, whatever its streams.
+//
+// Every run follows the work that those streams already had, and any outside work that they waited
+// for. If that work fails, so does the first run, and any other that is launched before it ends.
 //
 // The graph retains the buffers that its nodes use. One that is both allocated and released during
 // the capture becomes a temp of the graph, and its memory goes back to its pool, from which the
-// graph later takes its block.
+// graph later takes its block. It is retained instead, and keeps its address, if
+//   - a host function was captured during its life, or it was given to hr_buffer_record_stream;
+//   - it was allocated with neighbours, or with more than HR_BUFFER_ALIGNMENT;
+//   - it is pinned or host-ordered, its first node only reads it, or outside work used it;
+//   - its pool is not that of the first temp.
+// In the first two cases no node need name it. Any other buffer that work reaches only by its
+// address, such as one from before the capture, is the caller's to keep while the graph may run.
 //
 // Nothing runs meanwhile, so the host cannot wait for or ask about a captured stream or event, nor
 // copy from it to the host. Such a call is HR_ERROR_STATE and, like any refused call, records

@@ -17,6 +17,13 @@ typedef struct hr_mark {
     uint64_t recording;
 } hr_mark;
 
+// What a new buffer's user may count on about its address.
+typedef enum hr_placement {
+    HR_PLACED_FREELY,   // nothing
+    HR_PLACED_FOR_HOST, // that the host can use it at once
+    HR_PLACED_EXACTLY,  // its neighbours, or an alignment of its own
+} hr_placement;
+
 // What stands in for the calls that are not operations.
 struct hr_recorder {
     hr_status (*mark)(hr_stream *stream, hr_mark *mark);
@@ -24,6 +31,8 @@ struct hr_recorder {
     // Takes over `user`, unless it fails.
     hr_status (*call_host)(hr_stream *stream, const hr_operation *operation,
                            hr_host_function function, void *user, hr_release_function release);
+    // Told of each buffer that is allocated on the stream, with no pool locked.
+    hr_status (*adopt)(hr_stream *stream, hr_buffer buffer, hr_placement placement);
 };
 
 static inline bool hr_stream_is_recorded(const hr_stream *stream) {

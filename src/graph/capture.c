@@ -3,6 +3,7 @@
 // Each stream that takes part has a clock whose slots are the members and whose numbers are nodes.
 // A new node follows all that its stream's clock holds, and waits and events only merge and copy
 // clocks, just as they do on the real timeline.
+#include "graph/run.h"
 #include "graph/transcript.h"
 
 #include <headrace/capture.h>
@@ -103,7 +104,50 @@ static hr_status record_host(hr_stream *stream, const hr_operation *operation,
     return record(stream, (hr_node_request){.kind = HR_NODE_HOST, .desc = desc}, operation);
 }
 
+// ---- Buffers ----
+
+// NULL if another thread has just ended the stream's capture.
+static hr_transcript *lock_transcript(const hr_stream *stream) {
+    capture *self;
+    hr_mutex_lock(&lock);
+    if (!find_member(stream, &self)) {
+        hr_mutex_unlock(&lock);
+        return NULL;
+    }
+    hr_mutex_lock(&self->transcript.graph->lock);
+    return &self->transcript;
+}
+
+static hr_status unlock_transcript(hr_transcript *transcript, hr_status status) {
+    status = hr_graph_leave(transcript->graph, status);
+    hr_mutex_unlock(&lock);
+    return status;
+}
+
+static hr_status adopt(hr_stream *stream, hr_buffer buffer, hr_placement placement) {
+    hr_transcript *transcript = lock_transcript(stream);
+    if (!transcript) return HR_OK;
+    return unlock_transcript(transcript, hr_transcript_adopt(transcript, buffer, placement));
+}
+
+hr_status hr_capture_anchor(hr_stream *stream, hr_buffer buffer) {
+    hr_transcript *transcript = lock_transcript(stream);
+    if (!transcript) return HR_OK;
+    return unlock_transcript(transcript, hr_transcript_anchor(transcript, buffer));
+}
+
 // ---- Forks and joins ----
+
+static hr_status add_prerequisite(hr_graph *graph, hr_point point) {
+    HR_TRY(hr_point_mark(point));
+    return hr_points_add(&graph->prerequisites, point);
+}
+
+// A stream's nodes may run on any other, which must then follow what it had already been given.
+static hr_status follow_earlier_work(hr_graph *graph, hr_stream *stream) {
+    hr_point tail = hr_stream_tail(stream);
+    return tail.number < stream->first_number ? HR_OK : add_prerequisite(graph, tail);
+}
 
 static member *enrol(capture *self, hr_stream *stream) {
     member *added = &self->members[self->member_count++];
@@ -134,6 +178,7 @@ static hr_status fork_to(hr_stream *stream, const hr_mark *mark) {
         if (each->member_count == HR_MAX_LANES) {
             return HR_ERROR(HR_ERROR_STATE, "a capture has at most %d streams", HR_MAX_LANES);
         }
+        HR_TRY(follow_earlier_work(each->transcript.graph, stream));
         HR_TRY(hr_clock_assign(&each->members[each->member_count].clock, &mark->clock));
         enrol(each, stream);
         return HR_OK;
@@ -146,10 +191,7 @@ static hr_status follow_locked(hr_stream *stream, const hr_mark *mark) {
     member *on;
     if (mark->recorder && !find_member(stream, &self)) return fork_to(stream, mark);
     HR_TRY(require_member(stream, &self, &on));
-    if (!mark->recorder) {
-        HR_TRY(hr_point_mark(mark->point));
-        return hr_points_add(&self->transcript.graph->prerequisites, mark->point);
-    }
+    if (!mark->recorder) return add_prerequisite(self->transcript.graph, mark->point);
     if (mark->recording == self->id) return hr_clock_merge(&on->clock, &mark->clock);
     return HR_ERROR(HR_ERROR_STATE, "a stream in one capture cannot wait for the work of another");
 }
@@ -161,7 +203,7 @@ static hr_status record_follow(hr_stream *stream, const hr_mark *mark) {
     return status;
 }
 
-static const hr_recorder recorder = {record_mark, record_follow, record_host};
+static const hr_recorder recorder = {record_mark, record_follow, record_host, adopt};
 
 // ---- Beginning and ending ----
 
@@ -181,6 +223,7 @@ hr_status hr_capture_begin(hr_stream *stream, hr_graph *graph) {
     capture *self = calloc(1, sizeof *self);
     hr_mutex_lock(&lock);
     hr_status status = self ? hr_stream_require_live(stream, "capture") : HR_NO_HOST_MEMORY();
+    if (status == HR_OK) status = follow_earlier_work(graph, stream);
     if (status == HR_OK) {
         self->id = ++captures_begun;
         hr_graph_retain(self->transcript.graph = graph);
@@ -216,8 +259,8 @@ static hr_status detach(hr_stream *stream, capture **out_capture) {
 static void conclude(capture *self, bool is_kept) {
     hr_graph *graph = self->transcript.graph;
     hr_mutex_lock(&graph->lock);
+    hr_transcript_finish(&self->transcript);
     if (is_kept) {
-        hr_transcript_collect(&self->transcript);
         graph->options[HR_GRAPH_DISPATCH] = HR_DISPATCH_REPLAY;
         graph->options[HR_GRAPH_STREAMS] = (int64_t)self->member_count;
     } else {
@@ -230,7 +273,6 @@ static void conclude(capture *self, bool is_kept) {
         hr_clock_free(&self->members[i].clock);
     }
     hr_graph_release(graph);
-    free((void *)self->transcript.candidates);
     free(self);
 }
 

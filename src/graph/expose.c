@@ -36,7 +36,7 @@ static hr_status survey(const hr_graph *graph, const hr_tensor_record *constant,
 
 static void redirect(hr_graph *graph, hr_tensor_record *constant, hr_span span,
                      hr_tensor_record *tensor) {
-    bool is_still_used = false;
+    bool is_still_used = constant->is_anchored;
     constant->is_written = false;
     HR_NODES_EACH (node, graph) {
         HR_TENSOR_OPERANDS_EACH (operand, node) {

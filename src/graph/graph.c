@@ -34,6 +34,7 @@ void hr_graph_clear(hr_graph *graph) {
     HR_EACH (variable, graph->variables, graph->variable_count) free(variable);
     graph->node_count = graph->operand_count = graph->variable_count = graph->external_count = 0;
     graph->prerequisites.count = graph->last_host_node = 0;
+    graph->has_inherited = false;
     hr_pool_release(graph->pool);
     graph->pool = NULL;
 }

@@ -55,7 +55,12 @@ typedef struct hr_tensor_record {
 
     // A buffer that nodes were given directly is a weight that only the graph knows of.
     bool is_constant;
+    bool is_anchored;     // work may reach it by its address, so each run as a whole uses it
     hr_node in_constants; // by its buffer's id
+
+    // Of a constant that was allocated in the capture under way; see transcript.c.
+    bool is_newborn, is_named, is_movable;
+    hr_buffer_watch watch;
 
     // Of roots, set by scheduling.
     uint32_t first, last;           // the nodes that use it
@@ -154,7 +159,8 @@ struct hr_graph {
     hr_node *constants;
     uint32_t last_host_node;
     hr_pool *pool;           // retained; where a capture's temps came from, and so its block does
-    hr_points prerequisites; // work that every run follows
+    hr_points prerequisites; // work that every run follows, until it is seen to have ended
+    bool has_inherited;      // a run has taken on any failure of that work
 
     // Scheduling.
     uint32_t lane_limit;          // that it was scheduled for, or 0 if it has not been

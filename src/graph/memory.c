@@ -157,3 +157,22 @@ void hr_run_note_uses(hr_run *run) {
     HR_EXTERNALS_EACH (tensor, graph) hr_use_note(tensor->use, end.number);
     hr_mutex_unlock(&run->stream->submit_lock);
 }
+
+hr_status hr_run_claim_anchors(hr_run *run) {
+    HR_EXTERNALS_EACH (tensor, run->graph) {
+        tensor->use = NULL;
+        if (!tensor->is_anchored) continue;
+        HR_TRY(hr_stream_is_recorded(run->stream)
+                   ? hr_capture_anchor(run->stream, tensor->bound.buffer)
+                   : hr_uses_claim(&tensor->place.record->uses, run->stream, &tensor->use));
+    }
+    return HR_OK;
+}
+
+void hr_run_note_anchors(hr_run *run) {
+    hr_mutex_lock(&run->stream->submit_lock);
+    HR_EXTERNALS_EACH (tensor, run->graph) {
+        if (tensor->use) hr_use_note(tensor->use, hr_stream_latest(run->stream).number);
+    }
+    hr_mutex_unlock(&run->stream->submit_lock);
+}

@@ -54,18 +54,35 @@ static hr_status run_planned(hr_run *run, hr_graph_dispatch dispatch) {
     return status;
 }
 
+static hr_status run_unplanned(hr_run *run, hr_graph_dispatch dispatch) {
+    hr_graph *graph = run->graph;
+    graph->is_placed = false;
+    HR_EXTERNALS_EACH (tensor, graph) hr_tensor_disown(tensor);
+    HR_TRY(hr_run_claim_anchors(run));
+    hr_status status = issue(run, dispatch);
+    hr_run_note_anchors(run);
+    return status;
+}
+
+// Work that has ended is dropped, but not before a run has passed on any failure of it.
+static hr_status follow_prerequisites(hr_graph *graph, hr_stream *stream) {
+    hr_points *points = &graph->prerequisites;
+    bool is_recorded = hr_stream_is_recorded(stream);
+    for (size_t i = points->count; i-- > 0;) {
+        if (graph->has_inherited && hr_point_poll(points->items[i])) {
+            points->items[i] = points->items[--points->count];
+        } else {
+            HR_TRY(hr_stream_follow_mark(stream, &(hr_mark){.point = points->items[i]}));
+        }
+    }
+    graph->has_inherited |= !is_recorded;
+    return HR_OK;
+}
+
 static hr_status run_checked(hr_run *run, hr_graph_dispatch dispatch) {
     hr_graph *graph = run->graph;
-    for (size_t i = 0; i < graph->prerequisites.count; i++) {
-        hr_mark mark = {.point = graph->prerequisites.items[i]};
-        HR_TRY(hr_stream_is_recorded(run->stream) ? hr_stream_follow_mark(run->stream, &mark)
-                                                  : follow_earlier(run->stream, mark.point));
-    }
-    if (!run->is_planned) {
-        graph->is_placed = false;
-        HR_EXTERNALS_EACH (tensor, graph) hr_tensor_disown(tensor);
-        return issue(run, dispatch);
-    }
+    HR_TRY(follow_prerequisites(graph, run->stream));
+    if (!run->is_planned) return run_unplanned(run, dispatch);
     hr_mutex_lock(&graph->block->lock);
     hr_status status = run_planned(run, dispatch);
     hr_mutex_unlock(&graph->block->lock);

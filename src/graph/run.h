@@ -32,6 +32,15 @@ hr_status hr_block_reserve(hr_graph *graph, hr_stream *stream);
 hr_status hr_run_place(hr_run *run);
 void hr_run_note_uses(hr_run *run);
 
+// Around an unplanned run, whose commands note only the buffers that they name.
+hr_status hr_run_claim_anchors(hr_run *run);
+void hr_run_note_anchors(hr_run *run);
+
+// ---- Launching into a capture (capture.c) ----
+
+// Has the stream's capture keep the buffer where it is.
+hr_status hr_capture_anchor(hr_stream *stream, hr_buffer buffer);
+
 // ---- Queuing (issue.c) ----
 
 // For a planned run, several threads may call this at once.

@@ -1,46 +1,75 @@
 // From operations to nodes, and from short-lived buffers to temps.
+//
+// A buffer that is allocated in the capture is a constant from birth, so that its release cannot
+// pass unseen. It then becomes a temp, if only nodes that name it can have reached it.
 #include "graph/transcript.h"
 
 // ---- Temps ----
 
-// Whether nothing can have been put in the buffer but by the nodes.
-static bool is_untouched(hr_buffer_record *record) {
+static void settle(hr_graph *graph, hr_tensor_record *newborn, bool is_released) {
+    hr_buffer_record *record = hr_record_at(newborn->bound.buffer);
+    newborn->is_newborn = false;
     HR_USES_EACH (use, &record->uses) {
-        if (use->number != 0) return false;
+        newborn->is_movable &= use->number == 0; // or work outside the capture has used it
+        newborn->is_anchored |= (use->number & HR_USE_OPEN) != 0;
     }
-    return record->pool && record->is_born_recorded;
+    if (newborn->is_anchored) return;
+    if (newborn->is_named) {
+        if (!is_released || !newborn->is_movable) return;
+        if (!graph->pool) hr_pool_retain(graph->pool = record->pool);
+        if (graph->pool != record->pool) return;
+    }
+    hr_constant_dissolve(graph, newborn);
 }
 
-// A buffer that is read before it is written keeps its contents from run to run, so it stays.
-static void note_candidates(hr_transcript *self, const hr_node_record *node, size_t first_tensor) {
-    // A host function may reach any live buffer by its address, which therefore must not move.
-    if (node->host) self->candidate_count = 0;
-    for (size_t i = first_tensor; i < self->graph->tensor_count && !node->host; i++) {
-        hr_tensor_record *tensor = self->graph->tensors[i];
-        bool is_read = false;
-        HR_TENSOR_OPERANDS_EACH (operand, node) {
-            is_read |= operand->tensor == tensor && (operand->mode & HR_ACCESS_READ);
-        }
-        if (is_read || !is_untouched(hr_record_at(tensor->bound.buffer))) continue;
-        self->candidates[self->candidate_count++] = tensor;
+static void collect(hr_transcript *self) {
+    // Acquires the pushes in release.c.
+    for (hr_buffer_watch *watch = atomic_exchange(&self->released, NULL), *next; watch;
+         watch = next) {
+        next = watch->next;
+        hr_tensor_record *newborn = HR_CONTAINER_OF(watch, hr_tensor_record, watch);
+        // It may since have been found by its address, and retained.
+        if (!hr_buffer_set_watch(newborn->bound.buffer, watch)) settle(self->graph, newborn, true);
     }
 }
 
-void hr_transcript_collect(hr_transcript *self) {
-    size_t kept = 0;
-    HR_EACH (tensor, self->candidates, self->candidate_count) {
-        hr_buffer_record *record = hr_record_at(tensor->bound.buffer);
-        hr_mutex_lock(&record->space->lock);
-        bool is_shared = record->references > 1;
-        hr_mutex_unlock(&record->space->lock);
-        if (is_shared) {
-            self->candidates[kept++] = tensor;
-        } else if (is_untouched(record)) {
-            if (!self->graph->pool) hr_pool_retain(self->graph->pool = record->pool);
-            hr_constant_dissolve(self->graph, tensor);
-        }
+hr_status hr_transcript_adopt(hr_transcript *self, hr_buffer buffer, hr_placement placement) {
+    collect(self);
+    hr_tensor_record *newborn;
+    HR_TRY(hr_constant_get(self->graph, buffer, &newborn));
+    newborn->is_newborn = true;
+    newborn->is_movable = placement == HR_PLACED_FREELY;
+    newborn->is_anchored = placement == HR_PLACED_EXACTLY;
+    newborn->watch.list = &self->released;
+    hr_buffer_set_watch(buffer, &newborn->watch);
+    return HR_OK;
+}
+
+hr_status hr_transcript_anchor(hr_transcript *self, hr_buffer buffer) {
+    hr_tensor_record *constant;
+    HR_TRY(hr_constant_get(self->graph, buffer, &constant));
+    constant->is_anchored = true;
+    return HR_OK;
+}
+
+void hr_transcript_finish(hr_transcript *self) {
+    HR_TENSORS_EACH (tensor, self->graph) {
+        if (!tensor->is_newborn) continue;
+        settle(self->graph, tensor, !hr_buffer_set_watch(tensor->bound.buffer, NULL));
     }
-    self->candidate_count = kept;
+}
+
+static void note_reach(hr_transcript *self, const hr_node_record *node) {
+    HR_TENSOR_OPERANDS_EACH (operand, node) {
+        operand->tensor->is_named = true;
+        // What is only read at first can have been filled through its address.
+        operand->tensor->is_movable &= operand->tensor->is_written;
+    }
+    // A host function may reach any live buffer by its address.
+    while (node->host && self->tensors_before_host < self->graph->tensor_count) {
+        hr_tensor_record *tensor = self->graph->tensors[self->tensors_before_host++];
+        tensor->is_anchored |= tensor->is_newborn;
+    }
 }
 
 // ---- Nodes ----
@@ -86,9 +115,8 @@ static void describe_others(hr_node_desc *desc, const hr_access *accesses, size_
 hr_status hr_transcript_add(hr_transcript *self, hr_node_request request,
                             const hr_operation *operation) {
     hr_graph *graph = self->graph;
-    size_t count = operation->access_count, first_tensor = graph->tensor_count;
-    hr_transcript_collect(self);
-    HR_TRY(HR_RESERVE(self->candidates, self->candidate_capacity, self->candidate_count + count));
+    size_t count = operation->access_count;
+    collect(self);
     hr_arg *args = HR_NEW_ARRAY(hr_arg, HR_MAX_PARAMETERS + count);
     if (!args) return HR_NO_HOST_MEMORY();
 
@@ -98,7 +126,7 @@ hr_status hr_transcript_add(hr_transcript *self, hr_node_request request,
         describe_others(desc, operation->accesses + taken, count - taken, args + desc->arg_count);
     }
     hr_status status = hr_node_add(graph, &request);
-    if (status == HR_OK) note_candidates(self, graph->nodes[graph->node_count - 1], first_tensor);
+    if (status == HR_OK) note_reach(self, graph->nodes[graph->node_count - 1]);
     free(args);
     return status;
 }

@@ -2,13 +2,13 @@
 #ifndef HR_GRAPH_TRANSCRIPT_H
 #define HR_GRAPH_TRANSCRIPT_H
 
+#include "device/recorder.h"
 #include "graph/graph.h"
 
 typedef struct hr_transcript {
     hr_graph *graph;
-    // Constants that become temps if the user releases them. The owner frees the array.
-    hr_tensor_record **candidates;
-    size_t candidate_count, candidate_capacity;
+    _Atomic(hr_buffer_watch *) released; // newborns that only the graph still holds
+    size_t tensors_before_host;          // how many there were at the latest host function
 } hr_transcript;
 
 // Adds a node with the operation's kernel, if it has one, and its operands. The request has all
@@ -16,7 +16,13 @@ typedef struct hr_transcript {
 hr_status hr_transcript_add(hr_transcript *self, hr_node_request request,
                             const hr_operation *operation);
 
-// Makes temps of the candidates that only the graph still holds.
-void hr_transcript_collect(hr_transcript *self);
+// Takes a hold on a buffer that has just been allocated.
+hr_status hr_transcript_adopt(hr_transcript *self, hr_buffer buffer, hr_placement placement);
+
+// Keeps a buffer where it is for as long as the graph lives.
+hr_status hr_transcript_anchor(hr_transcript *self, hr_buffer buffer);
+
+// Settles what becomes of each adopted buffer. Needed even if the graph is then cleared.
+void hr_transcript_finish(hr_transcript *self);
 
 #endif

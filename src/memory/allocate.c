@@ -58,7 +58,6 @@ HR_INLINE bool take_best_fit(hr_arena *arena, hr_pool *pool, hr_stream *stream, 
     }
     hr_buffer_record *record = bind(pool, hr_heap_take(heap, gap, hr_padded(size)), size);
     record->uses.birth = birth;
-    record->is_born_recorded = claimant && hr_stream_is_recorded(claimant);
     *out_buffer = publish(record, stream);
     return true;
 }
@@ -66,7 +65,9 @@ HR_INLINE bool take_best_fit(hr_arena *arena, hr_pool *pool, hr_stream *stream, 
 // For one buffer with no tag and no alignment of its own. False if it needs the general way.
 HR_INLINE bool allocate_at_once(hr_pool *pool, hr_stream *stream, uint64_t size, unsigned flags,
                                 hr_buffer *out_buffer) {
-    if (HR_UNLIKELY(size == 0 || size > HR_MOST_SIZE)) return false;
+    if (HR_UNLIKELY(size == 0 || size > HR_MOST_SIZE) || hr_stream_is_recorded(stream)) {
+        return false;
+    }
     hr_pool_lock(pool);
     bool is_done = take_best_fit(arena_for(pool, size, flags), pool, stream,
                                  claimant_for(pool, stream, flags), size, out_buffer);
@@ -107,7 +108,6 @@ static hr_status allocate_locked(const hr_request *request, hr_stream *stream, c
         }
         hr_buffer_record *record = bind(pool, block, sizes[i]);
         if (block) record->uses.birth = birth;
-        record->is_born_recorded = request->stream && hr_stream_is_recorded(stream);
         record->has_tag = request->tag;
         if (request->tag) memcpy(record->tag, request->tag, strlen(request->tag) + 1);
         out_buffers[i] = publish(record, stream);
@@ -127,6 +127,20 @@ static hr_status add_up(const size_t *sizes, size_t count, uint64_t *out_total) 
         *out_total += hr_padded(sizes[i]);
     }
     return HR_OK;
+}
+
+// On failure the buffers are released.
+static hr_status tell_recorder(const hr_request *request, hr_stream *stream,
+                               const hr_buffer *buffers, size_t count) {
+    const hr_recorder *recorder = stream->recorder;
+    hr_placement placement = request->stream ? HR_PLACED_FREELY : HR_PLACED_FOR_HOST;
+    if (count > 1 || request->alignment > HR_BUFFER_ALIGNMENT) placement = HR_PLACED_EXACTLY;
+    hr_status status = HR_OK;
+    for (size_t i = 0; recorder && i < count && status == HR_OK; i++) {
+        status = recorder->adopt(stream, buffers[i], placement);
+    }
+    for (size_t i = 0; i < count && status != HR_OK; i++) hr_buffer_release(buffers[i]);
+    return status;
 }
 
 // `desc` has been read into this library's own form.
@@ -157,7 +171,7 @@ static HR_NOINLINE hr_status allocate(hr_buffer_desc *desc, const size_t *sizes,
     hr_pool_lock(pool);
     hr_status status = allocate_locked(&request, desc->stream, sizes, count, out_buffers);
     hr_pool_unlock(pool);
-    return status;
+    return status == HR_OK ? tell_recorder(&request, desc->stream, out_buffers, count) : status;
 }
 
 hr_status hr_buffer_allocate(hr_stream *stream, size_t size, hr_buffer *out_buffer) {

@@ -10,6 +10,16 @@ enum { HR_RECORD_CHUNK_BITS = 8, HR_RECORD_INDEX_BITS = 26 };
 
 #define HR_RECORD_CHUNKS (1 << (HR_RECORD_INDEX_BITS - HR_RECORD_CHUNK_BITS))
 
+// How one holder learns that all others have let go: the release that leaves one reference ends
+// the watch and pushes it on `list`.
+typedef struct hr_buffer_watch {
+    _Atomic(struct hr_buffer_watch *) *list;
+    struct hr_buffer_watch *next;
+} hr_buffer_watch;
+
+// Starts a buffer's only watch, or with NULL ends it. False if it has no other holder.
+bool hr_buffer_set_watch(hr_buffer buffer, hr_buffer_watch *watch);
+
 // Never freed, and never leaves its space, so any handle at all can be checked without a lock. A
 // plain allocation or release touches only its first two cache lines.
 //
@@ -28,7 +38,6 @@ typedef struct hr_buffer_record {
     uint64_t last_id;
     uint32_t references; // the space's lock
     bool has_tag;
-    bool is_born_recorded; // allocated in the order of a stream that was being captured
 
     hr_uses uses;
 
@@ -36,7 +45,8 @@ typedef struct hr_buffer_record {
     size_t tag_capacity;
     hr_points ends; // scratch for whoever releases it
     hr_node in_index;
-    void *user; // these two if wrapped
+    hr_buffer_watch *watch; // the space's lock; NULL unless it has several references
+    void *user;             // these two if wrapped
     hr_release_function release;
 } hr_buffer_record;
 

@@ -90,11 +90,29 @@ static HR_NOINLINE void release_wrapped(hr_buffer_record *record) {
     if (release) hr_retire_after(space->device, ends, release, user);
 }
 
+bool hr_buffer_set_watch(hr_buffer buffer, hr_buffer_watch *watch) {
+    hr_buffer_record *record = hr_record_at(buffer);
+    hr_mutex_lock(&record->space->lock);
+    bool is_shared = hr_record_is(record, buffer) && record->references > 1;
+    if (is_shared) record->watch = watch;
+    hr_mutex_unlock(&record->space->lock);
+    return is_shared;
+}
+
+static HR_NOINLINE void end_watch(hr_buffer_record *record) {
+    hr_buffer_watch *watch = record->watch;
+    record->watch = NULL;
+    watch->next = *watch->list;
+    while (!atomic_compare_exchange_weak(watch->list, &watch->next, watch)) {
+    }
+}
+
 hr_status hr_buffer_release(hr_buffer buffer) {
     hr_buffer_record *record;
     HR_TRY(hr_buffer_lock(buffer, &record));
     hr_space *space = record->space;
     if (HR_UNLIKELY(--record->references > 0)) {
+        if (record->references == 1 && record->watch) end_watch(record);
         hr_mutex_unlock(&space->lock);
         return HR_OK;
     }

@@ -114,6 +114,130 @@ TEST(a_temporary_that_a_host_function_may_touch_keeps_its_address) {
     run(graph);
 }
 
+static hr_status write_42(void *address) {
+    *(int32_t *)address = 42;
+    return HR_OK;
+}
+
+// A host function writes a buffer that no node names.
+static hr_graph *capture_scribble(unsigned flags) {
+    hr_graph *graph;
+    hr_buffer t;
+    hr_buffer_desc desc = {.struct_size = sizeof desc, .flags = flags};
+    assert_ok(hr_graph_create(cpu(), NULL, &graph));
+    assert_ok(hr_capture_begin(NULL, graph));
+    assert_ok(hr_buffer_release(allocate(MIB)));
+    assert_ok(hr_buffer_allocate_with(&desc, KIB, &t));
+    assert_ok(hr_stream_launch_host(NULL, write_42, contents(t), NULL));
+    assert_ok(hr_buffer_release(t));
+    assert_ok(hr_capture_end(NULL));
+    return graph;
+}
+
+TEST(a_buffer_that_only_a_host_function_uses_outlives_the_graph_and_its_runs) {
+    for (int i = 0; i < 4; i++) {
+        hr_graph *graph = capture_scribble(i & 1 ? HR_BUFFER_HOST_ORDERED : 0);
+        assert_int_equal(allocated(), KIB);
+        if (i & 2) set_option(graph, HR_GRAPH_DISPATCH, HR_DISPATCH_NODES);
+        gate *held = hold(NULL);
+        assert_ok(hr_graph_launch(graph, NULL));
+        hr_graph_release(graph);
+        hr_buffer later;
+        hr_buffer_desc desc = {.struct_size = sizeof desc, .flags = HR_BUFFER_HOST_ORDERED};
+        assert_ok(hr_buffer_allocate_with(&desc, 2 * MIB / 3, &later));
+        memset(contents(later), 0, 2 * MIB / 3);
+        assert_int_equal(memory_stats().current.pending, KIB);
+        gate_open(held);
+        finish(NULL);
+        assert_int_equal(value_in(later), 0);
+        assert_ok(hr_buffer_release(later));
+    }
+}
+
+TEST(a_capture_keeps_what_the_host_functions_of_a_graph_launched_into_it_use) {
+    hr_graph *inner = capture_scribble(0), *outer = begin(NULL);
+    assert_ok(hr_graph_launch(inner, NULL));
+    assert_ok(hr_capture_end(NULL));
+    hr_graph_release(inner);
+    assert_int_equal(allocated(), KIB);
+    run(outer);
+}
+
+TEST(a_buffer_may_be_named_after_a_host_function_has_written_it) {
+    hr_buffer result = new_buffer(8);
+    hr_graph *graph = begin(NULL);
+    hr_buffer t = allocate(8);
+    assert_ok(hr_stream_launch_host(NULL, write_42, contents(t), NULL));
+    assert_ok(hr_fill(NULL, hr_slice(t, 4, 4), 0xff));
+    assert_ok(hr_copy(NULL, hr_whole(result), hr_whole(t)));
+    assert_ok(hr_buffer_release(t));
+    assert_ok(hr_capture_end(NULL));
+    run(graph);
+    assert_memory_equal(contents(result), ((int32_t[]){42, -1}), 8);
+}
+
+TEST(a_buffer_that_no_node_names_is_kept_only_if_it_was_given_to_a_stream) {
+    begin(NULL);
+    hr_buffer recorded = allocate(KIB), unused = allocate(MIB);
+    assert_ok(hr_buffer_record_stream(recorded, NULL));
+    assert_ok(hr_buffer_release(recorded));
+    assert_ok(hr_capture_end(NULL));
+    assert_ok(hr_buffer_release(unused));
+    assert_int_equal(allocated(), KIB);
+}
+
+HR_KERNEL(expect_address, HR_OUT(int32_t, y), HR_U64(address)) {
+    if ((uintptr_t)y != address) HR_FAIL("the buffer has moved");
+}
+
+TEST(contiguous_and_aligned_buffers_keep_their_places) {
+    hr_graph *graph = begin(NULL);
+    hr_buffer buffers[3];
+    hr_buffer_desc desc = {.struct_size = sizeof desc};
+    assert_ok(hr_buffer_allocate_contiguous(&desc, (size_t[]){KIB, 4 * KIB}, 2, buffers));
+    desc.alignment = 4 * KIB;
+    assert_ok(hr_buffer_allocate_with(&desc, KIB, &buffers[2]));
+    for (size_t i = 0; i < COUNT(buffers); i++) {
+        hr_arg address = hr_arg_uint(info_of(buffers[i]).address);
+        assert_ok(hr_launch(NULL, KERNEL(expect_address), 1,
+                            HR_ARGS(hr_arg_buffer(buffers[i]), address)));
+        assert_ok(hr_buffer_release(buffers[i]));
+    }
+    assert_ok(hr_capture_end(NULL));
+    run(graph);
+}
+
+TEST(scratch_that_is_first_used_in_place_becomes_a_temporary) {
+    hr_graph *graph = begin(NULL);
+    for (int i = 0; i < 20; i++) {
+        hr_buffer scratch = allocate(MIB);
+        launch_over(NULL, KERNEL(increase), scratch, 0);
+        assert_ok(hr_buffer_release(scratch));
+    }
+    assert_ok(hr_capture_end(NULL));
+    assert_int_equal(allocated(), 0);
+    run(graph);
+    assert_int_equal(allocated(), MIB);
+}
+
+TEST(a_buffer_of_a_second_pool_stays_in_it) {
+    hr_buffer_desc desc = {.struct_size = sizeof desc};
+    hr_buffer buffers[2];
+    assert_ok(hr_pool_create(cpu(), NULL, &desc.pool));
+    assert_ok(hr_pool_set_option(desc.pool, HR_POOL_LIMIT, 4 * MIB));
+    hr_graph *graph = begin(NULL);
+    assert_ok(hr_buffer_allocate_with(&desc, KIB, &buffers[0]));
+    buffers[1] = allocate(8 * MIB);
+    for (size_t i = 0; i < COUNT(buffers); i++) {
+        assert_ok(hr_fill(NULL, hr_whole(buffers[i]), 0));
+        assert_ok(hr_buffer_release(buffers[i]));
+    }
+    assert_ok(hr_capture_end(NULL));
+    hr_pool_release(desc.pool);
+    run(graph);
+    assert_int_equal(summary_of(graph).planned_bytes, KIB);
+}
+
 TEST(a_capture_takes_its_block_from_the_pool_of_its_temporaries_and_survives_its_pause) {
     hr_pool *pool, *usual;
     assert_ok(hr_default_pool(cpu(), &usual));
@@ -185,7 +309,50 @@ TEST(outside_work_that_was_waited_for_precedes_the_run) {
     finish(other);
 }
 
+TEST(a_run_follows_what_each_stream_had_before_it_took_part) {
+    for (int i = 0; i < 2; i++) {
+        hr_stream *streams[] = {new_stream(), new_stream()}, *other = new_stream();
+        hr_buffer x = new_buffer(4), y = new_buffer(4);
+        gate *held = hold(streams[i]);
+        launch_over(streams[i], KERNEL(set), x, 9);
+        hr_graph *graph = begin(streams[0]);
+        assert_ok(hr_stream_wait_stream(streams[1], streams[0]));
+        assert_ok(hr_copy(streams[1], hr_whole(y), hr_whole(x)));
+        assert_ok(hr_stream_wait_stream(streams[0], streams[1]));
+        assert_ok(hr_capture_end(streams[0]));
+        assert_ok(hr_graph_launch(graph, other));
+        assert_times_out(hr_stream_synchronize(other, MOMENT));
+        gate_open(held);
+        finish(other);
+        assert_int_equal(value_in(y), 9);
+    }
+}
+
 // ---- Failures ----
+
+TEST(a_failure_of_outside_work_fails_the_first_run_and_can_be_cleared) {
+    for (int has_ended = 0; has_ended < 2; has_ended++) {
+        hr_stream *outside = new_stream();
+        hr_buffer total = new_buffer(4);
+        gate *held = hold(outside);
+        assert_ok(hr_stream_launch_host(outside, expect_42, contents(total), NULL));
+        hr_graph *graph = begin(NULL);
+        assert_ok(hr_stream_wait_stream(NULL, outside));
+        launch_over(NULL, KERNEL(increase), total, 1);
+        assert_ok(hr_capture_end(NULL));
+        if (has_ended) {
+            gate_open(held);
+            assert_fails(hr_stream_synchronize(outside, PATIENCE), HR_ERROR_EXECUTION, "moved");
+        }
+        assert_ok(hr_graph_launch(graph, NULL));
+        gate_open(held);
+        assert_fails(hr_stream_synchronize(NULL, PATIENCE), HR_ERROR_EXECUTION, "moved");
+        assert_ok(hr_stream_clear_error(outside));
+        assert_ok(hr_stream_clear_error(NULL));
+        run(graph);
+        assert_int_equal(value_in(total), 1);
+    }
+}
 
 TEST(a_capture_that_fails_midway_is_all_undone) {
     hr_stream *side = new_stream();
