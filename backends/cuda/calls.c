@@ -9,27 +9,17 @@
 //      when the call has returned.
 //
 // The thread itself needs nothing of the driver's, not even a lock, so it cannot be held up by a
-// thread that is inside the driver waiting for this stream. Streams may share a hardware queue,
-// which a gate then blocks for all of them. That delays, but cannot deadlock a call that waits only
-// for work that was queued before it, as all of the core's own do.
+// thread that is inside the driver waiting for this stream. Nor do the waits that the core makes in
+// calls, directly or through CPU streams: see watch.h. A user's function that calls the driver, as
+// by queuing work, has no such promise. Streams may share a hardware queue, which a gate then
+// blocks for all of them. That delays, but cannot deadlock a call that waits only for work that was
+// queued before it, as all of the core's own do.
 #include "calls.h"
 
 #include "base/settings.h"
 #include "base/thread.h"
-#include "memory.h"
-
-enum { GATES_IN_BLOCK = 255 };
-
-typedef struct gate {
-    _Alignas(HR_CACHE_LINE) hr_link link; // while it is spare
-    _Atomic uint32_t passed;              // the GPU compares it cyclically
-} gate;
-
-// Kept until the device closes, since freeing pinned memory may wait for the whole device.
-typedef struct gate_block {
-    hr_link link;
-    gate gates[GATES_IN_BLOCK];
-} gate_block;
+#include "watch.h"
+#include "words.h"
 
 typedef struct call {
     hr_link link;
@@ -41,8 +31,7 @@ typedef struct call {
 struct hr_cuda_caller {
     hr_cuda_queue *queue;
     pthread_t thread;
-    gate *gate;              // NULL if the driver cannot wait for one: the callback waits instead
-    cu_address gate_address; // of `passed`, for the GPU
+    hr_cuda_word *gate; // NULL if the driver cannot wait for one: the callback waits instead
     hr_counter queued, reached, finished;
 
     hr_mutex lock;
@@ -52,45 +41,20 @@ struct hr_cuda_caller {
 
 // ---- Gates ----
 
-static hr_status take_gate(hr_cuda_device *device, gate **out_gate) {
-    *out_gate = (gate *)hr_cuda_list_take(device, &device->spare_gates);
-    if (*out_gate) return HR_OK;
-    void *memory;
-    HR_TRY(hr_cuda_host_allocate(device, sizeof(gate_block), &memory));
-    gate_block *block = memory;
-    hr_cuda_list_put(device, &device->gate_blocks, &block->link);
-    for (size_t i = 1; i < GATES_IN_BLOCK; i++) {
-        hr_cuda_list_put(device, &device->spare_gates, &block->gates[i].link);
-    }
-    *out_gate = &block->gates[0];
-    return HR_OK;
-}
-
 static void drop_gate(hr_cuda_caller *caller) {
-    hr_cuda_device *device = caller->queue->device;
-    if (caller->gate) hr_cuda_list_put(device, &device->spare_gates, &caller->gate->link);
+    hr_cuda_word_drop(caller->queue->device, caller->gate);
     caller->gate = NULL;
-}
-
-void hr_cuda_gates_free(hr_cuda_device *device) {
-    if (hr_cuda.is_forked) return; // a child does not even have the memory
-    HR_LIST_EACH (gate_block, block, &device->gate_blocks, link) {
-        hr_cuda_host_free(device, block, sizeof *block);
-    }
 }
 
 static hr_status put_gate_wait(hr_cuda_caller *caller, uint64_t number) {
     return HR_CUDA_CALL(caller->queue->device, StreamWaitValue32, caller->queue->stream,
-                        caller->gate_address, (uint32_t)number, HR_CU_STREAM_WAIT_VALUE_GEQ);
+                        caller->gate->address, (uint32_t)number, HR_CU_STREAM_WAIT_VALUE_GEQ);
 }
 
 // A wait that is already satisfied shows whether the driver can do such a thing.
 static hr_status set_up_gate(hr_cuda_queue *queue, void *what) {
     hr_cuda_caller *caller = what;
-    HR_TRY(take_gate(queue->device, &caller->gate));
-    atomic_init(&caller->gate->passed, 0);
-    HR_TRY(HR_CUDA_CALL(queue->device, MemHostGetDevicePointer, &caller->gate_address,
-                        (void *)&caller->gate->passed, 0));
+    HR_TRY(hr_cuda_word_take(queue->device, &caller->gate));
     hr_status status = put_gate_wait(caller, 0);
     if (status != HR_ERROR_UNSUPPORTED) return status;
     drop_gate(caller);
@@ -146,9 +110,10 @@ static void *run_calls(void *argument) {
         if (next->body.function) run(caller->queue, next);
         free(next);
         caller->queue->device->calls_pending--;
+        hr_cuda_call_end();
         hr_counter_set(&caller->finished, number);
         // Releases what the call wrote, to the work behind the gate.
-        if (caller->gate) atomic_store(&caller->gate->passed, (uint32_t)number);
+        if (caller->gate) atomic_store(&caller->gate->value, (uint32_t)number);
     }
 }
 
@@ -195,9 +160,11 @@ hr_status hr_cuda_caller_submit(hr_cuda_queue *queue, const hr_command *command)
     call *added = malloc(sizeof *added);
     if (!added) return HR_NO_HOST_MEMORY();
     bool has_callback = false;
+    hr_cuda_call_begin();
     hr_status status = hr_cuda_queue_put(queue, put_call, &has_callback);
     if (!has_callback) {
         if (status != HR_OK) {
+            hr_cuda_call_end();
             free(added);
             return status;
         }

@@ -18,7 +18,4 @@ uint64_t hr_cuda_calls_finished(const hr_cuda_caller *caller);
 // HR_ERROR_STATE, saying that a host function cannot do `action`.
 hr_status hr_cuda_check_may_wait(const char *action);
 
-// For a device that is closing.
-void hr_cuda_gates_free(hr_cuda_device *device);
-
 #endif

@@ -7,6 +7,8 @@
 #include "limit.h"
 #include "module.h"
 #include "pages.h"
+#include "watch.h"
+#include "words.h"
 
 // Only a context can tell the real range. This is the widest that drivers offer, and they clamp.
 enum { HIGHEST_PRIORITY = -5 };
@@ -168,7 +170,7 @@ hr_status hr_cuda_device_open(int index, void **out_device) {
         return status;
     }
     hr_link *const lists[] = {&device->spare_events[0], &device->spare_events[1],
-                              &device->spare_gates,     &device->gate_blocks,
+                              &device->spare_words,     &device->word_blocks,
                               &device->retired_modules, &device->ranges};
     for (size_t i = 0; i < HR_COUNT_OF(lists); i++) hr_list_init(lists[i]);
     hr_cuda_pages_admit(device, index);
@@ -193,10 +195,11 @@ void hr_cuda_device_close(void *handle) {
     }
     hr_mutex_unlock(&open_devices_lock);
 
+    hr_cuda_watcher_stop(device);
     // Another library may keep the context alive, so nothing is left for its reset to clear.
     hr_cuda_modules_collect(device);
     hr_cuda_events_free(device);
-    hr_cuda_gates_free(device);
+    hr_cuda_words_free(device);
     if (!hr_cuda.is_forked) hr_cuda.DevicePrimaryCtxRelease(device->handle);
     free(device->groups);
     free(device);

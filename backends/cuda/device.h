@@ -8,6 +8,8 @@
 
 #include <headrace/backend.h>
 
+#include <pthread.h>
+
 extern const hr_core *hr_cuda_core;
 
 // It holds one reference to the primary context. Each list belongs to the file named beside it.
@@ -21,9 +23,14 @@ typedef struct hr_cuda_device {
 
     hr_mutex lock;           // never held over a call to the driver
     hr_link spare_events[2]; // lock; events.c: without timing, and with
-    hr_link spare_gates;     // lock; calls.c
-    hr_link gate_blocks;     // lock; calls.c
+    hr_link spare_words;     // lock; words.c
+    hr_link word_blocks;     // lock; words.c
     hr_link retired_modules; // lock; module.c
+
+    pthread_t watcher;        // watch.c, like the next three
+    _Atomic bool has_watcher; // set once, under lock
+    _Atomic cu_event watched; // NULL ends the watcher
+    hr_counter watch_requests;
 
     hr_mutex groups_lock;
     cu_resource *groups;  // set once, under groups_lock; limit.c

@@ -159,6 +159,7 @@ typedef struct cu_resource {
     X(StreamSynchronize, "", (cu_stream)) \
     X(StreamWaitEvent, "", (cu_stream, cu_event, unsigned)) \
     X(StreamWaitValue32, "_v2", (cu_stream, cu_address, uint32_t, unsigned)) \
+    X(StreamWriteValue32, "_v2", (cu_stream, cu_address, uint32_t, unsigned)) \
     X(StreamAddCallback, "", (cu_stream, cu_callback, void *, unsigned)) \
     X(StreamBeginCapture, "_v2", (cu_stream, unsigned)) \
     X(StreamEndCapture, "", (cu_stream, cu_graph *)) \

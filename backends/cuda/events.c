@@ -3,6 +3,8 @@
 #include "events.h"
 
 #include "calls.h"
+#include "watch.h"
+#include "words.h"
 
 // The handle of a fence or a stamp. A fence's value counts the calls that were queued before it.
 typedef struct event {
@@ -11,14 +13,29 @@ typedef struct event {
     cu_event handle; // NULL until it is first recorded
     bool is_timed;   // timing makes a record dearer
     hr_cuda_caller *caller;
+    const hr_cuda_word *progress; // of a fence, unless the driver cannot write one
+    uint32_t number;              // what that then reaches
 } event;
 
 static void release(event *spare) {
     hr_cuda_list_put(spare->device, &spare->device->spare_events[spare->is_timed], &spare->link);
 }
 
+// The write follows the stream's earlier work, with a memory fence. It comes before the record, so
+// that it has landed by the time that the event is reached.
+static hr_status put_write(hr_cuda_queue *queue, event *recorded) {
+    cu_result result = hr_cuda.StreamWriteValue32(queue->stream, queue->progress->address,
+                                                  queue->fences_written + 1, 0);
+    if (result == HR_CUDA_ERROR_NOT_SUPPORTED) return HR_OK;
+    HR_TRY(hr_cuda_check(queue->device, result, "cuStreamWriteValue32"));
+    recorded->progress = queue->progress;
+    recorded->number = ++queue->fences_written;
+    return HR_OK;
+}
+
 static hr_status put_record(hr_cuda_queue *queue, void *what) {
     event *recorded = what;
+    if (!recorded->is_timed) HR_TRY(put_write(queue, recorded));
     if (!recorded->handle) {
         cu_event handle;
         HR_TRY(HR_CUDA_CALL(queue->device, EventCreate, &handle,
@@ -38,6 +55,7 @@ static hr_status record(hr_cuda_queue *queue, bool is_timed, void **out_event) {
         *recorded = (event){.device = device, .is_timed = is_timed};
     }
     recorded->caller = queue->caller;
+    recorded->progress = NULL;
     hr_status status = hr_cuda_queue_put(queue, put_record, recorded);
     if (status == HR_OK) {
         *out_event = recorded;
@@ -66,14 +84,27 @@ hr_status hr_cuda_fence_record(void *queue, hr_fence *out_fence) {
 
 void hr_cuda_fence_release(hr_fence fence) { release(fence.handle); }
 
-static hr_status query(const event *recorded, bool *out_reached) {
-    HR_TRY(hr_cuda_check_alive(recorded->device));
+static hr_status ask_driver(const event *recorded, bool *out_reached) {
     HR_CUDA_VISIT(visit, recorded->device);
     HR_TRY(visit.status);
     cu_result result = hr_cuda.EventQuery(recorded->handle);
     if (result == HR_CUDA_ERROR_NOT_READY) return HR_OK;
     *out_reached = result == HR_CUDA_SUCCESS;
     return hr_cuda_check(recorded->device, result, "cuEventQuery");
+}
+
+static hr_status query(const event *recorded, bool *out_reached) {
+    HR_TRY(hr_cuda_check_alive(recorded->device));
+    if (hr_cuda_query_begin()) {
+        hr_status status = ask_driver(recorded, out_reached);
+        hr_cuda_query_end();
+        return status;
+    }
+    if (recorded->progress) {
+        *out_reached = hr_cuda_word_has_reached(recorded->progress, recorded->number);
+        if (*out_reached || hr_cuda_watch(recorded->device, recorded->handle)) return HR_OK;
+    }
+    return ask_driver(recorded, out_reached);
 }
 
 hr_status hr_cuda_fence_query(hr_fence fence, bool *out_reached) {

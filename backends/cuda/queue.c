@@ -6,6 +6,7 @@
 #include "graph.h"
 #include "launch.h"
 #include "limit.h"
+#include "words.h"
 
 static hr_status adopt(hr_cuda_queue *queue, cu_stream stream) {
     if (stream == HR_CU_STREAM_PER_THREAD) {
@@ -34,14 +35,17 @@ hr_status hr_cuda_queue_create(void *device, const hr_queue_desc *desc, void **o
                              .owner = desc->stream,
                              .is_foreign = desc->is_foreign,
                              .is_shared = desc->is_foreign};
-    hr_status status = desc->is_foreign
-                           ? adopt(queue, desc->native)
-                           : HR_CUDA_CALL(device, StreamCreateWithPriority, &queue->home,
-                                          HR_CU_STREAM_NON_BLOCKING, desc->priority);
+    hr_status status = hr_cuda_word_take(device, &queue->progress);
+    if (status == HR_OK) {
+        status = desc->is_foreign ? adopt(queue, desc->native)
+                                  : HR_CUDA_CALL(device, StreamCreateWithPriority, &queue->home,
+                                                 HR_CU_STREAM_NON_BLOCKING, desc->priority);
+    }
     if (status == HR_OK) {
         queue->stream = queue->home;
         *out_queue = queue;
     } else {
+        hr_cuda_word_drop(device, queue->progress);
         free(queue);
     }
     return status;
@@ -51,9 +55,13 @@ void hr_cuda_queue_destroy(void *handle) {
     hr_cuda_queue *queue = handle;
     hr_cuda_caller_destroy(queue->caller);
     hr_cuda_partitions_free(queue);
-    if (!queue->is_foreign) {
-        HR_CUDA_VISIT(visit, queue->device);
-        if (visit.status == HR_OK) hr_cuda.StreamDestroy(queue->home);
+    HR_CUDA_VISIT(visit, queue->device);
+    if (visit.status == HR_OK) {
+        // The core may have learnt otherwise than by its last fence that the queue has drained.
+        if (!hr_cuda_word_has_reached(queue->progress, queue->fences_written))
+            hr_cuda.StreamSynchronize(queue->home);
+        if (!queue->is_foreign) hr_cuda.StreamDestroy(queue->home);
+        hr_cuda_word_drop(queue->device, queue->progress);
     }
     free(queue);
 }

@@ -14,6 +14,8 @@ typedef struct hr_cuda_queue {
     bool is_foreign;
     _Atomic bool is_shared;        // another library has the stream's handle
     struct hr_cuda_caller *caller; // NULL until the first call; see calls.c
+    struct hr_cuda_word *progress; // the stream writes each fence's number there; events.c
+    uint32_t fences_written;
 } hr_cuda_queue;
 
 hr_status hr_cuda_queue_create(void *device, const hr_queue_desc *desc, void **out_queue);

@@ -12,18 +12,18 @@ static relay start_relay(hr_device *from, hr_device *to) {
     relay self = {new_stream_on(from, 0), new_stream_on(to, 0),
                   new_mirror_in(pool_of(from), WORDS, 1), new_mirror_in(pool_of(to), WORDS, 2)};
     mirror fresh = new_mirror_in(pool_of(from), WORDS, 3);
-    // Whatever a copy between the two needs is now there before the gate closes.
-    copy(self.consumer, self.y, self.x);
-    finish(self.consumer);
     hold(self.producer);
     copy(self.producer, self.x, fresh);
     return self;
 }
 
 static void finish_relay(relay self) {
-    copy(self.consumer, self.y, self.x);
+    // A copy between devices may open a queue and take memory, so it cannot go behind the gate.
+    bool is_local = hr_stream_device(self.producer) == hr_stream_device(self.consumer);
+    if (is_local) copy(self.consumer, self.y, self.x);
     EXPECT_BLOCKED(self.consumer);
     let_go();
+    if (!is_local) copy(self.consumer, self.y, self.x);
     EXPECT_MIRRORED(self.consumer, self.y);
 }
 

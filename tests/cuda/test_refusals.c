@@ -1,4 +1,5 @@
 // What only the double can show: drivers that are old, poor or failing, and what is asked of them.
+#include "../../backends/cuda/driver.h"
 #include "gpu.h"
 
 #include "../cuda_double/cuda_double.h"
@@ -193,8 +194,8 @@ TEST(calls_hold_the_stream_even_if_the_driver_cannot_wait_for_a_value) {
 
 TEST(a_call_that_the_driver_refuses_never_runs_and_spoils_no_later_one) {
     hr_stream *stream = stream_on(gpu(0));
-    const char *const entries[] = {"cuMemHostAlloc", "cuStreamWaitValue32", "cuStreamAddCallback",
-                                   "cuStreamWaitValue32"};
+    const char *const entries[] = {"cuMemHostGetDevicePointer", "cuStreamWaitValue32",
+                                   "cuStreamAddCallback", "cuStreamWaitValue32"};
     atomic_int calls = 0;
     for (size_t i = 0; i < COUNT(entries); i++) {
         refuse(entries[i], 0, CUDA_ERROR_UNKNOWN);
@@ -217,9 +218,33 @@ TEST(gates_are_made_as_needed_and_used_again) {
         }
         assert_ok(hr_device_synchronize(gpu(0), PATIENCE));
         for (int i = 0; i < STREAMS; i++) hr_stream_release(streams[i]);
-        assert_int_equal(count("pinned"), 2);
+        assert_int_equal(count("pinned"), 3); // each stream has two words
     }
     assert_int_equal(calls, 2 * STREAMS);
+}
+
+static gate *driver_lock;
+
+static cu_result query_under_the_lock(cu_event event) {
+    gate_pass(driver_lock);
+    return DRIVER(cuEventQuery)((CUevent)event);
+}
+
+// As if another thread were loading a module, and held the driver's lock until the GPU drained.
+TEST(a_chain_through_the_cpu_ends_while_the_driver_answers_no_query) {
+    hr_stream *first = stream_on(gpu(0)), *middle = new_stream(), *last = stream_on(gpu(0));
+    gate *held = hold(first);
+    driver_lock = hold(new_stream());
+    hr_cuda.EventQuery = query_under_the_lock;
+    assert_ok(hr_stream_wait_stream(middle, first));
+    assert_ok(hr_stream_wait_stream(last, middle));
+    gate *end = hold(last);
+    gate_await(driver_lock, 2);
+    gate_open(held);
+    gate_await(end, 1);
+    gate_open(driver_lock);
+    gate_open(end);
+    finish(last);
 }
 
 // ---- Losing a GPU ----
