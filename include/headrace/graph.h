@@ -99,8 +99,9 @@ HR_API hr_status hr_graph_add_group(hr_graph *graph, const char *name, const hr_
 
 // Nodes. Arguments are tensors, variables, numbers, or buffers, which the graph retains along
 // with the kernel, which may be a native call. A kernel works in place through an `inout`
-// parameter, or when given one tensor twice. A node that reads what no earlier node wrote, or
-// writes an input, is refused, and a refused node leaves the graph as it was.
+// parameter, or when given one tensor twice. A node that writes an input is refused. So is one
+// that reads a tensor, a slice or a whole group's member of which no earlier node wrote any byte.
+// A refused node leaves the graph as it was.
 HR_API hr_status hr_graph_add_launch(hr_graph *graph, hr_kernel *kernel, hr_extent items,
                                      const hr_arg *args, size_t arg_count);
 HR_API hr_status hr_graph_add_copy(hr_graph *graph, hr_arg target, hr_arg source);
@@ -150,7 +151,8 @@ typedef enum hr_graph_memory {
     // after its last.
     HR_MEMORY_DYNAMIC = 0,
     // O1. Tensors have fixed places in one block, planned for the largest dimensions, which the
-    // graph keeps. Its runs follow each other, on whichever streams they are launched.
+    // graph keeps. Its runs follow each other, on whichever streams they are launched. A later
+    // run under O0 gives the block back, unless it is shared.
     HR_MEMORY_PLANNED = 1,
 } hr_graph_memory;
 
@@ -188,7 +190,8 @@ HR_API hr_status hr_graph_share_block(hr_graph *graph, hr_graph *other);
 // that the first run need not. A schedule (schedule.h) states its size beforehand.
 HR_API hr_status hr_graph_prepare(hr_graph *graph, hr_stream *stream);
 
-// Gives back the block, captures, streams and threads. The next run takes them again.
+// Gives back the block, captures, streams, threads and any outputs that were not taken. The next
+// run takes them again. hr_device_release begins by doing this to each of the device's graphs.
 HR_API hr_status hr_graph_trim(hr_graph *graph);
 
 // ---- Running ----
@@ -215,7 +218,7 @@ typedef struct hr_graph_stats {
     size_t struct_size;
     uint64_t runs;
     uint64_t captures;     // made, some of which may since have been dropped
-    uint64_t replays;      // runs of a capture, its first included
+    uint64_t replays;      // runs of a capture, its first included, unless queued node by node
     uint64_t grouped_runs; // queued as launch groups
 } hr_graph_stats;
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from . import _dtypes
 from ._native import Kernel, _Graph
 from ._tensors import Dimension, Member, Tensor, Variable, to_extent
 
 TYPE_CHECKING = False  # importing `typing` would cost more than the rest of the package
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Iterable, Iterator
     from typing import Literal, Self, SupportsIndex, TypeAlias, TypedDict, TypeVar, Unpack
 
     from ._native import Buffer, _Axes, _DeviceLike, _Extent, _Number
@@ -54,9 +55,12 @@ class Graph(_Graph):
     nanoseconds    a hint: how long it runs
     """
 
-    __slots__ = ("_name", "_token")  # so that a misspelt option is an error
+    __slots__ = ("_bound_dtypes", "_name", "_token", "_wanted_dtypes")  # a misspelt option is an error
     _name: str | None
     _token: object
+    # By tensor id: the dtype of the Array bound to it, and those that parameters declare for it.
+    _bound_dtypes: dict[int, str | None]
+    _wanted_dtypes: dict[int, dict[str, str]]
 
     def __new__(
         cls,
@@ -69,6 +73,7 @@ class Graph(_Graph):
     ) -> Self:
         graph = super().__new__(cls, device, name)
         graph._name, graph._token = name, object()
+        graph._bound_dtypes, graph._wanted_dtypes = {}, {}
         graph.dispatch, graph.streams = dispatch, streams
         if memory is not None:
             graph.memory = memory
@@ -194,8 +199,15 @@ class Graph(_Graph):
     # ---- Running ----
 
     def bind(self, tensor: Tensor, buffer: Buffer | None) -> None:
-        """Gives an input, weight or output its memory for the runs to come. None unbinds it."""
-        self._bind(self._id_of(tensor, Tensor), buffer)
+        """Gives an input, weight or output its memory for the runs to come. None unbinds it.
+
+        An Array must have the dtype of each parameter that `add` or `add_grid` gave all of `tensor`.
+        """
+        id, dtype = self._id_of(tensor, Tensor), getattr(buffer, "_dtype", None)
+        for wanted, parameter in self._wanted_dtypes.get(id, {}).items():
+            _check_dtype(tensor, dtype, wanted, parameter)
+        self._bind(id, buffer)
+        self._bound_dtypes[id] = dtype
 
     def set(self, variable: Variable, value: _Number) -> None:
         """Gives a dimension or a scalar its value for the runs to come."""
@@ -239,7 +251,13 @@ class Graph(_Graph):
         nanoseconds: int = 0,
     ) -> int:
         operands = self._own_all(args), self._own_all(reads), self._own_all(writes)
-        return self._add_node(work, range, *operands, name, after, stream, nanoseconds)
+        wants = list(_declared_dtypes(work, operands[0])) if isinstance(work, Kernel) else []
+        for tensor, wanted, parameter in wants:
+            _check_dtype(tensor, self._bound_dtypes.get(tensor._id), wanted, parameter)
+        node = self._add_node(work, range, *operands, name, after, stream, nanoseconds)
+        for tensor, wanted, parameter in wants:
+            self._wanted_dtypes.setdefault(tensor._id, {})[wanted] = parameter
+        return node
 
     def _extent(self, value: _Count) -> _Extent:
         extent = to_extent(value)
@@ -263,6 +281,21 @@ def _checked(kernel: Kernel) -> Kernel:
     if not isinstance(kernel, Kernel):
         raise TypeError(f"expected a Kernel, not {type(kernel).__name__}")
     return kernel
+
+
+def _declared_dtypes(kernel: Kernel, args: Iterable[object]) -> Iterator[tuple[Tensor, str, str]]:
+    """Each whole tensor among `args` whose parameter has a dtype, that dtype, and the parameter."""
+    for parameter, argument in zip(kernel.parameters, args, strict=False):
+        dtype = _dtypes.of_element(parameter.element_type or "")
+        if dtype and isinstance(argument, Tensor):
+            yield argument, dtype, f"argument '{parameter.name}' of kernel '{kernel.name}'"
+
+
+def _check_dtype(tensor: Tensor, dtype: str | None, wanted: str, parameter: str) -> None:
+    if dtype not in (None, wanted):
+        raise TypeError(
+            f"'{tensor.name}' is {parameter}, so its Array must be {wanted}, not {dtype}"
+        )
 
 
 def _index_of(choice: str, choices: tuple[str, ...], option: str) -> int:

@@ -76,6 +76,10 @@ def read(path: str | os.PathLike[str]) -> GraphFile:
     name = root.text("name", Path(path).name.partition(".")[0])
     tensors = tuple(_read_tensor(entry) for entry in root.entries("tensors"))
     kernels = tuple(_read_kernel(entry, len(tensors)) for entry in root.entries("kernels"))
+    written = {index for kernel in kernels for index in kernel.writes}
+    for index, tensor in enumerate(tensors):
+        if tensor.kind == "output" and index not in written:
+            raise ValueError(f"tensors[{index}] is an output that no kernel writes")
     return GraphFile(name, tensors, kernels)
 
 

@@ -1,18 +1,13 @@
 // Who uses each tensor, and the order that this imposes on nodes.
 #include "graph/schedule.h"
 
-// Bytes of a root.
-typedef struct touch {
-    uint64_t from, until;
-} touch;
-
-// As at the largest dimensions. Members move as dimensions change, so any part of their group
-// counts as all of it.
-static touch touch_of(const hr_operand *operand) {
+// The bytes of its root, as at the largest dimensions. Members move as dimensions change, so any
+// part of their group counts as all of it.
+static hr_byte_range touch_of(const hr_operand *operand) {
     const hr_tensor_record *tensor = operand->tensor;
-    if (tensor->member_alignment) return (touch){0, tensor->most_size};
+    if (tensor->member_alignment) return (hr_byte_range){0, tensor->most_size};
     uint64_t end = operand->size == HR_TO_END ? tensor->most_size : operand->offset + operand->size;
-    return (touch){tensor->most_offset + operand->offset, tensor->most_offset + end};
+    return (hr_byte_range){tensor->most_offset + operand->offset, tensor->most_offset + end};
 }
 
 // ---- Users ----
@@ -24,7 +19,7 @@ static void add_user(hr_source *source, hr_operand *operand) {
 
 static void note_use(hr_operand *operand) {
     hr_tensor_record *root = operand->tensor->root;
-    touch bytes = touch_of(operand);
+    hr_byte_range bytes = touch_of(operand);
     root->used_from = root->first ? hr_min(root->used_from, bytes.from) : bytes.from;
     root->used_until = hr_max(root->used_until, bytes.until);
     if (!root->first) root->first = operand->node;
@@ -114,7 +109,7 @@ static hr_status write_piece(search *state, piece *bytes, uint32_t node) {
 
 static hr_status follow_history(search *state, const hr_operand *operand) {
     hr_node **tree = &state->trees[operand->tensor->root->id];
-    touch bytes = touch_of(operand);
+    hr_byte_range bytes = touch_of(operand);
     bool is_write = operand->mode & HR_ACCESS_WRITE;
     piece *first = cut(state, tree, bytes.from), *end = cut(state, tree, bytes.until);
     for (piece *each = first, *next; each && each != end; each = next) {

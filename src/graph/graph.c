@@ -58,11 +58,17 @@ static void release_block(hr_shared_block *block) {
     free(block);
 }
 
+// Only a holder of the graph's lock can share its block, so a sole owner needs no other lock.
+void hr_graph_drop_own_block(hr_graph *graph) {
+    if (graph->block->references == 1) empty_block(graph->block);
+}
+
 hr_status hr_graph_trim(hr_graph *graph) {
     HR_REQUIRE(graph);
     hr_mutex_lock(&graph->lock);
     hr_programs_keep(graph, 0);
     stop_lanes(graph);
+    HR_TENSORS_EACH (tensor, graph) hr_tensor_disown(tensor);
     hr_mutex_lock(&graph->block->lock);
     empty_block(graph->block);
     hr_mutex_unlock(&graph->block->lock);

@@ -23,6 +23,16 @@ typedef struct hr_node_ids {
     size_t count, capacity;
 } hr_node_ids;
 
+typedef struct hr_byte_range {
+    uint64_t from, until;
+} hr_byte_range;
+
+// Invariant: they are in order, and none is empty or touches another.
+typedef struct hr_byte_ranges {
+    hr_byte_range *items;
+    size_t count, capacity;
+} hr_byte_ranges;
+
 typedef struct hr_operand hr_operand;
 
 // What can change between runs without a new program: a scalar's value, or a tensor's address.
@@ -46,7 +56,8 @@ typedef struct hr_tensor_record {
     hr_extent bytes;    // but a group's come from its members
     uint64_t most_size; // at the largest dimensions, as is the next
     uint64_t most_offset;
-    bool is_written; // by a node so far
+    bool is_written;        // by a node so far
+    hr_byte_ranges written; // which bytes, of a temp or an output
 
     struct hr_tensor_record *root;
     struct hr_tensor_record *next_member; // of a group, its first
@@ -247,6 +258,9 @@ void hr_graph_invalidate(hr_graph *graph);
 // Makes it as empty as it was created.
 void hr_graph_clear(hr_graph *graph);
 
+// Gives back its block, unless another graph shares it.
+void hr_graph_drop_own_block(hr_graph *graph);
+
 // HR_GRAPH_MEMORY, with the setting applied.
 hr_graph_memory hr_graph_memory_now(const hr_graph *graph);
 
@@ -280,6 +294,13 @@ hr_status hr_constant_get(hr_graph *graph, hr_buffer buffer, hr_tensor_record **
 
 // Lets go of its buffer and makes it a temp.
 void hr_constant_dissolve(hr_graph *graph, hr_tensor_record *tensor);
+
+// ---- Reads and writes (flow.c) ----
+
+// Refuses a node that writes an input or reads what was never written, and makes room for the next
+// call, which is for once the node is accepted.
+hr_status hr_flow_check(const hr_node_record *node);
+void hr_flow_note_writes(const hr_node_record *node);
 
 // ---- Nodes (node.c) ----
 

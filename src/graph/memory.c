@@ -38,31 +38,78 @@ hr_status hr_run_check(hr_run *run) {
 
 typedef struct bound_range {
     hr_address from, until;
+    const hr_tensor_record *tensor;
     bool is_written;
 } bound_range;
+
+// How far some ranges reach, and how far those of all tensors but the furthest's do.
+typedef struct reach {
+    const hr_tensor_record *furthest;
+    hr_address until, others_until;
+} reach;
+
+static hr_address reach_without(reach self, const hr_tensor_record *tensor) {
+    return tensor == self.furthest ? self.others_until : self.until;
+}
+
+static void extend(reach *self, const bound_range *range) {
+    if (range->until > self->until) {
+        *self = (reach){range->tensor, range->until, reach_without(*self, range->tensor)};
+    } else if (range->tensor != self->furthest) {
+        self->others_until = hr_max(self->others_until, range->until);
+    }
+}
 
 static int by_start(const void *left, const void *right) {
     hr_address a = ((const bound_range *)left)->from, b = ((const bound_range *)right)->from;
     return (a > b) - (a < b);
 }
 
-static hr_status find_aliases(hr_graph *graph) {
-    bound_range *ranges = HR_NEW_ARRAY(bound_range, graph->external_count), *end = ranges;
-    if (!ranges) return HR_NO_HOST_MEMORY();
+static bool have_aliases(bound_range *ranges, const bound_range *end) {
+    qsort(ranges, (size_t)(end - ranges), sizeof *ranges, by_start);
+    reach used = {0}, written = {0};
+    for (const bound_range *range = ranges; range < end; range++) {
+        if (range->from < reach_without(range->is_written ? used : written, range->tensor)) {
+            return true;
+        }
+        extend(&used, range);
+        if (range->is_written) extend(&written, range);
+    }
+    return false;
+}
+
+// One range for each bound tensor, around all its uses. Returns their end.
+static bound_range *list_hulls(const hr_graph *graph, bound_range *end) {
     HR_EXTERNALS_EACH (tensor, graph) {
         uint64_t until = hr_min(tensor->used_until, tensor->size);
         if (!hr_tensor_is_bound(tensor) || tensor->used_from >= until) continue;
         hr_address start = tensor->place.access.address;
-        *end++ = (bound_range){start + tensor->used_from, start + until, tensor->is_written};
+        *end++ =
+            (bound_range){start + tensor->used_from, start + until, tensor, tensor->is_written};
     }
-    qsort(ranges, (size_t)(end - ranges), sizeof *ranges, by_start);
-    hr_address used_until = 0, written_until = 0;
-    graph->has_aliases = false;
-    for (const bound_range *range = ranges; range < end; range++) {
-        graph->has_aliases |= range->from < (range->is_written ? used_until : written_until);
-        used_until = hr_max(used_until, range->until);
-        if (range->is_written) written_until = hr_max(written_until, range->until);
+    return end;
+}
+
+// One for each use.
+static bound_range *list_uses(const hr_graph *graph, bound_range *end) {
+    HR_EXTERNALS_EACH (tensor, graph) {
+        if (!hr_tensor_is_bound(tensor)) continue;
+        for (const hr_operand *use = tensor->source.users; use; use = use->next_user) {
+            hr_access bytes = hr_operand_access(use);
+            if (bytes.size == 0) continue;
+            *end++ = (bound_range){bytes.address, bytes.address + bytes.size, tensor,
+                                   (use->mode & HR_ACCESS_WRITE) != 0};
+        }
     }
+    return end;
+}
+
+// Hulls are few, and mostly settle it. Each stands for at least one operand.
+static hr_status find_aliases(hr_graph *graph) {
+    bound_range *ranges = malloc((graph->operand_count + 1) * sizeof *ranges);
+    if (!ranges) return HR_NO_HOST_MEMORY();
+    graph->has_aliases = have_aliases(ranges, list_hulls(graph, ranges)) &&
+                         have_aliases(ranges, list_uses(graph, ranges));
     free(ranges);
     graph->knows_aliases = true;
     return HR_OK;

@@ -96,57 +96,6 @@ static hr_status add_argument(hr_graph *graph, hr_node_record *node, const hr_ar
                              index);
 }
 
-// ---- Who may read and write what ----
-
-// The tensor, or the member of a group, that no node has written. NULL if there is none.
-static const hr_tensor_record *find_unwritten(const hr_tensor_record *tensor) {
-    if (tensor->kind == HR_TENSOR_INPUT || tensor->kind == HR_TENSOR_WEIGHT) return NULL;
-    if (!tensor->member_alignment) return tensor->is_written ? NULL : tensor;
-    do {
-        tensor = tensor->next_member;
-    } while (tensor && tensor->is_written);
-    return tensor;
-}
-
-static bool writes_to(const hr_node_record *node, const hr_tensor_record *tensor) {
-    HR_TENSOR_OPERANDS_EACH (operand, node) {
-        if (operand->tensor == tensor && (operand->mode & HR_ACCESS_WRITE)) return true;
-    }
-    return false;
-}
-
-static hr_status check_flow(const hr_node_record *node) {
-    HR_TENSOR_OPERANDS_EACH (operand, node) {
-        const hr_tensor_record *tensor = operand->tensor;
-        if (tensor->kind == HR_TENSOR_INPUT && (operand->mode & HR_ACCESS_WRITE)) {
-            return HR_ERROR(HR_ERROR_INVALID, "it writes '%s', which is an input", tensor->name);
-        }
-        if (tensor->kind == HR_TENSOR_WORKSPACE) {
-            if (writes_to(node, tensor)) continue;
-            return HR_ERROR(HR_ERROR_INVALID,
-                            "it only reads the workspace '%s', which holds nothing between nodes",
-                            tensor->name);
-        }
-        if ((operand->mode & HR_ACCESS_READ) && (tensor = find_unwritten(tensor))) {
-            return HR_ERROR(HR_ERROR_INVALID,
-                            "it reads '%s', which no earlier node writes (nor can a later one "
-                            "feed it: that would be a cycle)",
-                            tensor->name);
-        }
-    }
-    return HR_OK;
-}
-
-static void note_writes(hr_node_record *node) {
-    HR_TENSOR_OPERANDS_EACH (operand, node) {
-        if (!(operand->mode & HR_ACCESS_WRITE)) continue;
-        hr_tensor_record *tensor = operand->tensor;
-        tensor->is_written = true;
-        if (!tensor->member_alignment) continue;
-        while ((tensor = tensor->next_member)) tensor->is_written = true;
-    }
-}
-
 // ---- Nodes ----
 
 static hr_status describe_launch(hr_graph *graph, hr_node_record *node, const hr_node_desc *desc) {
@@ -178,7 +127,7 @@ static hr_status describe(hr_graph *graph, hr_node_record *node, const hr_node_r
     for (size_t i = 0; i < desc->read_count; i++) {
         HR_TRY(add_memory(graph, node, &desc->reads[i], HR_ACCESS_READ));
     }
-    HR_TRY(check_flow(node));
+    HR_TRY(hr_flow_check(node));
     for (size_t i = 0; i < desc->after_count; i++) {
         uint32_t id = desc->after[i].id;
         if (id == 0 || id >= node->id) {
@@ -230,7 +179,7 @@ hr_status hr_node_add(hr_graph *graph, const hr_node_request *request) {
         return status;
     }
     hr_graph_invalidate(graph);
-    note_writes(node);
+    hr_flow_note_writes(node);
     graph->nodes[graph->node_count++] = node;
     graph->operand_count += operand_count;
     if (node->host) graph->last_host_node = node->id;

@@ -32,7 +32,8 @@ static hr_status issue(hr_run *run, hr_graph_dispatch dispatch) {
     bool has_lanes = run->graph->used_lanes > 1, has_aliases = false;
     if (has_lanes) HR_TRY(hr_run_find_aliases(run, &has_aliases));
     if (has_aliases) return hr_run_in_order(run);
-    if (run->program->segments && !run->is_tracked) return hr_run_segments(run);
+    run->is_replay = run->program->captured_under && !run->is_tracked;
+    if (run->program->segments && run->is_replay) return hr_run_segments(run);
     return has_lanes ? hr_run_on_lanes(run) : hr_run_in_order(run);
 }
 
@@ -50,7 +51,7 @@ static hr_status run_planned(hr_run *run, hr_graph_dispatch dispatch) {
     HR_TRY(follow_earlier(run->stream, graph->last)); // in case it has changed blocks
     hr_status status = issue(run, dispatch);
     hr_run_note_uses(run);
-    graph->stats.replays += status == HR_OK && run->program->captured_under;
+    graph->stats.replays += status == HR_OK && run->is_replay;
     return status;
 }
 
@@ -58,6 +59,10 @@ static hr_status run_unplanned(hr_run *run, hr_graph_dispatch dispatch) {
     hr_graph *graph = run->graph;
     graph->is_placed = false;
     HR_EXTERNALS_EACH (tensor, graph) hr_tensor_disown(tensor);
+    if (!plans(graph, dispatch)) {
+        hr_program_uncapture(graph, run->program);
+        hr_graph_drop_own_block(graph);
+    }
     HR_TRY(hr_run_claim_anchors(run));
     hr_status status = issue(run, dispatch);
     hr_run_note_anchors(run);

@@ -12,6 +12,7 @@ typedef struct hr_run {
     // Each command names its buffers. Otherwise their uses are noted once, at the run's end.
     bool is_tracked;
     bool is_blocking;
+    bool is_replay;    // known once it is queued
     hr_use *block_use; // NULL if it has no block
 } hr_run;
 

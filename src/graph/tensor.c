@@ -144,6 +144,7 @@ void hr_tensors_truncate(hr_graph *graph, size_t count) {
         if (tensor->is_constant) hr_tree_remove(&graph->constants, &tensor->in_constants);
         hr_tensor_bind(graph, tensor, (hr_span){0});
         hr_tensor_disown(tensor);
+        free(tensor->written.items);
         free(tensor);
     }
 }

@@ -112,6 +112,52 @@ TEST(a_failed_node_is_named) {
 
 // ---- Refusals ----
 
+static void write_slice(hr_graph *graph, hr_tensor tensor, size_t offset, size_t size) {
+    assert_ok(hr_graph_add_fill(graph, hr_arg_tensor_slice(tensor, offset, size), 0));
+}
+
+static hr_status read_slice(hr_graph *graph, hr_tensor tensor, size_t offset, size_t size) {
+    hr_arg slice = hr_arg_tensor_slice(tensor, offset, size);
+    return add_node(graph, (hr_node_desc){.reads = &slice, .read_count = 1});
+}
+
+TEST(a_slice_is_read_only_if_some_byte_of_it_was_written) {
+    hr_graph *graph = new_graph();
+    hr_tensor t = add_tensor(graph, HR_TENSOR_TEMP, "t", 16);
+    const size_t writes[][2] = {{10, 2}, {2, 1}, {6, 1}, {3, 1}, {5, 6}, {15, 1}};
+    unsigned written = 0;
+    for (size_t i = 0; i < COUNT(writes); i++) {
+        write_slice(graph, t, writes[i][0], writes[i][1]);
+        written |= ((1U << writes[i][1]) - 1) << writes[i][0];
+        for (size_t from = 0; from < 15; from++) {
+            if (written >> from & 3) {
+                assert_ok(read_slice(graph, t, from, 2));
+            } else {
+                assert_fails(read_slice(graph, t, from, 2), HR_ERROR_INVALID, "a part of 't'");
+            }
+        }
+    }
+}
+
+TEST(a_write_to_a_group_counts_only_for_the_members_that_it_can_cover) {
+    hr_graph *graph = new_graph();
+    hr_tensor group, members[] = {add_tensor(graph, HR_TENSOR_TEMP, "a", 16),
+                                  add_tensor(graph, HR_TENSOR_TEMP, "b", 16),
+                                  {0},
+                                  add_tensor(graph, HR_TENSOR_TEMP, "d", 16)};
+    hr_extent varying = hr_times(16, add_dimension(graph, "n", 4));
+    assert_ok(hr_graph_add_tensor(graph, HR_TENSOR_TEMP, "c", varying, &members[2]));
+    assert_ok(hr_graph_add_group(graph, "all", members, COUNT(members), 16, &group));
+    write_slice(graph, group, 0, 16);
+    assert_ok(read_slice(graph, members[0], 0, HR_TO_END));
+    assert_ok(read_slice(graph, group, 8, 8));
+    assert_fails(read_slice(graph, members[1], 0, HR_TO_END), HR_ERROR_INVALID, "'b'");
+    assert_fails(read_slice(graph, group, 16, 8), HR_ERROR_INVALID, "'b'");
+    write_slice(graph, group, 32, 16); // which is d when n is 0
+    assert_ok(read_slice(graph, members[3], 0, HR_TO_END));
+    assert_fails(read_slice(graph, group, 0, HR_TO_END), HR_ERROR_INVALID, "'b'");
+}
+
 TEST(a_refused_node_is_explained_and_leaves_no_trace) {
     hr_graph *graph = new_graph();
     hr_tensor x = add_tensor(graph, HR_TENSOR_INPUT, "pixels", 4);

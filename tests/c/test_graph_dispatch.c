@@ -137,6 +137,24 @@ TEST(tensors_bound_to_the_same_bytes_keep_the_order_of_adding) {
         gate_open(held);
         finish(NULL);
         assert_int_equal(value_in(result), 0);
+        assert_int_equal(stats_of(graph).replays, 0);
+    }
+}
+
+TEST(a_tensor_between_the_uses_of_another_is_no_alias) {
+    hr_graph *graph = new_graph_with(HR_DISPATCH_REPLAY, 3);
+    hr_buffer arena = new_buffer(48);
+    hr_tensor middle;
+    for (size_t i = 0; i < 4; i++) {
+        assert_ok(hr_graph_add_fill(graph, hr_arg_span(hr_slice(arena, i % 3 * 16, 16)), 1));
+    }
+    assert_ok(hr_graph_expose_span(graph, hr_slice(arena, 16, 16), "middle", &middle));
+    run(graph);
+    assert_int_equal(stats_of(graph).replays, 1);
+    for (size_t offset = 15; offset <= 17; offset += 2) {
+        assert_ok(hr_graph_bind(graph, middle, hr_slice(arena, offset, 16)));
+        run(graph);
+        assert_int_equal(stats_of(graph).replays, 1);
     }
 }
 
@@ -284,7 +302,9 @@ TEST(observers_see_every_node_in_every_mode) {
         counted self = new_counted(10);
         set_option(self.graph, HR_GRAPH_DISPATCH, dispatch);
         run_sizes(self, "11");
+        uint64_t replays = stats_of(self.graph).replays;
         census seen = observe_run(self);
+        assert_int_equal(stats_of(self.graph).replays, replays);
         assert_true(seen.commands == 10 && seen.accesses == 10);
         run_sizes(self, "1");
         assert_int_equal(value_in(self.total), 40);

@@ -83,6 +83,34 @@ TEST(an_output_is_taken_once_or_released_by_the_next_run) {
     assert_int_equal(allocated(), 0);
 }
 
+TEST(trimming_gives_back_an_output_that_was_not_taken) {
+    for (int memory = HR_MEMORY_DYNAMIC; memory <= HR_MEMORY_PLANNED; memory++) {
+        hr_graph *graph = new_graph();
+        hr_tensor y = add_chain(graph, 2);
+        set_option(graph, HR_GRAPH_MEMORY, memory);
+        run(graph);
+        assert_ok(hr_graph_trim(graph));
+        assert_int_equal(allocated(), 0);
+        run(graph);
+        assert_ok(hr_device_release(cpu()));
+        run(graph);
+        assert_int_equal(take_value(graph, y), 2);
+        assert_ok(hr_graph_trim(graph));
+    }
+}
+
+TEST(a_dynamic_run_gives_back_the_block_of_earlier_planned_ones) {
+    hr_graph *graph = new_graph();
+    hr_tensor y = add_chain(graph, 2);
+    for (int i = 0; i < 4; i++) {
+        bool is_planned = i % 2 == 0;
+        set_option(graph, HR_GRAPH_DISPATCH, is_planned ? HR_DISPATCH_REPLAY : HR_DISPATCH_NODES);
+        run(graph);
+        assert_int_equal(take_value(graph, y), 2);
+        assert_int_equal(allocated(), is_planned ? 2 * MIB : 0);
+    }
+}
+
 TEST(a_graph_keeps_what_it_was_given_and_may_be_released_while_it_runs) {
     hr_graph *graph;
     hr_kernel *kernel;

@@ -32,6 +32,20 @@ def test_dimensions_scalars_and_bindings_change_between_runs(cpu, kernels):
     assert (repr(x[4:]), repr(4 * items)) == ("<TensorSlice 'x[4:]'>", "4 * rows * columns")
 
 
+def test_a_bound_array_has_the_dtype_of_its_parameters(kernels):
+    graph, integers = hr.Graph(), hr.Array((1,), "int32")
+    x, y, early = graph.input("x", 4), graph.output("y", 4), graph.input("early", 4)
+    graph.add(kernels["scale"], 1, y, x, 2.0)
+    graph.bind(x, floats(3))
+    with pytest.raises(TypeError, match="kernel 'scale', so its Array must be float32, not int32"):
+        graph.bind(x, integers)
+    graph.bind(early, integers)
+    with pytest.raises(TypeError, match="'early' is argument"):
+        graph.add(kernels["scale"], 1, y, early, 2.0)
+    graph.launch()
+    assert graph.take(y).read() == floats(6).read()
+
+
 def test_copies_fills_slices_and_buffers(hold):
     graph, stream = hr.Graph(), hr.Stream()
     state, out = graph.weight("state", 4), graph.output("out", 6)

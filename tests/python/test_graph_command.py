@@ -94,6 +94,7 @@ def test_a_graph_with_nothing_in_it(graph):
         ),
         (DIAMOND.replace("2048", str(2**63 - 1)), "tensors[2]"),
         (DIAMOND.replace("output", "result"), 'temp, output, not "result"'),
+        ('{"tensors": [{"bytes": 8, "kind": "output"}], "kernels": []}', "that no kernel writes"),
         (DIAMOND.replace("[1, 2]", "[1, 5]"), "kernels[2].reads[1] must be the index"),
         (DIAMOND.replace("[1, 2]", "[-1]"), "one of the 5 tensors, not -1"),
         (DIAMOND.replace("1000000000", "-1"), "kernels[0].flops"),
