@@ -55,7 +55,12 @@ class Graph(_Graph):
     nanoseconds    a hint: how long it runs
     """
 
-    __slots__ = ("_bound_dtypes", "_name", "_token", "_wanted_dtypes")  # a misspelt option is an error
+    __slots__ = (
+        "_bound_dtypes",
+        "_name",
+        "_token",
+        "_wanted_dtypes",
+    )  # a misspelt option is an error
     _name: str | None
     _token: object
     # By tensor id: the dtype of the Array bound to it, and those that parameters declare for it.
@@ -201,7 +206,8 @@ class Graph(_Graph):
     def bind(self, tensor: Tensor, buffer: Buffer | None) -> None:
         """Gives an input, weight or output its memory for the runs to come. None unbinds it.
 
-        An Array must have the dtype of each parameter that `add` or `add_grid` gave all of `tensor`.
+        An Array must have the dtype of each parameter that was given the whole tensor. Slices, and
+        the uses that an exposed buffer had, are not checked.
         """
         id, dtype = self._id_of(tensor, Tensor), getattr(buffer, "_dtype", None)
         for wanted, parameter in self._wanted_dtypes.get(id, {}).items():
