@@ -123,9 +123,9 @@ static hr_status copy_between(hr_stream *stream, hr_place target, hr_place sourc
 
     // The host moves the far side's bytes if it can, and otherwise a stream of that device does.
     hr_place far = target_is_far ? target : source;
-    hr_stream *helper = NULL;
-    if (!hr_record_is_on_host(far.record)) HR_TRY(hr_stream_create(device_of(far), 0, &helper));
-    hr_stream *mover = helper ? helper : stream;
+    hr_stream *far_stream = NULL;
+    if (!hr_record_is_on_host(far.record)) HR_TRY(hr_stream_create(device_of(far), 0, &far_stream));
+    hr_stream *mover = far_stream ? far_stream : stream;
     hr_place stage;
     hr_status status = stage_create(mover->device, source.access.size, &stage);
     if (status == HR_OK) {
@@ -133,7 +133,7 @@ static hr_status copy_between(hr_stream *stream, hr_place target, hr_place sourc
                                : relay(stream, mover, target, source, stage);
         stage_release(stage);
     }
-    hr_stream_release(helper);
+    hr_stream_release(far_stream);
     return status;
 }
 

@@ -256,9 +256,10 @@ TEST(objects_survive_a_restart) {
 
 TEST(a_forked_child_can_release_its_parents_streams) {
     hr_stream *streams[8];
+    atomic_int calls = 0;
     for (size_t i = 0; i < COUNT(streams); i++) {
         assert_ok(hr_stream_create(cpu(), 0, &streams[i]));
-        assert_ok(hr_stream_launch_host(streams[i], count_call, &(atomic_int){0}, NULL));
+        assert_ok(hr_stream_launch_host(streams[i], count_call, &calls, NULL));
         finish(streams[i]);
     }
     pid_t child = fork();
