@@ -197,6 +197,7 @@ struct hr_graph {
     hr_shared_block *block;
     hr_point last;                    // the end of the latest planned run
     hr_stream *streams[HR_MAX_LANES]; // its own, from lane 1 on
+    uint64_t unjoined_lanes;          // a bit for each that a refused run may have left poisoned
     struct hr_crew *crew;
 };
 

@@ -111,6 +111,10 @@ static hr_status open_lane(hr_run *run, uint32_t lane, hr_stream **out_stream) {
     }
     if (!*own) HR_TRY(hr_stream_create(run->graph->device, priority, own));
     hr_stream_copy_limit(*own, run->stream);
+    if (HR_UNLIKELY(run->graph->unjoined_lanes >> lane & 1)) {
+        HR_TRY(hr_stream_queue_clear(*own, NULL));
+        run->graph->unjoined_lanes &= ~((uint64_t)1 << lane);
+    }
     *out_stream = *own;
     return HR_OK;
 }
@@ -141,7 +145,9 @@ hr_status hr_run_across(hr_run *run, uint64_t used, uint64_t forked,
     if (status == HR_OK) status = issue(run, streams);
     for (uint32_t lane = 1; lane < HR_MAX_LANES; lane++) {
         hr_status joined = streams[lane] ? join_lane(run, streams[lane], starts[lane]) : HR_OK;
-        if (joined != HR_OK) status = joined;
+        if (joined == HR_OK) continue;
+        status = joined;
+        run->graph->unjoined_lanes |= (uint64_t)1 << lane;
     }
     return status;
 }
