@@ -5,6 +5,8 @@
 
 #include <strings.h>
 
+#define VISIBLE_DEVICES "CUDA_VISIBLE_DEVICES"
+
 struct hr_affinity_plan {
     char notes[1024];
     int own_rank;
@@ -53,31 +55,57 @@ static const hr_pci_device *find_gpu(const hr_topology *topology, const char *en
     return NULL;
 }
 
-static void find_gpus(inputs *in, hr_affinity_plan *plan) {
+// Lists the GPUs that `visible` selects, or with NULL all. As in CUDA, the list ends at the first
+// entry that names none, which is returned.
+static const char *select_gpus(inputs *in, const char *visible) {
     const hr_topology *topology = &in->topology;
-    for (size_t i = 0; i < topology->device_count; i++) {
-        if (topology->devices[i].is_compute_gpu)
-            in->devices[in->device_count++] = &topology->devices[i];
-    }
-    const char *visible = secure_getenv("CUDA_VISIBLE_DEVICES");
-    size_t gpu_count = in->device_count;
-    if (!visible || gpu_count == 0) return;
-
-    // As in CUDA, the list ends at the first entry that names no GPU.
     in->device_count = 0;
-    for (const char *entry = visible; *entry && in->device_count < gpu_count;) {
+    for (size_t i = 0; !visible && i < topology->device_count; i++) {
+        const hr_pci_device *device = &topology->devices[i];
+        if (device->is_compute_gpu) in->devices[in->device_count++] = device;
+    }
+    for (const char *entry = visible;
+         entry && *entry && in->device_count < topology->device_count;) {
         entry += strspn(entry, " ");
         const hr_pci_device *gpu = find_gpu(topology, entry, strcspn(entry, ", "));
-        if (!gpu) {
-            NOTE(plan, "'%.*s' in CUDA_VISIBLE_DEVICES names no known GPU, and ends the list.\n",
-                 (int)hr_min(strcspn(entry, ","), 64), entry);
-            break;
-        }
+        if (!gpu) return entry;
         in->devices[in->device_count++] = gpu;
         entry += strcspn(entry, ",");
         entry += *entry == ',';
     }
-    NOTE(plan, "CUDA_VISIBLE_DEVICES selects %zu of the %zu GPUs.\n", in->device_count, gpu_count);
+    return NULL;
+}
+
+// Jobs often show each rank only its own GPU. If this rank's is the one that it would have had
+// from its launcher's list, so are the others', and that is the list to plan with.
+static bool select_launchers_gpus(inputs *in) {
+    if (in->device_count != 1 || !in->launcher.name) return false;
+    const hr_pci_device *own = in->devices[0];
+    char *visible = hr_launcher_variable(&in->launcher, VISIBLE_DEVICES);
+    select_gpus(in, visible);
+    free(visible);
+    if (in->device_count > 1 && in->devices[in->launcher.rank % in->device_count] == own)
+        return true;
+    in->devices[0] = own;
+    in->device_count = 1;
+    return false;
+}
+
+static void find_gpus(inputs *in, hr_affinity_plan *plan) {
+    select_gpus(in, NULL);
+    const char *visible = secure_getenv(VISIBLE_DEVICES);
+    size_t gpu_count = in->device_count;
+    if (!visible || gpu_count == 0) return;
+    const char *unknown = select_gpus(in, visible);
+    if (unknown) {
+        NOTE(plan, "'%.*s' in " VISIBLE_DEVICES " names no known GPU, and ends the list.\n",
+             (int)hr_min(strcspn(unknown, ","), 64), unknown);
+    }
+    if (select_launchers_gpus(in)) {
+        NOTE(plan, "Each rank is taken to see only its own GPU, as this one does.\n");
+    } else {
+        NOTE(plan, VISIBLE_DEVICES " selects %zu of the %zu GPUs.\n", in->device_count, gpu_count);
+    }
 }
 
 // Leaves a device, or NULL, for each rank.
@@ -112,7 +140,9 @@ static hr_status read_cores(inputs *in, hr_affinity_plan *plan, bool *out_is_con
         HR_TRY(hr_affinity_get_inherited(&inherited));
         if (status == HR_ERROR_UNSUPPORTED) status = hr_topology_guess(&inherited, &in->topology);
         hr_cpu_set machine = hr_topology_cpus(&in->topology);
-        *out_is_confined = !desc->rank_count && !desc->cpus &&
+        bool is_this_job =
+            !desc->rank_count || !in->launcher.count || desc->rank_count == in->launcher.count;
+        *out_is_confined = is_this_job && !desc->cpus &&
                            hr_launcher_has_confined(&in->launcher, &inherited, &machine);
         hr_topology_restrict(&in->topology, &inherited);
     }

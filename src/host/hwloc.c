@@ -120,6 +120,15 @@ static bool is_compute_gpu(hwloc_obj_t pci) {
     return id->vendor_id == NVIDIA || has_compute_driver(pci);
 }
 
+// Where there are NVIDIA GPUs, they are the ones that ranks use and that CUDA's indices count.
+static bool has_nvidia_gpu(hwloc_topology_t source) {
+    hwloc_obj_t pci = first_of(source, HWLOC_OBJ_PCI_DEVICE);
+    while (pci && !(pci->attr->pcidev.vendor_id == NVIDIA && is_compute_gpu(pci))) {
+        pci = pci->next_cousin;
+    }
+    return pci;
+}
+
 static void read_uuid(hwloc_obj_t pci, bool is_here, hr_pci_device *device) {
     for (hwloc_obj_t child = pci->io_first_child; child; child = child->next_sibling) {
         for (unsigned i = 0; i < child->infos_count && !*device->uuid; i++) {
@@ -148,6 +157,7 @@ static int by_address(const void *a, const void *b) {
 }
 
 static hr_status read_devices(hwloc_topology_t source, bool is_here, hr_topology *topology) {
+    bool only_nvidia = has_nvidia_gpu(source);
     for (hwloc_obj_t pci = first_of(source, HWLOC_OBJ_PCI_DEVICE); pci; pci = pci->next_cousin) {
         HR_TRY(
             HR_RESERVE(topology->devices, topology->device_capacity, topology->device_count + 1));
@@ -155,7 +165,7 @@ static hr_status read_devices(hwloc_topology_t source, bool is_here, hr_topology
         const struct hwloc_pcidev_attr_s *id = &pci->attr->pcidev;
         hr_append(device->address, sizeof device->address, "%04x:%02x:%02x.%x", id->domain, id->bus,
                   id->dev, id->func);
-        device->is_compute_gpu = is_compute_gpu(pci);
+        device->is_compute_gpu = is_compute_gpu(pci) && (id->vendor_id == NVIDIA || !only_nvidia);
         if (device->is_compute_gpu) read_uuid(pci, is_here, device);
 
         hwloc_obj_t host = pci;

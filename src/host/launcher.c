@@ -68,18 +68,13 @@ static bool is_slurm_batch_script(const char *rank_variable) {
            environment && strcmp(environment, "BATCH") == 0;
 }
 
-hr_status hr_launcher_find(hr_launcher *out_launcher) {
-    size_t i = 0;
-    while (i < HR_COUNT_OF(launchers) && !variable(launchers[i].rank)) i++;
-    if (i == HR_COUNT_OF(launchers) || is_slurm_batch_script(launchers[i].rank)) {
-        *out_launcher = (hr_launcher){.count = 1};
-        return HR_OK;
-    }
-    hr_launcher found = {launchers[i].name, launchers[i].rank, launchers[i].counts[0], 0, 0};
+static hr_status read_launcher(size_t index, hr_launcher *out_launcher) {
+    const char *const *counts = launchers[index].counts;
+    hr_launcher found = {launchers[index].name, launchers[index].rank, counts[0], 0, 0};
     HR_TRY(read_number(found.rank_variable, &found.rank));
-    for (size_t j = 0; j < HR_COUNT_OF(launchers[i].counts) && !found.count; j++) {
-        if (!variable(launchers[i].counts[j])) continue;
-        found.count_variable = launchers[i].counts[j];
+    for (size_t i = 0; i < HR_COUNT_OF(launchers[index].counts) && !found.count; i++) {
+        if (!variable(counts[i])) continue;
+        found.count_variable = counts[i];
         HR_TRY(read_count(found.count_variable, &found.count));
     }
     if (found.count && found.rank >= found.count) {
@@ -90,7 +85,22 @@ hr_status hr_launcher_find(hr_launcher *out_launcher) {
     return HR_OK;
 }
 
-// ---- Confinement ----
+hr_status hr_launcher_find(hr_launcher *out_launcher) {
+    *out_launcher = (hr_launcher){.count = 1};
+    for (size_t i = 0; i < HR_COUNT_OF(launchers); i++) {
+        // Scripts write -1 for no rank.
+        const char *rank = variable(launchers[i].rank);
+        if (!rank || strcmp(rank, "-1") == 0 || is_slurm_batch_script(launchers[i].rank)) continue;
+        hr_launcher found;
+        HR_TRY(read_launcher(i, &found));
+        // They also copy the rank alone, from the real launcher's variable to LOCAL_RANK.
+        if (!out_launcher->name || found.rank == out_launcher->rank) *out_launcher = found;
+        if (out_launcher->count) break;
+    }
+    return HR_OK;
+}
+
+// ---- The launcher's own process ----
 
 static bool read_process_file(int process, const char *name, hr_bytes *out_bytes) {
     hr_path path;
@@ -98,17 +108,17 @@ static bool read_process_file(int process, const char *name, hr_bytes *out_bytes
            hr_file_read(path.text, out_bytes) == HR_OK;
 }
 
-static bool started_with(int process, const char *name) {
+// What the variable was when the process started, to free, or NULL.
+static char *variable_of(int process, const char *name) {
     hr_bytes environment;
-    if (!read_process_file(process, "environ", &environment)) return false;
-    bool is_found = false;
-    for (size_t at = 0; at < environment.size && !is_found;
-         at += strlen(environment.data + at) + 1) {
+    if (!read_process_file(process, "environ", &environment)) return NULL;
+    char *value = NULL;
+    for (size_t at = 0; at < environment.size && !value; at += strlen(environment.data + at) + 1) {
         const char *entry = environment.data + at;
-        is_found = take(&entry, name) && *entry == '=';
+        if (take(&entry, name) && take(&entry, "=")) value = strdup(entry);
     }
     free(environment.data);
-    return is_found;
+    return value;
 }
 
 // 0 if it has none that can be seen.
@@ -122,6 +132,20 @@ static int parent_of(int process) {
     return parent;
 }
 
+// The nearest ancestor that was given no rank, or 0.
+static int process_of(const hr_launcher *launcher) {
+    int ancestor = getppid();
+    for (char *rank; ancestor > 0 && (rank = variable_of(ancestor, launcher->rank_variable));) {
+        free(rank);
+        ancestor = parent_of(ancestor);
+    }
+    return ancestor;
+}
+
+char *hr_launcher_variable(const hr_launcher *launcher, const char *name) {
+    return variable_of(process_of(launcher), name);
+}
+
 // Slurm lists each task's mask, and gives them all the same one unless it binds them apart.
 static bool slurm_shares_one_mask(const hr_launcher *launcher) {
     const char *masks = variable("SLURM_CPU_BIND_LIST");
@@ -133,16 +157,14 @@ static bool slurm_shares_one_mask(const hr_launcher *launcher) {
     return true;
 }
 
-// No variable says so everywhere. But the launcher is the nearest ancestor that was given no rank,
-// and a job's own mask would be that process's too.
+// No variable says so everywhere, but a mask for the whole job would be the launcher's too.
 bool hr_launcher_has_confined(const hr_launcher *launcher, const hr_cpu_set *cpus,
                               const hr_cpu_set *machine) {
     if (!launcher->name || launcher->count == 1 || slurm_shares_one_mask(launcher)) return false;
-    int ancestor = getppid();
-    while (ancestor > 0 && started_with(ancestor, launcher->rank_variable)) {
-        ancestor = parent_of(ancestor);
-    }
+    int process = process_of(launcher);
     hr_cpu_set job;
-    if (ancestor <= 0 || hr_cpus_of_process(ancestor, &job) != HR_OK) job = *machine;
-    return !hr_cpu_set_equals(&job, cpus);
+    if (process == 0 || hr_cpus_of_process(process, &job) != HR_OK) job = *machine;
+    hr_cpu_set both = job;
+    hr_cpu_set_intersect(&both, cpus);
+    return !hr_cpu_set_equals(&both, &job);
 }

@@ -12,6 +12,9 @@ typedef struct hr_launcher {
 
 hr_status hr_launcher_find(hr_launcher *out_launcher);
 
+// The value that its own process started with, to free. NULL if there is none, or it is hidden.
+char *hr_launcher_variable(const hr_launcher *launcher, const char *name);
+
 // Whether it gave this rank `cpus` for itself, rather than giving them to the whole job. `machine`
 // is all that the process could have been given.
 bool hr_launcher_has_confined(const hr_launcher *launcher, const hr_cpu_set *cpus,

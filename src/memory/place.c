@@ -38,7 +38,7 @@ typedef struct search {
     uint64_t room, supply; // what the limit and the driver allow as things stand
     bool is_surveyed;
     uint64_t own_cache, other_caches; // once surveyed
-    bool has_asked, has_retried, has_host_waited;
+    bool has_asked, has_borrowed, has_retried, has_host_waited;
     char refusal[160];
 } search;
 
@@ -284,6 +284,7 @@ static bool choose_within_initial_size(search *self, placement *out_site) {
     bool is_found = choose_in(self, arena, out_site);
     self->is_surveyed = false; // it is no retry
     if (!is_found) self->room = room;
+    self->has_borrowed |= is_found && out_site->fresh;
     return is_found;
 }
 
@@ -318,6 +319,7 @@ hr_status hr_pool_place(const hr_request *request, hr_block **out_gap, hr_addres
     search self = {.request = request, .pool = pool, .supply_cap = ENDLESS};
     placement site;
     hr_status status = climb(&self, &site);
+    if (self.has_borrowed) pool->is_primed = false; // it may have given up more than it took
     if (status == HR_OK) {
         *out_gap = site.gap;
         *out_address = site.address;

@@ -181,6 +181,7 @@ TEST(the_initial_size_serves_every_class_of_buffer) {
     buffers[1] = take_with((hr_buffer_desc){.flags = HR_BUFFER_PERSISTENT}, 96 * MIB);
     for (size_t i = 2; i < COUNT(buffers); i++) buffers[i] = take(NULL, MIB);
     assert_int_equal(stats_of(pool).peak.reserved, 128 * MIB);
+    assert_int_equal(reserved_by(pool), 128 * MIB);
     assert_int_equal(stats_of(pool).retries, 0);
     assert_ok(hr_pool_pause(pool, false));
     assert_ok(hr_pool_set_option(pool, HR_POOL_INITIAL_SIZE, 256 * MIB));

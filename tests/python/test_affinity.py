@@ -108,11 +108,11 @@ def read_facts(path):
     parents = {child: parent for parent in root.iter() for child in parent}
     allowed = members(root.get("allowed_cpuset")) & members(root.get("cpuset"))
     cores = [members(core.get("cpuset")) & allowed for core in root.iterfind(".//*[@type='Core']")]
+    chips = {pci: pci.get("pci_type") for pci in root.iterfind(".//*[@type='PCIDev']")}
+    wanted = "0302" if any(kind.startswith("0302") for kind in chips.values()) else RADEON[:10]
     near = {}
-    for pci in root.iterfind(".//*[@type='PCIDev']"):
-        if pci.get("pci_type").startswith(("0302", RADEON[:10])) and ES1000 not in pci.get(
-            "pci_type"
-        ):
+    for pci, kind in chips.items():
+        if kind.startswith(wanted) and not kind.startswith(ES1000):
             host = pci
             while "cpuset" not in host.attrib:
                 host = parents[host]
@@ -209,6 +209,15 @@ def test_cuda_visible_devices_is_honoured(machine, monkeypatch, visible, buses):
     assert [s.device for s in plan.shares] == [bus and f"0000:{bus:02x}:00.0" for bus in buses]
 
 
+def test_ranks_that_each_see_their_own_gpu_make_the_same_plan(machine, monkeypatch):
+    path = machine([(2, [TESLA])], [(2, [TESLA])])
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    for rank in range(4):
+        monkeypatch.setenv("LOCAL_RANK", str(rank))
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", str(rank % 2))
+        assert cpus_of(topology=path) == ["0-1", "4-5", "2-3", "6-7"]
+
+
 def test_only_the_cpus_that_are_asked_for_are_divided(machine):
     path = machine([(4, [])])
     assert cpus_of(2, topology=path, cpus="1-4") == ["1-3", "4"]
@@ -226,6 +235,8 @@ def test_only_the_cpus_that_are_asked_for_are_divided(machine):
         ("OMPI_COMM_WORLD_LOCAL_RANK=2 OMPI_COMM_WORLD_LOCAL_SIZE=4", 2, 4),
         ("MPI_LOCALRANKID=0 MPI_LOCALNRANKS=2", 0, 2),
         ("SLURM_LOCALID=1 SLURM_NTASKS_PER_NODE=2", 1, 2),
+        ("LOCAL_RANK=1 SLURM_LOCALID=1 SLURM_NTASKS_PER_NODE=2", 1, 2),
+        ("LOCAL_RANK=-1", 0, 1),
         ("SLURM_LOCALID=2 SLURM_STEP_TASKS_PER_NODE=4(x2),3,1 SLURM_NODEID=2", 2, 3),
         ("SLURM_LOCALID=3 SLURM_TASKS_PER_NODE=4(x2),3 SLURM_NODEID=1", 3, 4),
         ("SLURM_LOCALID=0 SLURM_TASKS_PER_NODE=4 ENVIRONMENT=BATCH", 0, 1),
@@ -276,7 +287,7 @@ def test_the_command_prints_a_table_or_json(headrace, machine):
 def test_a_command_runs_on_its_ranks_share_and_is_not_split_again(headrace):
     share = affinity.plan(2).shares[1].cpus
     again = [sys.executable, "-m", "headrace", "affinity"]
-    result = headrace("affinity", "--", *again, "--", *SHOW_MASK, **SECOND_OF_TWO)
+    result = headrace("affinity", "--", *again, "--ranks", "2", "--", *SHOW_MASK, **SECOND_OF_TWO)
     assert json.loads(result.stdout) == share
     report = json.loads(headrace("affinity", "--", *again, "--json", **SECOND_OF_TWO).stdout)
     assert [(each["rank"], each["cpus"]) for each in report["ranks"]] == [(1, share)]
@@ -292,6 +303,29 @@ def test_a_mask_that_the_whole_job_has_is_still_split(run_python):
         subprocess.run([sys.executable, "-m", "headrace", "affinity"])
     """
     assert "2 ranks need a core each" in run_python(launcher).stderr
+
+
+@needs_two_cores
+def test_a_mask_wider_than_the_launchers_is_split(run_python):
+    launcher = f"""
+        import os, subprocess, sys
+        os.sched_setaffinity(0, [{HERE[0]}])
+        os.environ.update({SECOND_OF_TWO})
+        command = [sys.executable, "-m", "headrace", "affinity", "--json"]
+        subprocess.run(command, preexec_fn=lambda: os.sched_setaffinity(0, {HERE}))
+    """
+    assert len(json.loads(run_python(launcher).stdout)["ranks"]) == 2
+
+
+@needs_two_cores
+def test_workers_that_were_counted_before_binding_are_limited_to_their_cpus(run_python):
+    result = run_python(f"""
+        import headrace as hr
+        hr.set_device("CPU")
+        hr.runtime.set_cpu_affinity(True, ["{HERE[0]}"])
+        print(hr.Device("cpu").compute_limit.vector)
+    """)
+    assert (result.stdout, result.stderr) == ("1\n", "")
 
 
 @needs_two_cores

@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import affinity
 from .._errors import UnsupportedError
-from .._native import get_current_device
+from .._native import Device, get_current_device, get_setting
 from ._rules import Once, require
 
 _ROLES = {"main": "main", "runtime": "workers", "pynative": "streams", "minddata": "data"}
@@ -24,6 +24,7 @@ _once = Once("The 'mindspore.runtime.set_cpu_affinity' cannot be set repeatedly.
 class _Binding:
     cpus: dict[str, list[int]] = field(default_factory=dict)  # for each module
     numa_nodes: list[int] = field(default_factory=list)
+    is_automatic: bool = False  # the nodes were not the user's choice
     notes: list[str] = field(default_factory=list)  # to warn of
 
 
@@ -60,11 +61,12 @@ def set_cpu_affinity(
         warnings.warn(f"no CPUs are listed for {_device_key()}, so none are bound", stacklevel=2)
         return
     with _once.use():
-        if enable_affinity:
-            binding = binding or _divide(cpus or _launcher_list(), module_to_cpu_dict or {})
-            _apply(binding)
-            for note in binding.notes:
-                warnings.warn(note, stacklevel=2)
+        if not enable_affinity:
+            return
+        binding = binding or _divide(cpus or _launcher_list(), module_to_cpu_dict or {})
+        _apply(binding)
+    for note in binding.notes:
+        warnings.warn(note, stacklevel=2)
 
 
 def _device_key() -> str:
@@ -123,14 +125,17 @@ def _own_share(binding: _Binding) -> list[int]:
         if len(plan.shares) == 1:
             address = get_current_device().properties.pci_address
             plan = affinity.plan(devices=[address] if address else [])
+        elif any(share.device for share in plan.shares) and get_current_device().type == "cpu":
+            plan = affinity.plan(devices=[])
     except RuntimeError as error:
         binding.notes.append(f"no CPUs are bound: {error}")
         return []
-    binding.notes += plan.notes
+    if affinity.absence() or not all(share.is_local for share in plan.shares):
+        binding.notes += plan.notes  # the rest are routine
     if plan.own is None:
         binding.notes.append("no CPUs are bound: this rank has no share of the machine")
         return []
-    binding.numa_nodes = plan.own.numa_nodes
+    binding.numa_nodes, binding.is_automatic = plan.own.numa_nodes, True
     return plan.own.cpus
 
 
@@ -162,6 +167,10 @@ def _apply(binding: _Binding) -> None:
         except UnsupportedError as error:
             if os.path.exists("/sys/devices/system/node/node1"):  # else all memory is local
                 binding.notes.append(str(error))
+        except ValueError as error:  # this process may not use that node's memory
+            if not binding.is_automatic:
+                raise
+            binding.notes.append(str(error))
     for module, cpus in binding.cpus.items():
         if module not in _ROLES:
             binding.notes.append(f"'{module}' is not a module; they are {', '.join(_ROLES)}")
@@ -169,6 +178,18 @@ def _apply(binding: _Binding) -> None:
             binding.notes.append(f"'{module}' is not bound: none of its positions is in the list")
         else:
             affinity.bind(cpus, _ROLES[module])
+    if binding.cpus.get("runtime"):
+        _fit_workers(len(set(binding.cpus["runtime"])))
+
+
+def _fit_workers(cpu_count: int) -> None:
+    """The CPU device may have counted its workers before they were bound."""
+    cpu = Device("cpu:0")
+    limit = cpu.compute_limit
+    if get_setting("cpu_threads") == "0" and max(limit.matrix, limit.vector) > cpu_count:
+        cpu.set_compute_limit(
+            matrix=min(limit.matrix, cpu_count), vector=min(limit.vector, cpu_count)
+        )
 
 
 # ---- bind_file ----
