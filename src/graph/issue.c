@@ -134,7 +134,7 @@ static hr_status join_lane(hr_run *run, hr_stream *lane, uint64_t start) {
 hr_status hr_run_across(hr_run *run, uint64_t used, uint64_t forked,
                         hr_status (*issue)(hr_run *run, hr_stream *const *streams)) {
     hr_stream *streams[HR_MAX_LANES] = {run->stream};
-    uint64_t starts[HR_MAX_LANES];
+    uint64_t starts[HR_MAX_LANES] = {0};
     hr_status status = HR_OK;
     for (uint32_t lane = 1; lane < HR_MAX_LANES && status == HR_OK; lane++) {
         if (!(used >> lane & 1) || (status = open_lane(run, lane, &streams[lane])) != HR_OK)
