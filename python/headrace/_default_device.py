@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ._native import Device, _set_device
+from ._native import Device, _set_device, get_current_device
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,3 +41,6 @@ def set_device(
         for prepare in preparations:
             prepare(device)
     _set_device(device)
+    if device is None:
+        for prepare in preparations:
+            prepare(get_current_device())

@@ -8,17 +8,17 @@ static const struct {
     const char *alias, *type;
 } aliases[] = {{"cuda", "gpu"}, {"dcu", "gpu"}, {"ascend", "npu"}};
 
-static hr_status fail_unknown_type(const char *type) {
+static void explain_unknown_type(const char *type) {
     char present[512] = "";
     for (hr_platform *platform = hr_registry_first(); platform; platform = platform->next) {
         if (hr_platform_enumerate(platform) != HR_OK || platform->device_count == 0) continue;
         hr_append(present, sizeof present, "%s%s", *present ? ", " : "", platform->type);
     }
-    return HR_ERROR(HR_ERROR_NOT_FOUND,
-                    "there is no back end for the device type '%s'. The types present are: %s. "
-                    "Others join as plug-ins: list their libraries in HEADRACE_PLUGIN_PATH%s%s",
-                    type, present, hr_plugin_refusal(0) ? ". One there was refused: " : "",
-                    hr_plugin_refusal(0) ? hr_plugin_refusal(0) : "");
+    hr_fail(HR_ERROR_NOT_FOUND,
+            "there is no back end for the device type '%s'. The types present are: %s. "
+            "Others join as plug-ins: list their libraries in HEADRACE_PLUGIN_PATH%s%s",
+            type, present, hr_plugin_refusal(0) ? ". One there was refused: " : "",
+            hr_plugin_refusal(0) ? hr_plugin_refusal(0) : "");
 }
 
 // Finds the type spelt by the first `length` characters of `name`, and its devices.
@@ -40,7 +40,10 @@ static hr_status find_platform(const char *name, size_t length, hr_platform **ou
             platform = hr_registry_find(type = aliases[i].type);
     }
     if (!platform) HR_TRY(hr_plugin_load_bundled(type, &platform));
-    if (!platform) return fail_unknown_type(type);
+    if (!platform) {
+        explain_unknown_type(type);
+        return HR_ERROR_NOT_FOUND;
+    }
     *out_platform = platform;
     return hr_platform_enumerate(platform);
 }

@@ -36,20 +36,23 @@ static void unload(void *object) {
 
 static hr_status load(const hr_module *module, loaded_code **out_code) {
     hr_device *device = module->owner->device;
-    loaded_code code = {.device = device};
     HR_TRY(hr_device_hold(device));
-    *out_code = malloc(sizeof code);
-    hr_status status =
-        *out_code ? device->backend->module_load(device->handle, &module->desc, &code.handle)
-                  : HR_NO_HOST_MEMORY();
-    if (status == HR_OK) {
-        **out_code = code;
-    } else {
-        free(*out_code);
+    void *handle;
+    hr_status status = device->backend->module_load(device->handle, &module->desc, &handle);
+    if (status != HR_OK) {
         hr_device_drop(device);
+        // A compiler's log names the module itself.
+        if (status != HR_ERROR_COMPILE) hr_explain(status, "%s", module->desc.name);
+        return status;
     }
-    // A compiler's log names the module itself.
-    return status == HR_ERROR_COMPILE ? status : hr_explain(status, "%s", module->desc.name);
+    *out_code = malloc(sizeof **out_code);
+    if (!*out_code) {
+        device->backend->module_unload(handle);
+        hr_device_drop(device);
+        return HR_NO_HOST_MEMORY();
+    }
+    **out_code = (loaded_code){device, handle};
+    return HR_OK;
 }
 
 // On success the owner is locked, and the module has code.

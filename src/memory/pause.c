@@ -74,6 +74,8 @@ static hr_status move_page(const mover *self, hr_address address, void *saved, u
 
 static hr_status move_region(hr_region *region, void *context) {
     const mover *self = context;
+    if (region->mapped_size == 0) return HR_OK;
+    // NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): a region has a page at least
     if (self->is_saving && !(region->saved = (void **)calloc(page_count(region), sizeof(void *)))) {
         return HR_NO_HOST_MEMORY();
     }

@@ -194,7 +194,7 @@ static hr_status supply(search *self, const placement *site, uint64_t *out_asked
     }
     release_cached(self, site);
     if (hr_segments_return(pool->space)) return HR_OK;
-    if (!pool->maps_pages) {
+    if (!site->gap) {
         *out_asked = segment_size(self, site);
         HR_TRY(hr_region_add_segment(site->arena, *out_asked, request->native_stream));
     } else {

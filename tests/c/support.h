@@ -77,8 +77,10 @@ const char *scratch_file(const char *name, const char *text);
 
 // For what another thread is about to bring about, where no gate can say that it has.
 #define assert_eventually(condition) \
-    for (uint64_t deadline_ = now() + PATIENCE; !(condition); sleep_for(MOMENT / 100)) \
-        if (now() > deadline_) fail_because("never true: %s", #condition)
+    for (uint64_t deadline_ = now() + PATIENCE;; sleep_for(MOMENT / 100)) { \
+        if (condition) break; \
+        if (now() > deadline_) fail_because("never true: %s", #condition); \
+    }
 
 void check_status(hr_status actual, hr_status expected, const char *const *parts, const char *call,
                   const char *file, int line);

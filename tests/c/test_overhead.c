@@ -61,16 +61,16 @@ static void *counted(void *pointer) {
 }
 
 HR_API void *malloc(size_t size) { return counted(__libc_malloc(size)); }
-HR_API void *calloc(size_t count, size_t size) { return counted(__libc_calloc(count, size)); }
-HR_API void *realloc(void *pointer, size_t size) { return counted(__libc_realloc(pointer, size)); }
+HR_API void *calloc(size_t nmemb, size_t size) { return counted(__libc_calloc(nmemb, size)); }
+HR_API void *realloc(void *ptr, size_t size) { return counted(__libc_realloc(ptr, size)); }
 
 HR_API void *aligned_alloc(size_t alignment, size_t size) {
     return counted(__libc_memalign(alignment, size));
 }
 
-HR_API int posix_memalign(void **out_pointer, size_t alignment, size_t size) {
-    *out_pointer = aligned_alloc(alignment, size);
-    return !*out_pointer;
+HR_API int posix_memalign(void **memptr, size_t alignment, size_t size) {
+    *memptr = aligned_alloc(alignment, size);
+    return !*memptr;
 }
 #endif
 

@@ -246,3 +246,8 @@ def test_the_gpu_names_on_the_cuda_double(in_new_process):
         assert not hr.Device("gpu:0").is_started
     """
     in_new_process(script, LD_LIBRARY_PATH=str(CUDA_DOUBLE), FLAGS_selected_gpus="1,0")
+
+
+def test_a_stream_base_of_another_device_is_refused(cpu):
+    with pytest.raises(ValueError, match="belongs to cpu"):
+        hr.device.Stream("sim:0", stream_base=hr.Stream())

@@ -309,3 +309,15 @@ def test_a_bad_trace_is_refused_before_anything_is_allocated(cpu, tmp_path, cont
 def test_a_trace_is_named_by_a_path():
     with pytest.raises(TypeError, match="file_path"):
         runtime.memory_replay(0)
+
+
+def test_set_memory_keeps_other_settings_and_follows_a_forgotten_default(run_python):
+    result = run_python("""
+        import headrace as hr
+        hr.set_setting("graph_memory", "planned")
+        hr.set_device("sim")
+        hr.runtime.set_memory(max_size="1GB")
+        hr.set_device(None)
+        print(hr.get_setting("graph_memory"), hr.Device("cpu").pool.limit)
+    """)
+    assert result.stdout.split() == ["planned", str(1 << 30)]

@@ -75,7 +75,9 @@ class Stream(_native.Stream):
     ) -> Self:
         if stream_base is not None:
             _check_stream(stream_base)
-            resolve(stream_base.device, cls._only_type)
+            home = resolve(stream_base.device, cls._only_type)
+            if device is not None and resolve(device, cls._only_type) is not home:
+                raise ValueError(f"stream_base belongs to {home}, not to {device}")
             return cls._alias_of(stream_base)
         home = resolve(device, cls._only_type)
         if priority not in (_HIGH, _LOW):

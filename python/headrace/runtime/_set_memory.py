@@ -11,7 +11,7 @@ from .._default_device import preparations
 from .._native import Device, get_current_device, set_setting
 from ._rules import Once, require
 
-_LEVELS = {"O0": "dynamic", "O1": "planned"}
+_LEVELS = ("O0", "O1")
 _HUGE_PAGE = 2 << 20
 _MOST_BYTES = 1 << 62  # more than any device has
 _HOST_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
@@ -59,7 +59,8 @@ def set_memory(
 
         size_pool(get_current_device())
         preparations.append(size_pool)
-        set_setting("graph_memory", _LEVELS[optimize_level])
+        if optimize_level == "O1":  # "O0" is also what leaving it out means
+            set_setting("graph_memory", "planned")
 
 
 def _read_size(name: str, text: str) -> int:
