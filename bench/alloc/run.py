@@ -132,7 +132,7 @@ def main() -> None:
     parser.add_argument("--only", choices=["memory", "speed", "scaling"])
     parser.add_argument("--device", default="cpu", help="whose pool is timed on the traces")
     parser.add_argument("--rounds", type=int, default=5)
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     paths = args.files or traces.RECORDED
     inputs = {path.name.partition(".")[0]: pack(traces.read(path)) for path in paths}
     if args.only in (None, "memory"):
