@@ -284,7 +284,7 @@ static bool choose_within_initial_size(search *self, placement *out_site) {
     bool is_found = choose_in(self, arena, out_site);
     self->is_surveyed = false; // it is no retry
     if (!is_found) self->room = room;
-    self->has_borrowed |= is_found && out_site->fresh;
+    self->has_borrowed |= is_found && out_site->fresh > self->room;
     return is_found;
 }
 

@@ -188,6 +188,10 @@ TEST(the_initial_size_serves_every_class_of_buffer) {
     assert_ok(hr_pool_resume(pool));
     assert_int_equal(reserved_by(pool), 256 * MIB);
     drop_each(buffers, COUNT(buffers));
+
+    assert_ok(hr_device_empty_cache(NULL, NULL)); // which the next buffer does not undo
+    drop(take(NULL, 1));
+    assert_int_equal(reserved_by(pool), 2 * MIB);
 }
 
 static void assert_step_fits_again(void) {
