@@ -22,7 +22,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define MIB ((size_t)1 << 20)
 
 // How long something is watched that must not happen. What must happen is waited for without a

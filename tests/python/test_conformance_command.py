@@ -24,7 +24,7 @@ def test_cases_run_on_the_simulator(conformance):
 
 
 def test_json_has_each_kind_of_result(conformance):
-    cases = ("copy.fills*", "*plausible", "*.share_streams")
+    cases = ("copy.fills_at*", "*plausible", "*.share_streams")
     result = conformance("sim", *cases, "--json", HEADRACE_SIM="fail=fill:1")
     report = json.loads(result.stdout)
     assert (report["passed"], report["failed"], report["skipped"]) == (1, 1, 1)
