@@ -34,9 +34,12 @@ check shellcheck shellcheck --external-sources --source-path=tools "${scripts[@]
 check layers $python tools/check_layers.py .
 check "clang's warnings" tools/build.sh lint all -DCMAKE_C_COMPILER=clang-14 \
   -DCMAKE_BUILD_TYPE=Debug -DHEADRACE_WERROR=ON -DHEADRACE_BUILD_TESTS=ON \
-  -DHEADRACE_BUILD_PYTHON=ON -DPython_EXECUTABLE="$PWD/$python"
+  -DHEADRACE_BUILD_BENCHMARKS=ON -DHEADRACE_BUILD_PYTHON=ON \
+  -DPython_EXECUTABLE="$PWD/$python"
 check exports $python tools/check_exports.py . build/lint/lib/libheadrace.so
 check clang-tidy $python "$(command -v run-clang-tidy-14)" -quiet -p build/lint -j "$(nproc)" \
   '^(?!.*/build/lint/)'
+check "clang-tidy on what is compiled at run time" clang-tidy-14 -quiet bench/gpt2_floor.c \
+  {conformance,examples/*}/kernels.c -- -std=gnu11 -Iinclude
 
 ((${#failed[@]} == 0)) || die "Failed: $(IFS=,; echo "${failed[*]}")"
