@@ -2,8 +2,6 @@
 #include "base/cpus.h"
 #include "base/text.h"
 
-#define BLANKS " \t\r\n"
-
 int hr_cpu_set_count(const hr_cpu_set *set) {
     int count = 0;
     for (size_t i = 0; i < HR_COUNT_OF(set->words); i++)
@@ -46,8 +44,8 @@ typedef struct token {
 } token;
 
 static token trimmed(token text) {
-    while (text.start < text.end && strchr(BLANKS, text.start[0])) text.start++;
-    while (text.start < text.end && strchr(BLANKS, text.end[-1])) text.end--;
+    while (text.start < text.end && strchr(HR_BLANKS, text.start[0])) text.start++;
+    while (text.start < text.end && strchr(HR_BLANKS, text.end[-1])) text.end--;
     return text;
 }
 
@@ -77,7 +75,7 @@ hr_status hr_cpu_set_parse(const char *text, hr_cpu_set *out_set) {
     HR_REQUIRE(text);
     HR_REQUIRE(out_set);
     hr_cpu_set set = {0};
-    for (const char *rest = text[strspn(text, BLANKS)] ? text : NULL; rest;) {
+    for (const char *rest = text[strspn(text, HR_BLANKS)] ? text : NULL; rest;) {
         const char *end = strchrnul(rest, ',');
         token item = trimmed((token){rest, end});
         const char *fault = read_range(item, &set);

@@ -7,6 +7,15 @@
 // Reads `length` decimal digits and nothing else. False if they are not that, or exceed `most`.
 bool hr_parse_natural(const char *text, size_t length, uint64_t most, uint64_t *out_value);
 
+#define HR_BLANKS " \t\r\n"
+
+// Moves `*text` past `prefix`, if it starts with that.
+static inline bool hr_skip_prefix(const char **text, const char *prefix) {
+    bool matches = strncmp(*text, prefix, strlen(prefix)) == 0;
+    if (matches) *text += strlen(prefix);
+    return matches;
+}
+
 // Lower-cases ASCII alone, whatever the locale.
 static inline char hr_lower(char c) { return (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c); }
 

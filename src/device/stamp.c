@@ -98,10 +98,6 @@ hr_status hr_stamp_record(hr_stream *stream, hr_stamp **out_stamp) {
     return status;
 }
 
-void hr_stamp_retain(hr_stamp *stamp) {
-    if (stamp) hr_refcount_retain(&stamp->references);
-}
-
 static void destroy(void *object) {
     hr_stamp *stamp = object;
     if (stamp->owner) {

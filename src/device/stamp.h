@@ -9,7 +9,6 @@ typedef struct hr_stamp hr_stamp;
 
 // Queues a stamp, as a command of the stream.
 hr_status hr_stamp_record(hr_stream *stream, hr_stamp **out_stamp);
-void hr_stamp_retain(hr_stamp *stamp);
 void hr_stamp_release(hr_stamp *stamp);
 
 // Both have been reached, on one device.

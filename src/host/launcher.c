@@ -33,12 +33,6 @@ static bool take_number(const char **text, int *out_number) {
     return true;
 }
 
-static bool take(const char **text, const char *prefix) {
-    bool matches = strncmp(*text, prefix, strlen(prefix)) == 0;
-    if (matches) *text += strlen(prefix);
-    return matches;
-}
-
 static hr_status read_number(const char *name, int *out_number) {
     const char *text = variable(name);
     *out_number = 0;
@@ -53,8 +47,10 @@ static hr_status read_count(const char *name, int *out_count) {
     if (strpbrk(text, ",(")) HR_TRY(read_number("SLURM_NODEID", &node));
     for (int repeats; take_number(&text, out_count) && *out_count > 0; node -= repeats) {
         repeats = 1;
-        if (take(&text, "(x") && !(take_number(&text, &repeats) && take(&text, ")"))) break;
-        if (*text && !take(&text, ",")) break;
+        if (hr_skip_prefix(&text, "(x") &&
+            !(take_number(&text, &repeats) && hr_skip_prefix(&text, ")")))
+            break;
+        if (*text && !hr_skip_prefix(&text, ",")) break;
         if (node < repeats) return HR_OK;
     }
     return HR_ERROR(HR_ERROR_INVALID, "%s: '%s' gives no count of ranks for this machine", name,
@@ -115,7 +111,7 @@ static char *variable_of(int process, const char *name) {
     char *value = NULL;
     for (size_t at = 0; at < environment.size && !value; at += strlen(environment.data + at) + 1) {
         const char *entry = environment.data + at;
-        if (take(&entry, name) && take(&entry, "=")) value = strdup(entry);
+        if (hr_skip_prefix(&entry, name) && hr_skip_prefix(&entry, "=")) value = strdup(entry);
     }
     free(environment.data);
     return value;
@@ -127,7 +123,7 @@ static int parent_of(int process) {
     if (!read_process_file(process, "status", &status)) return 0;
     const char *field = strstr(status.data, "\nPPid:\t");
     int parent = 0;
-    if (field && take(&field, "\nPPid:\t")) take_number(&field, &parent);
+    if (field && hr_skip_prefix(&field, "\nPPid:\t")) take_number(&field, &parent);
     free(status.data);
     return parent;
 }

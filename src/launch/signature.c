@@ -3,8 +3,6 @@
 #include "base/text.h"
 #include "launch/kernel.h"
 
-#define BLANKS " \t\r\n"
-
 static const char *const kind_names[] = {
     [HR_PARAMETER_IN] = "in",   [HR_PARAMETER_OUT] = "out", [HR_PARAMETER_INOUT] = "inout",
     [HR_PARAMETER_I32] = "i32", [HR_PARAMETER_I64] = "i64", [HR_PARAMETER_U32] = "u32",
@@ -16,8 +14,9 @@ const char *hr_parameter_kind_name(hr_parameter_kind kind) { return kind_names[k
 // Leaves single spaces between the words, and none around them.
 static void squeeze(char *text) {
     char *end = text;
-    for (const char *word = text + strspn(text, BLANKS); *word; word += strspn(word, BLANKS)) {
-        size_t length = strcspn(word, BLANKS);
+    for (const char *word = text + strspn(text, HR_BLANKS); *word;
+         word += strspn(word, HR_BLANKS)) {
+        size_t length = strcspn(word, HR_BLANKS);
         if (end != text) *end++ = ' ';
         memmove(end, word, length);
         end += length;
@@ -84,17 +83,11 @@ static hr_status write_signature(hr_kernel_info *info, size_t capacity) {
     return HR_OK;
 }
 
-static bool skip(const char **text, const char *prefix) {
-    bool matches = strncmp(*text, prefix, strlen(prefix)) == 0;
-    if (matches) *text += strlen(prefix);
-    return matches;
-}
-
 hr_status hr_signature_parse(const char *text, hr_kernel_info *info) {
-    info->grouped = skip(&text, "groups:,");
-    info->portable = info->grouped || skip(&text, "items:,");
+    info->grouped = hr_skip_prefix(&text, "groups:,");
+    info->portable = info->grouped || hr_skip_prefix(&text, "items:,");
 
-    size_t size = strlen(text) + 1, count = text[strspn(text, BLANKS)] != '\0';
+    size_t size = strlen(text) + 1, count = text[strspn(text, HR_BLANKS)] != '\0';
     for (const char *c = text; *c; c++) count += *c == ',';
     if (count > HR_MAX_PARAMETERS) {
         return HR_ERROR(HR_ERROR_INVALID, "it has %zu parameters, and the most is %d", count,
