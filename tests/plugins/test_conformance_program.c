@@ -30,6 +30,8 @@ static void assert_caught(const char *variant, const char *arguments, const char
 // ---- Broken back ends ----
 
 TEST(a_wait_that_does_nothing_is_caught) {
+    // This back end races by design, and TSan would end the case before the suite caught it.
+    setenv("TSAN_OPTIONS", "report_bugs=0:allocator_may_return_null=1", 1);
     assert_caught("idle_wait", "wait.for_a_stream", "FAIL wait.for_a_stream");
     assert_caught("idle_wait", "'*changes_streams*'", "FAIL pool.memory_changes_streams");
     assert_caught("idle_wait", "'*reuse_blocks'", "the program of --seed");
