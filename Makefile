@@ -3,7 +3,7 @@
 
 PYTHON_IN_VENV := .venv/bin/python
 
-.PHONY: help demo gpt2 test test-install test-models test-peers bench-gpt2 bench-pool bench-graph sanitize gpu-check lint format clean
+.PHONY: help demo gpt2 test test-install test-torch test-models test-peers bench-gpt2 bench-pool bench-graph sanitize gpu-check lint format clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -25,6 +25,12 @@ test-install: ## Install by wheel, git URL and CMake, and use each result
 	tools/install-system.sh test install
 	tools/install-python.sh test
 	$(PYTHON_IN_VENV) -m pytest -m install $(ARGS)
+
+test-torch: ## Run the tests that need PyTorch or Numba (installs both)
+	tools/install-system.sh test
+	tools/install-python.sh test torch
+	tools/build.sh release all -DHEADRACE_BUILD_TESTS=ON
+	HEADRACE_BUILD_DIR=$(CURDIR)/build/release $(PYTHON_IN_VENV) -m pytest -m torch $(ARGS)
 
 test-models: ## Compare real models with transformers (installs PyTorch)
 	tools/install-python.sh test models

@@ -12,6 +12,16 @@ fi
 
 pip_install() { quietly .venv/bin/python -m pip install --disable-pip-version-check "$@"; }
 
+# PyTorch comes as gigabytes, which uv installs many times faster, and keeps once for all
+# environments. It reads none of pip's settings, so pip is used if those name an index.
+install() {
+  if [[ " $* " == *" torch "* && $(.venv/bin/python -m pip config list) != *index* ]]; then
+    pip_install uv && quietly .venv/bin/uv pip install --system-certs --python .venv "$@" && return
+    say "Trying again with pip"
+  fi
+  pip_install "$@"
+}
+
 # Each step keeps a record of what it last installed, and is skipped while that is still wanted.
 is_current() { [[ -f .venv/$1.installed && $(<".venv/$1.installed") == "$2" ]]; }
 record() { echo "$2" >".venv/$1.installed"; }
@@ -21,7 +31,7 @@ for extra in build "$@"; do
   is_current "$extra" "$wanted" && continue
   mapfile -t requirements <<<"$wanted"
   say "Installing ${requirements[*]}"
-  pip_install "${requirements[@]}"
+  install "${requirements[@]}"
   record "$extra" "$wanted"
 done
 
