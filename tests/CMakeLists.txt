@@ -8,6 +8,7 @@ add_library(test_support STATIC c/support/checks.c c/support/fixtures.c c/suppor
 add_dependencies(test_support sim)
 target_include_directories(test_support PUBLIC c ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(test_support PUBLIC PkgConfig::cmocka Threads::Threads m)
+target_compile_options(test_support PUBLIC -g1) # call sites are shown as source lines
 if(HEADRACE_SANITIZE)
   target_compile_definitions(test_support PUBLIC HEADRACE_SANITIZED)
 endif()

@@ -8,7 +8,7 @@ is_present() {
   case $1 in
     /*) [[ -e $1 ]] ;;
     \<*) [[ -e /usr/include/${1:1:-1} ]] || cc -E - <<<"#include $1" &>/dev/null ;;
-    lib*.so) [[ $(cc -print-file-name="$1" 2>/dev/null) == /* ]] ;;
+    lib*.so | lib*.so.*) [[ $(cc -print-file-name="$1" 2>/dev/null) == /* ]] ;;
     *) has "$1" ;;
   esac
 }

@@ -30,6 +30,7 @@
 #include <headrace/pool.h>
 #include <headrace/schedule.h>
 #include <headrace/settings.h>
+#include <headrace/site.h>
 #include <headrace/status.h>
 #include <headrace/stream.h>
 #include <headrace/types.h>

@@ -26,7 +26,10 @@ static bool forked;
 // That of _errors.py. It is kept, since a finalizer may fail when nothing can be imported any more.
 static PyObject *exception_for;
 
-void call_begin(void) { caller = PyEval_SaveThread(); }
+void call_begin(void) {
+    hr_site_set(hr_site_ask());
+    caller = PyEval_SaveThread();
+}
 
 static void raise_status(hr_status status) {
     // Copied first, since a collection can release something, and so replace the message.
@@ -40,6 +43,7 @@ static void raise_status(hr_status status) {
 bool call_end(hr_status status) {
     PyThreadState *thread = caller;
     caller = NULL;
+    hr_site_set(NULL);
     PyEval_RestoreThread(thread);
     if (PyErr_Occurred()) return false; // from a signal handler
     if (status != HR_OK) raise_status(status);
@@ -49,7 +53,7 @@ bool call_end(hr_status status) {
 bool callback_begin(callback *state) {
     atomic_fetch_add(&arriving, 1);
     bool allowed = !atomic_load(&exiting);
-    if (allowed) *state = (callback){PyGILState_Ensure(), caller};
+    if (allowed) *state = (callback){PyGILState_Ensure(), caller, hr_site_set(NULL)};
     atomic_fetch_sub(&arriving, 1);
     if (allowed) caller = NULL;
     return allowed;
@@ -57,6 +61,7 @@ bool callback_begin(callback *state) {
 
 void callback_end(callback *state) {
     caller = state->caller;
+    hr_site_set(state->site);
     PyGILState_Release(state->gil);
 }
 
@@ -115,5 +120,5 @@ bool calls_init(void) {
     Py_DECREF(registered);
     if (pthread_atfork(NULL, NULL, after_fork_in_child) != 0) return PyErr_NoMemory() != NULL;
     hr_set_interrupt_check(is_interrupted);
-    return true;
+    return sites_init();
 }

@@ -18,14 +18,17 @@ bool call_end(hr_status status);
 #define RELEASE(call) \
     do { \
         if (!Py_IsInitialized()) break; \
+        const hr_site *outer_site_ = hr_site_set(hr_site_ask()); \
         PyThreadState *released_ = PyEval_SaveThread(); \
         (void)(call); \
+        hr_site_set(outer_site_); \
         PyEval_RestoreThread(released_); \
     } while (0)
 
 typedef struct callback {
     PyGILState_STATE gil;
     PyThreadState *caller;
+    const hr_site *site;
 } callback;
 
 // Takes the GIL on any thread that the library calls back on. False, with no exception, once the
@@ -38,5 +41,8 @@ void release_reference(void *object);
 
 // Installs the interrupt check and the exit handler.
 bool calls_init(void);
+
+// Has Python's frames supplied as call sites (site.c).
+bool sites_init(void);
 
 #endif

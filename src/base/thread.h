@@ -6,6 +6,7 @@
 
 #include <headrace/affinity.h>
 #include <headrace/observer.h>
+#include <headrace/site.h>
 
 #include <pthread.h>
 
@@ -23,6 +24,8 @@ typedef struct hr_thread {
     hr_point inside;      // the call command that is running here; else its stream is NULL
     hr_binding *bindings; // indexed by keys that the device layer gives out
     size_t binding_count;
+    const hr_site *site; // see hr_site_set
+    bool is_observing;   // it is inside an observer
 } hr_thread;
 
 extern _Thread_local hr_thread hr_this_thread __attribute__((tls_model("initial-exec")));

@@ -2,6 +2,7 @@
 #include "device/observer.h"
 
 #include "base/sync.h"
+#include "base/thread.h"
 
 typedef struct observer {
     hr_observer_function function;
@@ -16,7 +17,9 @@ static size_t count, capacity; // lock
 
 void hr_observers_tell(const hr_observation *observation) {
     hr_mutex_lock(&lock);
+    hr_this_thread.is_observing = true;
     for (size_t i = 0; i < count; i++) observers[i].function(observers[i].user, observation);
+    hr_this_thread.is_observing = false;
     hr_mutex_unlock(&lock);
 }
 
