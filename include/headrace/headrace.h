@@ -33,6 +33,7 @@
 #include <headrace/site.h>
 #include <headrace/status.h>
 #include <headrace/stream.h>
+#include <headrace/trace.h>
 #include <headrace/types.h>
 
 #endif

@@ -1,0 +1,61 @@
+// A hash index over the items of an array that is kept elsewhere.
+#ifndef HR_TRACE_INDEX_H
+#define HR_TRACE_INDEX_H
+
+#include "base/common.h"
+
+typedef struct hr_index_slot {
+    uint32_t hash;
+    uint32_t item; // plus one; 0 in an empty slot
+} hr_index_slot;
+
+// Linear probing, at most three quarters full. All zeros is an empty index.
+typedef struct hr_index {
+    hr_index_slot *slots;
+    size_t capacity, count;
+} hr_index;
+
+// Whether `item` is the one that `key` describes.
+typedef bool (*hr_index_match)(const void *key, uint32_t item);
+
+// The seed varies from process to process, so that no file can be made to collide.
+static inline uint64_t hr_hash_mix(uint64_t seed, uint64_t value) {
+    uint64_t mixed = (seed ^ value) * 0x9E3779B97F4A7C15U;
+    mixed = (mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93U;
+    return mixed ^ mixed >> 32;
+}
+
+uint64_t hr_hash_bytes(uint64_t seed, const char *bytes, size_t count);
+
+hr_status hr_index_grow(hr_index *self);
+
+// Makes room for one more item. It must precede the first search, and each that leads to a put.
+static inline hr_status hr_index_reserve(hr_index *self) {
+    return HR_LIKELY(self->count < self->capacity / 4 * 3) ? HR_OK : hr_index_grow(self);
+}
+
+// The slot of the matching item, or else the empty one where it belongs.
+HR_INLINE hr_index_slot *hr_index_find(const hr_index *self, uint32_t hash, hr_index_match matches,
+                                       const void *key) {
+    for (size_t i = hash;; i++) {
+        hr_index_slot *slot = &self->slots[i & (self->capacity - 1)];
+        if (!slot->item || (slot->hash == hash && matches(key, slot->item - 1))) return slot;
+    }
+}
+
+static inline void hr_index_put(hr_index *self, hr_index_slot *slot, uint32_t hash, size_t item) {
+    *slot = (hr_index_slot){hash, (uint32_t)item + 1};
+    self->count++;
+}
+
+void hr_index_remove(hr_index *self, hr_index_slot *slot);
+
+// Like HR_RESERVE, but new room is left untouched, so it takes no memory until it is used.
+hr_status hr_array_extend(void *array_address, size_t *capacity, size_t item_size);
+
+#define HR_ROOM_FOR_ONE(array, capacity, count) \
+    (HR_LIKELY((count) < (capacity)) \
+         ? HR_OK \
+         : hr_array_extend((void *)&(array), &(capacity), sizeof(__typeof__((array)[0]))))
+
+#endif
