@@ -158,6 +158,11 @@ typedef struct hr_trace_options {
     // Called now and then with how much of the file is read, from 0 to 1, or 0 if that is unknown.
     // Returning false ends the reading with HR_ERROR_INTERRUPTED.
     bool (*progress)(void *user, double fraction);
+
+    // PyTorch's snapshots are pickle or JSON, which the Python package parses and the library does
+    // not. This is given one's unpacked bytes; without it, a snapshot is HR_ERROR_UNSUPPORTED.
+    hr_status (*read_snapshot)(void *user, const char *bytes, size_t size,
+                               const hr_trace **out_trace);
     void *user;
 } hr_trace_options;
 

@@ -1,8 +1,9 @@
 // The module headrace._native. Like the library, it has one state for the whole process.
 #include "calls.h"
+#include "trace.h"
 
 PyTypeObject *device_type, *stream_type, *event_type, *pool_type, *watcher_type, *buffer_type,
-    *module_type, *kernel_type, *graph_type, *operand_type;
+    *module_type, *kernel_type, *graph_type, *operand_type, *trace_type, *trace_builder_type;
 
 static bool add_types(PyObject *module) {
     static const struct {
@@ -14,6 +15,7 @@ static bool add_types(PyObject *module) {
         {&watcher_spec, &watcher_type}, {&buffer_spec, &buffer_type},
         {&module_spec, &module_type},   {&kernel_spec, &kernel_type},
         {&graph_spec, &graph_type},     {&operand_spec, &operand_type},
+        {&trace_spec, &trace_type},     {&trace_builder_spec, &trace_builder_type},
     };
     for (size_t i = 0; i < COUNT_OF(types); i++) {
         *types[i].type = (PyTypeObject *)PyType_FromSpec(types[i].spec);

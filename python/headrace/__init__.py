@@ -107,16 +107,17 @@ __all__ = [
 for _exception in CompileError, DeviceLostError, ExecutionError, OutOfMemoryError, UnsupportedError:
     _exception.__module__ = __name__
 
-# The interfaces of other frameworks are imported when they are first used.
+# Traces and the interfaces of other frameworks are imported when they are first used.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import device as device
     from . import hal as hal
     from . import runtime as runtime
+    from . import trace as trace
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in ("device", "hal", "runtime"):
+        if name not in ("device", "hal", "runtime", "trace"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         __import__(f"{__name__}.{name}")
         return globals()[name]

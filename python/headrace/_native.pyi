@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from os import PathLike
-from typing import Literal, Self, SupportsFloat, SupportsIndex, TypeAlias, final
+from typing import Any, Literal, Self, SupportsFloat, SupportsIndex, TypeAlias, final
 
 from typing_extensions import Buffer as _HostMemory
 from typing_extensions import disjoint_base
@@ -19,6 +19,7 @@ from ._records import (
     Schedule,
 )
 from .device import Place
+from .trace import Trace
 
 _DeviceLike: TypeAlias = Device | str | Place | None
 _Path: TypeAlias = str | bytes | PathLike[str] | PathLike[bytes]
@@ -405,3 +406,40 @@ class _Graph:
     def _bind(self, tensor: int, buffer: Buffer | None, /) -> None: ...
     def _set(self, variable: int, value: _Number, /) -> None: ...
     def _take(self, tensor: int, /) -> Buffer: ...
+
+@disjoint_base
+class _Trace:
+    @staticmethod
+    def _read(
+        path: bytes, device_index: int, progress: Callable[[float], object] | None, /
+    ) -> Trace | bytes: ...
+    @staticmethod
+    def _screen_pickle(data: bytes, /) -> None: ...
+    def _write_memory_block(self, path: bytes, /) -> None: ...
+    def _facts(self) -> dict[str, Any]: ...
+    def _texts(self) -> list[str]: ...
+    def _column(self, name: str, /) -> bytes: ...
+
+@final
+class _TraceBuilder:
+    def __new__(cls, format: str, features: int) -> Self: ...
+    def add(
+        self,
+        kind: int,
+        time: int,
+        address: int,
+        size: int = 0,
+        stream: int = 0,
+        pool: int = 0,
+        stack: int = 0,
+        flags: int = 0,
+        padding: int = 0,
+        value: int = 0,
+        initial: bool = False,
+        /,
+    ) -> None: ...
+    def add_frame(self, caller: int, file: bytes, line: int, function: bytes, /) -> int: ...
+    def add_property(self, name: str, value: str, /) -> None: ...
+    def add_warning(self, text: str, /) -> None: ...
+    def add_device(self, index: int, is_this: bool, /) -> None: ...
+    def finish(self) -> Trace: ...

@@ -1,0 +1,28 @@
+"""Opening a trace file of any format."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable
+
+from ._trace import Trace
+
+
+def load(
+    path: str | os.PathLike[str],
+    device_index: int | None = None,
+    *,
+    progress: Callable[[float], object] | None = None,
+) -> Trace:
+    """Reads one device's trace: by default, that of the device with the most events.
+
+    The file's content decides its format, and it may be gzipped. Bad input is a ValueError that
+    names the place and the cause. `progress` is told now and then how much is read, from 0 to 1.
+    """
+    if device_index is not None and not 0 <= operator.index(device_index) < 2**31:
+        raise ValueError(f"{device_index} is not the index of a device")
+    os.stat(path)  # for Python's own FileNotFoundError
+    read = Trace._read(os.fsencode(path), -1 if device_index is None else device_index, progress)
+    assert isinstance(read, Trace)
+    return read
