@@ -4,6 +4,8 @@
 #include "calls.h"
 #include "convert.h"
 
+#include <string.h>
+
 int to_trace(PyObject *object, void *out_trace) {
     if (!PyObject_TypeCheck(object, trace_type)) return expected("a Trace", object);
     *(const hr_trace **)out_trace = handle_of(object);
