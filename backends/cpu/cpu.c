@@ -57,6 +57,7 @@ static hr_status device_open(int index, void **out_device) {
 }
 
 static void device_close(void *device) { hr_workers_destroy(device); }
+static void device_inherit(void *device) { hr_workers_inherit(device); }
 
 static hr_status queue_create(void *device, const hr_queue_desc *desc, void **out_queue) {
     return hr_cpu_queue_create(core, device, desc, out_queue);
@@ -159,6 +160,7 @@ const hr_backend *hr_cpu_backend(const hr_core *services) {
         .graph_destroy = hr_cpu_graph_destroy,
         .queue_graph = hr_cpu_queue_graph,
         .queue_limit = hr_cpu_queue_control,
+        .device_inherit = device_inherit,
     };
     core = services;
     return &table;

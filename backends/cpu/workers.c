@@ -247,6 +247,13 @@ hr_status hr_workers_create(int count, hr_workers **out_workers) {
     return HR_OK;
 }
 
+void hr_workers_inherit(hr_workers *workers) {
+    *workers = (hr_workers){
+        .count = workers->count, .job_count = workers->job_count, .members = workers->members};
+    memset(workers->members, 0, (size_t)workers->count * sizeof(worker));
+    memset(workers->jobs, 0, (size_t)workers->job_count * sizeof(job));
+}
+
 void hr_workers_destroy(hr_workers *workers) {
     workers->is_stopping = true;
     hr_counter_add(&workers->posts, 1, HR_WAKE_ALL);

@@ -21,6 +21,9 @@ hr_status hr_workers_create(int count, hr_workers **out_workers);
 // No run may be under way.
 void hr_workers_destroy(hr_workers *workers);
 
+// In a forked child: as they were created, with no threads and no jobs.
+void hr_workers_inherit(hr_workers *workers);
+
 uint16_t hr_workers_count(const hr_workers *workers);
 
 // Where a team of that size should start, so that teams spread over all the workers.

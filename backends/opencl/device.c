@@ -1,6 +1,7 @@
 // Finding, describing, opening and configuring devices.
 #include "device.h"
 
+#include "base/fork.h"
 #include "base/text.h"
 #include "limit.h"
 #include "options.h"
@@ -78,7 +79,11 @@ static hr_status add_devices(cl_platform_id platform) {
     return HR_OK;
 }
 
+// Drivers start their threads when they are asked for devices.
+static unsigned forks_at_count;
+
 hr_status hr_cl_device_count(int *out_count) {
+    forks_at_count = hr_fork_count();
     HR_TRY(hr_cl_load("libOpenCL.so.1"));
 
     cl_platform_id platforms[MOST_AT_ONCE];
@@ -146,6 +151,11 @@ static hr_status open_locked(hr_cl_device *device) {
 }
 
 hr_status hr_cl_device_open(int index, void **out_device) {
+    if (forks_at_count != hr_fork_count()) {
+        return HR_ERROR(HR_ERROR_DEVICE_LOST,
+                        "OpenCL does not work in a process that was forked after its devices were "
+                        "looked for; spawn the process instead");
+    }
     hr_cl_device *device = &devices[index];
     hr_mutex_lock(&device->lock);
     hr_status status = open_locked(device);

@@ -277,6 +277,12 @@ typedef struct hr_backend {
     // only its answers. It is not asked about the whole device.
     hr_status (*limit_grant)(void *device, hr_limit_command *limit);
     hr_submit_function queue_limit;
+
+    // Optional, for a back end that survives fork. Called in the child, while it has one thread,
+    // for each open device. Memory, modules and graphs must stay valid. The queues are forgotten
+    // without being destroyed, after some last fence_query calls. Without it, the child can use
+    // none of the back end's devices if any was open.
+    void (*device_inherit)(void *device);
 } hr_backend;
 
 // What a plug-in exports. It returns its table, which is copied, or NULL after core->fail. It must

@@ -1,7 +1,7 @@
 // The threads that have roles, and the CPUs that each role is bound to.
 #include "base/cpus.h"
+#include "base/fork.h"
 #include "base/list.h"
-#include "base/sync.h"
 
 #include <errno.h>
 #include <linux/mempolicy.h>
@@ -40,23 +40,19 @@ static void leave(void *object) {
     free(self);
 }
 
-static void before_fork(void) { hr_mutex_lock(&lock); }
-static void after_fork(void) { hr_mutex_unlock(&lock); }
-
 // The other threads are the parent's, and must not be bound from here.
-static void after_fork_in_child(void) {
+static void forget_others(hr_fork_guard *guard) {
+    (void)guard;
     HR_LIST_EACH (member, each, &members, link) {
         if (pthread_equal(each->thread, pthread_self())) continue;
         hr_list_remove(&each->link);
         free(each);
     }
-    hr_mutex_unlock(&lock);
 }
 
-static void start_once(void) {
-    has_key = pthread_atfork(before_fork, after_fork, after_fork_in_child) == 0 &&
-              pthread_key_create(&own_member, leave) == 0;
-}
+HR_FORK_GUARD(members, .lock = &lock, .rank = HR_RANK_BASE, .in_child = forget_others)
+
+static void start_once(void) { has_key = pthread_key_create(&own_member, leave) == 0; }
 
 static bool start(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;

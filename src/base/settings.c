@@ -1,6 +1,7 @@
 // One table of settings, fed by the environment and by hr_setting_set.
 #include "base/settings.h"
 
+#include "base/fork.h"
 #include "base/text.h"
 
 // A COUNT is a NUMBER that is not 0.
@@ -51,6 +52,8 @@ static hr_mutex lock;
 static kept_text *kept_texts;               // lock
 static const char *texts[HR_SETTING_COUNT]; // lock; NULL until loaded or set
 static bool frozen[HR_SETTING_COUNT];       // lock
+
+HR_FORK_GUARD(settings, .lock = &lock, .rank = HR_RANK_BASE)
 
 static const char *keep(const char *text) {
     for (kept_text *kept = kept_texts; kept; kept = kept->next) {

@@ -2,6 +2,7 @@
 #include "base/sync.h"
 
 #include "base/cpus.h"
+#include "base/fork.h"
 
 #include <linux/futex.h>
 #include <sys/syscall.h>
@@ -96,9 +97,17 @@ static bool poll_for(const hr_counter *counter, uint64_t target, uint64_t durati
     }
 }
 
+static _Atomic int spinners;
+
+static void forget_spinners(hr_fork_guard *guard) {
+    (void)guard;
+    spinners = 0;
+}
+
+HR_FORK_GUARD(spinners, .in_child = forget_spinners)
+
 // Long spins are rationed, so that a crowd of waiters cannot starve the threads they wait for.
 static bool spin_for(const hr_counter *counter, uint64_t target, uint64_t spin) {
-    static _Atomic int spinners;
     int cpus = hr_cpus_in_use();
     if (spin == 0 || cpus == 1) return false;
     if (poll_for(counter, target, hr_min(spin, FREE_SPIN))) return true;

@@ -6,7 +6,16 @@
 #include "device/retire.h"
 #include "device/stream.h"
 
-#include <pthread.h>
+static void inherit(hr_fork_guard *guard) {
+    hr_device *device = HR_CONTAINER_OF(guard, hr_device, guard);
+    hr_mutex_inherit(&device->collect_lock);
+    device->open_queues = 0;
+    free(device->unseen_failure);
+    device->unseen_failure = NULL;
+    if (device->backend->device_inherit && device->is_started) {
+        device->backend->device_inherit(device->handle);
+    }
+}
 
 void hr_device_init(hr_device *device, const hr_backend *backend, int index) {
     static _Atomic size_t devices_made;
@@ -28,6 +37,9 @@ void hr_device_init(hr_device *device, const hr_backend *backend, int index) {
     hr_list_init(&device->draining_streams);
     hr_list_init(&device->spare_streams);
     hr_list_init(&device->retired);
+    device->guard =
+        (hr_fork_guard){.lock = &device->lock, .rank = HR_RANK_DEVICE, .in_child = inherit};
+    hr_fork_enlist(&device->guard);
 }
 
 // ---- Questions ----
@@ -63,6 +75,7 @@ hr_status hr_device_configure(hr_device *device, const char *option, const char 
     HR_REQUIRE(option);
     HR_REQUIRE(value);
     HR_TRY(hr_device_resolve(&device));
+    HR_TRY(hr_device_check_process(device));
     if (!device->backend->device_configure) {
         return HR_ERROR(HR_ERROR_NOT_FOUND, "%s has no option '%s', nor any other", device->name,
                         option);
@@ -73,21 +86,18 @@ hr_status hr_device_configure(hr_device *device, const char *option, const char 
 
 // ---- Starting ----
 
-static _Atomic unsigned forks; // between this process and the one that first started a device
-
-static void count_fork(void) { forks++; }
-static void watch_forks(void) { (void)pthread_atfork(NULL, NULL, count_fork); }
-
-static bool is_parents(const hr_device *device) {
-    return hr_device_is_started(device) && device->forks_at_start != forks;
+hr_status hr_device_check_process(const hr_device *device) {
+    if (!device->is_left_behind) return HR_OK;
+    return HR_ERROR(HR_ERROR_DEVICE_LOST,
+                    "%s was in use before this process was forked, and its driver stayed behind; "
+                    "spawn the process instead",
+                    device->name);
 }
 
-hr_status hr_device_check_process(const hr_device *device) {
-    if (!is_parents(device)) return HR_OK;
-    return HR_ERROR(HR_ERROR_DEVICE_LOST,
-                    "%s was started before this process was forked, and its threads stayed behind; "
-                    "spawn the process, or release the device before forking",
-                    device->name);
+void hr_device_guard(const hr_device *device, hr_fork_guard *guard, hr_fork_guard wanted) {
+    *guard = wanted;
+    if (!device->backend->device_inherit) guard->rank = HR_RANK_NONE;
+    hr_fork_enlist(guard);
 }
 
 static hr_status open_device(hr_device *device) {
@@ -100,14 +110,11 @@ static hr_status open_device(hr_device *device) {
 }
 
 hr_status hr_device_hold(hr_device *device) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
     HR_TRY(hr_device_check_process(device));
     hr_status status = HR_OK;
     hr_mutex_lock(&device->lifecycle_lock);
     if (!hr_device_is_started(device)) {
         status = open_device(device);
-        device->forks_at_start = forks;
         atomic_store(&device->is_started, status == HR_OK);
     }
     if (status == HR_OK) device->holds++;
@@ -142,7 +149,7 @@ hr_status hr_device_get_part(hr_device *device, hr_part_kind kind, size_t size,
 void hr_device_tidy(hr_device *device) {
     // Some drivers forbid every call from a host function, so tidying is left to the next caller.
     if (atomic_load_explicit(&device->loose_ends, memory_order_relaxed) == 0 ||
-        hr_this_thread.inside.stream || is_parents(device))
+        hr_this_thread.inside.stream || device->is_left_behind)
         return;
     hr_retired_collect(device);
     hr_streams_collect(device);
@@ -211,8 +218,8 @@ static hr_status empty(hr_device *device) {
     hr_mutex_lock(&device->lifecycle_lock);
     bool is_unused = device->holds == 0;
     if (is_unused && hr_device_is_started(device)) {
+        atomic_store(&device->is_started, false); // first, so that no child inherits half of it
         device->backend->device_close(device->handle);
-        atomic_store(&device->is_started, false);
     }
     hr_mutex_unlock(&device->lifecycle_lock);
     return is_unused ? HR_OK : HR_ERROR(HR_ERROR_STATE, "another thread is using it");

@@ -10,8 +10,8 @@
 #ifndef HR_DEVICE_DEVICE_H
 #define HR_DEVICE_DEVICE_H
 
+#include "base/fork.h"
 #include "base/list.h"
-#include "base/sync.h"
 
 #include <headrace/backend.h>
 #include <headrace/limit.h>
@@ -57,14 +57,15 @@ struct hr_device {
     _Atomic(hr_device_part *) parts[HR_PART_COUNT]; // each set once
 
     hr_mutex lifecycle_lock;
-    void *handle;                    // lifecycle_lock; also readable under a hold
-    size_t holds;                    // lifecycle_lock
-    _Atomic bool is_started;         // written under lifecycle_lock
-    _Atomic unsigned forks_at_start; // the same
+    void *handle;            // lifecycle_lock; also readable under a hold
+    size_t holds;            // lifecycle_lock
+    _Atomic bool is_started; // written under lifecycle_lock
+    bool is_left_behind;     // by a fork; set while the child has one thread
 
     hr_mutex collect_lock; // only ever tried; see hr_streams_collect
 
     hr_mutex lock;
+    hr_fork_guard guard;
     hr_link streams;           // lock; those that have an owner
     hr_link draining_streams;  // lock; released, perhaps still at work
     hr_link spare_streams;     // lock; done, and free to be reused
@@ -90,8 +91,12 @@ static inline hr_status hr_device_resolve(hr_device **device) {
     return *device ? HR_OK : hr_current_device(device);
 }
 
-// Fails in a child that was forked while the device was started: its work would never end.
+// Fails in a child whose fork left the device behind. Nothing may then call its back end.
 hr_status hr_device_check_process(const hr_device *device);
+
+// Enlists a guard for a lock that is held across calls to the device's back end. A fork waits for
+// it only if the device survives forks.
+void hr_device_guard(const hr_device *device, hr_fork_guard *guard, hr_fork_guard wanted);
 
 // Starts the device if need be, and keeps it open until the matching drop.
 hr_status hr_device_hold(hr_device *device);

@@ -15,9 +15,23 @@ typedef struct record {
 struct hr_event {
     hr_refcount references;
     unsigned flags;
-    hr_mutex lock;
-    record *latest; // lock; NULL until recorded
+    record *latest; // lock_of; NULL until recorded
 };
+
+// Events share a few locks, which unlike events are never freed, and so can be guarded.
+static struct event_lock { alignas(HR_CACHE_LINE) hr_mutex mutex; } locks[31];
+
+static hr_mutex *lock_of(const hr_event *event) {
+    return &locks[(uintptr_t)event % HR_COUNT_OF(locks)].mutex;
+}
+
+// What each covers changes in one store, so a fork need not wait for them.
+static void inherit_locks(hr_fork_guard *guard) {
+    (void)guard;
+    for (size_t i = 0; i < HR_COUNT_OF(locks); i++) hr_mutex_inherit(&locks[i].mutex);
+}
+
+HR_FORK_GUARD(events, .in_child = inherit_locks)
 
 static void release_record(record *entry) {
     if (!entry || !hr_refcount_release(&entry->references)) return;
@@ -27,18 +41,18 @@ static void release_record(record *entry) {
 }
 
 static record *retain_latest(hr_event *event) {
-    hr_mutex_lock(&event->lock);
+    hr_mutex_lock(lock_of(event));
     record *latest = event->latest;
     if (latest) hr_refcount_retain(&latest->references);
-    hr_mutex_unlock(&event->lock);
+    hr_mutex_unlock(lock_of(event));
     return latest;
 }
 
 // Without its clock. Its stream is NULL if the event was never recorded.
 static hr_mark latest_mark(hr_event *event) {
-    hr_mutex_lock(&event->lock);
+    hr_mutex_lock(lock_of(event));
     hr_mark mark = event->latest ? event->latest->mark : (hr_mark){0};
-    hr_mutex_unlock(&event->lock);
+    hr_mutex_unlock(lock_of(event));
     mark.clock = (hr_clock){0};
     return mark;
 }
@@ -83,11 +97,11 @@ hr_status hr_event_record(hr_event *event, hr_stream *stream) {
     if (status == HR_OK) status = hr_stream_mark(stream, &entry->mark);
     if (status == HR_OK) status = hr_point_mark(entry->mark.point);
     if (status == HR_OK) {
-        hr_mutex_lock(&event->lock);
+        hr_mutex_lock(lock_of(event));
         record *previous = event->latest;
         event->latest = entry;
         entry = previous;
-        hr_mutex_unlock(&event->lock);
+        hr_mutex_unlock(lock_of(event));
     }
     release_record(entry);
     return status;

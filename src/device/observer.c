@@ -1,7 +1,7 @@
 // The list of observers.
 #include "device/observer.h"
 
-#include "base/sync.h"
+#include "base/fork.h"
 #include "base/thread.h"
 
 typedef struct observer {
@@ -14,6 +14,8 @@ _Atomic bool hr_is_observed; // written under lock
 static hr_mutex lock;
 static observer *observers;    // lock
 static size_t count, capacity; // lock
+
+HR_FORK_GUARD(observers, .lock = &lock, .rank = HR_RANK_OBSERVERS)
 
 void hr_observers_tell(const hr_observation *observation) {
     hr_mutex_lock(&lock);

@@ -208,7 +208,6 @@ static hr_status wait_once(hr_point point, uint64_t spin, uint64_t timeout) {
 
 hr_status hr_point_wait_spinning(hr_point point, uint64_t spin, uint64_t timeout) {
     if (hr_point_has_ended(point)) return HR_OK;
-    HR_TRY(hr_device_check_process(point.stream->device));
     hr_point inside = hr_this_thread.inside;
     if (inside.stream == point.stream) {
         if (point.number >= inside.number) {
@@ -265,5 +264,5 @@ hr_status hr_point_synchronize(hr_point point, uint64_t spin, uint64_t timeout) 
 
 hr_status hr_point_query(hr_point point, bool *out_done) {
     *out_done = hr_point_poll(point);
-    return *out_done ? conclude(point) : hr_device_check_process(point.stream->device);
+    return *out_done ? conclude(point) : HR_OK;
 }

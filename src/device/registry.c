@@ -136,7 +136,24 @@ static hr_status check_properties(const hr_backend *backend, hr_device_propertie
 
 // Read without a lock: each link is stored, with release, after its platform is complete.
 static _Atomic(hr_platform *) first_platform;
-static hr_mutex append_lock;
+static hr_mutex append_lock, start_lock;
+
+HR_FORK_GUARD(appending, .lock = &append_lock, .rank = HR_RANK_DEVICE)
+HR_FORK_GUARD(starting, .lock = &start_lock) // starting twice is harmless
+
+// A back end's devices share its state, so one that was in use takes the others with it.
+static void inherit(hr_fork_guard *guard) {
+    hr_platform *platform = HR_CONTAINER_OF(guard, hr_platform, guard);
+    hr_device *devices = platform->devices;
+    int count = platform->is_enumerated ? platform->device_count : 0;
+    bool was_in_use = guard->was_held;
+    for (int i = 0; i < count; i++) {
+        was_in_use |= hr_mutex_inherit(&devices[i].lifecycle_lock) || devices[i].is_started;
+    }
+    if (!was_in_use || platform->backend.device_inherit) return;
+    platform->is_left_behind = true;
+    for (int i = 0; i < count; i++) devices[i].is_left_behind = true;
+}
 
 hr_platform *hr_registry_first(void) { return first_platform; }
 
@@ -165,7 +182,11 @@ hr_status hr_registry_add(const hr_backend *table, void *library, hr_platform **
     hr_mutex_lock(&append_lock);
     _Atomic(hr_platform *) *link = &first_platform;
     while (*link && strcmp((*link)->type, platform->type) != 0) link = &(*link)->next;
-    if (!*link) *link = platform;
+    if (!*link) {
+        platform->guard = (hr_fork_guard){.lock = &platform->lock, .in_child = inherit};
+        hr_fork_enlist(&platform->guard);
+        *link = platform;
+    }
     hr_platform *holder = *link;
     hr_mutex_unlock(&append_lock);
 
@@ -187,7 +208,6 @@ static hr_status add_builtin_backends(void) {
 }
 
 hr_status hr_registry_start(void) {
-    static hr_mutex start_lock;
     static _Atomic bool is_started;
     if (HR_LIKELY(is_started)) return HR_OK;
     HR_TRY(hr_settings_load());
@@ -212,7 +232,10 @@ const char *hr_backend_name(size_t index) {
 
 static hr_status describe_devices(hr_platform *platform) {
     const hr_backend *backend = &platform->backend;
-    int count = 0;
+    int count = platform->device_count = 0;
+    if (platform->is_left_behind) {
+        return HR_ERROR(HR_ERROR_DEVICE_LOST, "this process was forked while its driver started");
+    }
     HR_TRY(backend->device_count(&count));
     if (count <= 0) return HR_ERROR(HR_ERROR_NOT_FOUND, "the back end found no devices");
     hr_device *devices = calloc((size_t)count, sizeof *devices);
@@ -230,8 +253,8 @@ static hr_status describe_devices(hr_platform *platform) {
             return hr_explain(status, "device %d", i);
         }
         devices[i].properties = properties.known;
-        hr_device_init(&devices[i], backend, i);
     }
+    for (int i = 0; i < count; i++) hr_device_init(&devices[i], backend, i);
     platform->devices = devices;
     platform->device_count = count;
     return HR_OK;

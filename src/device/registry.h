@@ -12,7 +12,9 @@ typedef struct hr_platform {
     void *library; // NULL if built in
 
     hr_mutex lock;
+    hr_fork_guard guard;
     _Atomic bool is_enumerated; // set under lock; the rest is then fixed
+    bool is_left_behind;        // a fork came while another thread was enumerating it
     hr_device *devices;
     int device_count;
     char *absence; // why there are no devices

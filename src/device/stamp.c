@@ -9,6 +9,7 @@ typedef struct stamp_part {
     hr_device_part part;
     hr_device *device;
     hr_mutex lock;
+    hr_fork_guard guard;
     hr_link stamps; // lock
 } stamp_part;
 
@@ -42,6 +43,8 @@ static void init_part(hr_device_part *part, hr_device *device) {
     part->give_back = give_back;
     owner->device = device;
     hr_list_init(&owner->stamps);
+    hr_device_guard(device, &owner->guard,
+                    (hr_fork_guard){.lock = &owner->lock, .rank = HR_RANK_MODULES});
 }
 
 static hr_status record_on_device(hr_stream *stream, hr_stamp *stamp) {
@@ -101,6 +104,7 @@ hr_status hr_stamp_record(hr_stream *stream, hr_stamp **out_stamp) {
 static void destroy(void *object) {
     hr_stamp *stamp = object;
     if (stamp->owner) {
+        if (stamp->owner->device->is_left_behind) return;
         hr_mutex_lock(&stamp->owner->lock);
         drop_handle(stamp);
         hr_mutex_unlock(&stamp->owner->lock);
@@ -124,6 +128,7 @@ hr_status hr_stamp_elapsed(hr_stamp *start, hr_stamp *end, double *out_milliseco
         *out_milliseconds = (double)(int64_t)(end->host_time - start->host_time) / HR_MILLISECOND;
         return HR_OK;
     }
+    HR_TRY(hr_device_check_process(owner->device));
     hr_mutex_lock(&owner->lock);
     hr_status status =
         start->handle && end->handle

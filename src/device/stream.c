@@ -86,6 +86,9 @@ static hr_stream *take_stream(hr_device *device, uint64_t id, hr_queue_desc desc
         stream->slot = atomic_fetch_add(&slots_taken, 1);
         stream->sink = hr_sink_to_backend;
         hr_list_init(&stream->fences);
+        stream->guard = (hr_fork_guard){
+            .lock = &stream->failure_lock, .rank = HR_RANK_DEVICE, .in_child = hr_stream_inherit};
+        hr_fork_enlist(&stream->guard);
     } else {
         stream = HR_CONTAINER_OF(device->spare_streams.previous, hr_stream, link);
         hr_list_remove(&stream->link);

@@ -75,6 +75,7 @@ struct hr_stream {
     _Atomic bool is_poisoned;        // written under failure_lock; `failure` is in force
     _Atomic uint64_t poisoned_until; // written under failure_lock; no later point is poisoned
     hr_failure failure;              // failure_lock; `older` leads to the cleared ones
+    hr_fork_guard guard;             // of failure_lock
 };
 
 typedef struct hr_points {
@@ -169,6 +170,11 @@ bool hr_stream_follows(hr_stream *stream, hr_point point);
 // Makes later work on `stream` follow the point and, with it, `clock`, which may be NULL. It gets
 // the point's failure if `inherit`: the user's waits do, and waits for reused memory do not.
 hr_status hr_stream_follow(hr_stream *stream, hr_point point, const hr_clock *clock, bool inherit);
+
+// ---- Forks (fork.c) ----
+
+// The in_child of a stream's guard.
+void hr_stream_inherit(hr_fork_guard *guard);
 
 // ---- Failures (failure.c) ----
 

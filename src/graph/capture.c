@@ -29,6 +29,14 @@ static uint64_t captures_begun;                   // lock
 
 static const hr_recorder recorder;
 
+// A fork ends every capture: the child finds their streams live, and their graphs torn.
+static void forget_captures(hr_fork_guard *guard) {
+    (void)guard;
+    hr_list_init(&captures);
+}
+
+HR_FORK_GUARD(captures, .lock = &lock, .in_child = forget_captures)
+
 // NULL if the stream is in no capture.
 static member *find_member(const hr_stream *stream, capture **out_capture) {
     HR_LIST_EACH (capture, each, &captures, link) {
@@ -211,7 +219,7 @@ static hr_status claim(hr_graph *graph) {
     if (graph->node_count || graph->tensor_count || graph->variable_count) {
         return HR_ERROR(HR_ERROR_STATE, "only an empty graph can be captured into");
     }
-    graph->is_capturing = true;
+    graph->state = HR_GRAPH_CAPTURING;
     return HR_OK;
 }
 
@@ -234,7 +242,7 @@ hr_status hr_capture_begin(hr_stream *stream, hr_graph *graph) {
     if (status == HR_OK) return HR_OK;
     free(self);
     hr_mutex_lock(&graph->lock);
-    graph->is_capturing = false;
+    graph->state = HR_GRAPH_READY;
     return hr_graph_leave(graph, status);
 }
 
@@ -266,7 +274,7 @@ static void conclude(capture *self, bool is_kept) {
     } else {
         hr_graph_clear(graph);
     }
-    graph->is_capturing = false;
+    graph->state = HR_GRAPH_READY;
     hr_mutex_unlock(&graph->lock);
     for (size_t i = 0; i < self->member_count; i++) {
         hr_stream_release(self->members[i].stream);

@@ -5,13 +5,25 @@
 typedef struct graph_part {
     hr_device_part part;
     hr_mutex lock;
+    hr_fork_guard guard;
     hr_link graphs; // lock
 } graph_part;
 
+static HR_NOINLINE hr_status enter_slowly(hr_graph *graph) {
+    if (graph->state == HR_GRAPH_INHERITED) {
+        hr_programs_keep(graph, 0);
+        graph->state = HR_GRAPH_READY;
+        return HR_OK;
+    }
+    const char *reason = graph->state == HR_GRAPH_TORN
+                             ? "it was in use when this process was forked"
+                             : "it is still being captured";
+    return hr_graph_leave(graph, HR_ERROR(HR_ERROR_STATE, "%s", reason));
+}
+
 hr_status hr_graph_enter(hr_graph *graph) {
     hr_mutex_lock(&graph->lock);
-    if (!graph->is_capturing) return HR_OK;
-    return hr_graph_leave(graph, HR_ERROR(HR_ERROR_STATE, "it is still being captured"));
+    return HR_LIKELY(graph->state == HR_GRAPH_READY) ? HR_OK : enter_slowly(graph);
 }
 
 hr_status hr_graph_leave(hr_graph *graph, hr_status status) {
@@ -66,6 +78,7 @@ void hr_graph_drop_own_block(hr_graph *graph) {
 hr_status hr_graph_trim(hr_graph *graph) {
     HR_REQUIRE(graph);
     hr_mutex_lock(&graph->lock);
+    if (graph->state == HR_GRAPH_TORN) return enter_slowly(graph);
     hr_programs_keep(graph, 0);
     stop_lanes(graph);
     HR_TENSORS_EACH (tensor, graph) hr_tensor_disown(tensor);
@@ -73,14 +86,6 @@ hr_status hr_graph_trim(hr_graph *graph) {
     empty_block(graph->block);
     hr_mutex_unlock(&graph->block->lock);
     return hr_graph_leave(graph, HR_OK);
-}
-
-// False if its last reference has gone.
-static bool try_retain(hr_graph *graph) {
-    size_t count = graph->references;
-    while (count > 0 && !atomic_compare_exchange_weak(&graph->references, &count, count + 1)) {
-    }
-    return count > 0;
 }
 
 // Trimming runs users' release functions, so it is done with the list unlocked.
@@ -94,7 +99,7 @@ static hr_status trim_all(hr_device_part *part) {
         hr_link *link = previous ? previous->link.next : owner->graphs.next;
         for (; link != &owner->graphs && !held; link = link->next) {
             hr_graph *graph = HR_CONTAINER_OF(link, hr_graph, link);
-            if (try_retain(graph)) held = graph;
+            if (hr_refcount_try_retain(&graph->references)) held = graph;
         }
         hr_mutex_unlock(&owner->lock);
         hr_graph_release(previous);
@@ -103,11 +108,29 @@ static hr_status trim_all(hr_device_part *part) {
     return HR_OK;
 }
 
+static void inherit(hr_fork_guard *guard) {
+    HR_LIST_EACH (hr_graph, graph, &HR_CONTAINER_OF(guard, graph_part, guard)->graphs, link) {
+        if (hr_mutex_inherit(&graph->lock) || graph->state == HR_GRAPH_CAPTURING) {
+            graph->state = HR_GRAPH_TORN;
+            graph->references++;
+        } else if (graph->state == HR_GRAPH_READY) {
+            graph->state = HR_GRAPH_INHERITED;
+            hr_mutex_inherit(&graph->block->lock);
+            free(graph->crew);
+            graph->crew = NULL;
+        }
+    }
+}
+
 static void init_part(hr_device_part *part, hr_device *device) {
     (void)device;
+    graph_part *owner = (graph_part *)part;
     // Already as a check, or the graphs' blocks would count as buffers that the user holds.
     part->check_unused = part->give_back = trim_all;
-    hr_list_init(&((graph_part *)part)->graphs);
+    hr_list_init(&owner->graphs);
+    owner->guard =
+        (hr_fork_guard){.lock = &owner->lock, .rank = HR_RANK_DEVICE, .in_child = inherit};
+    hr_fork_enlist(&owner->guard);
 }
 
 // ---- Life ----

@@ -149,6 +149,13 @@ typedef struct hr_shared_block {
     hr_point last;    // lock; the end of the latest run
 } hr_shared_block;
 
+typedef enum hr_graph_state {
+    HR_GRAPH_READY,
+    HR_GRAPH_CAPTURING,
+    HR_GRAPH_INHERITED, // through a fork, which may have cut its programs' runs short
+    HR_GRAPH_TORN,      // a fork came in the middle of a call or a capture; it is never freed
+} hr_graph_state;
+
 // All that changes is under `lock`, which unlike the library's other locks may be held while a
 // launch waits for room, for memory or, in launch-blocking mode, for its work.
 struct hr_graph {
@@ -157,7 +164,7 @@ struct hr_graph {
     char *name;
     hr_link link; // among its device's graphs, and under their lock
     hr_mutex lock;
-    bool is_capturing;
+    hr_graph_state state;
     int64_t options[HR_GRAPH_STREAMS + 1];
     hr_graph_stats stats;
 

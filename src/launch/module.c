@@ -14,6 +14,7 @@ typedef struct module_part {
     hr_device_part part;
     hr_device *device;
     hr_mutex lock;
+    hr_fork_guard guard;
     hr_link loaded; // lock; the modules that have code
 } module_part;
 
@@ -58,6 +59,7 @@ static hr_status load(const hr_module *module, loaded_code **out_code) {
 // On success the owner is locked, and the module has code.
 static hr_status lock_loaded(hr_module *module) {
     module_part *owner = module->owner;
+    HR_TRY(hr_device_check_process(owner->device));
     hr_mutex_lock(&owner->lock);
     while (!module->code) {
         hr_mutex_unlock(&owner->lock);
@@ -104,6 +106,8 @@ static void init_part(hr_device_part *part, hr_device *device) {
     part->give_back = give_back;
     owner->device = device;
     hr_list_init(&owner->loaded);
+    hr_device_guard(device, &owner->guard,
+                    (hr_fork_guard){.lock = &owner->lock, .rank = HR_RANK_MODULES});
 }
 
 // ---- Modules ----
@@ -168,6 +172,7 @@ void hr_module_retain(hr_module *module) {
 
 void hr_module_release(hr_module *module) {
     if (!module || !hr_refcount_release(&module->references)) return;
+    if (module->owner->device->is_left_behind) return;
     hr_mutex_lock(&module->owner->lock);
     loaded_code *code = take_code(module);
     hr_mutex_unlock(&module->owner->lock);

@@ -8,8 +8,11 @@ enum { CHUNK_SIZE = 1 << HR_RECORD_CHUNK_BITS };
 
 _Atomic(hr_buffer_record *) hr_record_chunks[HR_RECORD_CHUNKS];
 
+static _Atomic size_t chunks_made;
+
+size_t hr_record_chunk_count(void) { return hr_min(chunks_made, HR_RECORD_CHUNKS); }
+
 static hr_status add_chunk(hr_space *space, hr_buffer_record **out_first) {
-    static _Atomic size_t chunks_made;
     hr_buffer_record *chunk = hr_calloc_aligned(CHUNK_SIZE * sizeof *chunk);
     if (!chunk) return HR_NO_HOST_MEMORY();
     size_t number = atomic_fetch_add(&chunks_made, 1);

@@ -52,6 +52,9 @@ typedef struct hr_buffer_record {
 
 extern _Atomic(hr_buffer_record *) hr_record_chunks[HR_RECORD_CHUNKS];
 
+// No chunk from here on has been made.
+size_t hr_record_chunk_count(void);
+
 // The record that the handle would have, live or not, or NULL.
 static inline hr_buffer_record *hr_record_at(hr_buffer buffer) {
     // Acquires the store in hr_records_stock.

@@ -283,9 +283,19 @@ static hr_status resume_pool(hr_pool *pool) {
     return status;
 }
 
+void hr_pool_undo_change(hr_pool *pool) {
+    if (pool->state == HR_POOL_AT_REST && pool->has_contents) {
+        vacate(pool);
+    } else if (pool->state <= HR_POOL_AT_REST) {
+        hr_pool_forget_contents(pool);
+        pool->state = HR_POOL_ACTIVE;
+    }
+}
+
 // ---- The public calls ----
 
 static hr_status start_change(hr_pool *pool) {
+    HR_TRY(hr_device_check_process(pool->space->device));
     if (hr_mutex_try_lock(&pool->pause_lock)) return HR_OK;
     return HR_ERROR(HR_ERROR_STATE, "another thread is pausing or resuming the pool '%s'",
                     pool->desc.name);
@@ -307,4 +317,6 @@ hr_status hr_pool_resume(hr_pool *pool) {
     return hr_explain(status, "cannot resume the pool '%s'", pool->desc.name);
 }
 
-bool hr_pool_is_paused(const hr_pool *pool) { return pool->state != HR_POOL_ACTIVE; }
+bool hr_pool_is_paused(const hr_pool *pool) {
+    return pool->state != HR_POOL_ACTIVE && pool->state != HR_POOL_ABANDONED;
+}

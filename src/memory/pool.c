@@ -93,6 +93,12 @@ static void init_space(hr_space *space, hr_device *device, bool is_pinned) {
     hr_list_init(&space->leaving);
 }
 
+static void guard_space(hr_space *space) {
+    hr_fork_guard guard = {
+        .lock = &space->lock, .rank = HR_RANK_SPACE, .in_child = hr_space_inherit};
+    hr_device_guard(space->device, &space->guard, guard);
+}
+
 static void init_memory(hr_device_part *part, hr_device *device) {
     hr_memory *memory = (hr_memory *)part;
     *part = (hr_device_part){check_unused, give_back};
@@ -100,6 +106,8 @@ static void init_memory(hr_device_part *part, hr_device *device) {
     init_space(&memory->pinned, device, true);
     init_pool(&memory->default_pool, &memory->own, (hr_pool_desc){.name = "default"});
     init_pool(&memory->pinned_pool, &memory->pinned, (hr_pool_desc){.name = "pinned"});
+    guard_space(&memory->own);
+    guard_space(&memory->pinned);
 }
 
 hr_status hr_memory_of(hr_device *device, hr_memory **out_memory) {

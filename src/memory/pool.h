@@ -45,7 +45,11 @@ typedef struct hr_space {
     hr_pool_counts departed; // of the pools that are gone
     size_t wrapped_buffers;
     hr_link leaving; // hr_region; see hr_segments_return
+    hr_fork_guard guard;
 } hr_space;
+
+// The in_child of a space's guard.
+void hr_space_inherit(hr_fork_guard *guard);
 
 // Whether it draws on the device's own supply, as the pinned memory of a device that is the host
 // does.
@@ -57,9 +61,10 @@ static inline bool hr_space_is_devices(const hr_space *space) {
 // The steps of a pause. All but the first count as paused.
 typedef enum hr_pool_state {
     HR_POOL_ACTIVE,
-    HR_POOL_DRAINING, // the work that uses it is being waited for
-    HR_POOL_AT_REST,  // it has no hazards, and only the pausing thread may change its regions
-    HR_POOL_VACATED,  // and its memory is gone, and out of the ledgers
+    HR_POOL_DRAINING,  // the work that uses it is being waited for
+    HR_POOL_AT_REST,   // it has no hazards, and only the pausing thread may change its regions
+    HR_POOL_VACATED,   // and its memory is gone, and out of the ledgers
+    HR_POOL_ABANDONED, // no step, but the end: a fork has left its device behind
 } hr_pool_state;
 
 // Lives until it has no references, no buffers, and no memory that queued work may touch.
@@ -150,6 +155,7 @@ static inline hr_pool_state hr_pool_state_of(const hr_pool *pool) {
 
 static inline hr_status hr_pool_require_unpaused(const hr_pool *pool) {
     if (HR_LIKELY(hr_pool_state_of(pool) == HR_POOL_ACTIVE)) return HR_OK;
+    HR_TRY(hr_device_check_process(pool->space->device));
     return HR_ERROR(HR_ERROR_STATE, "the pool '%s' of %s is paused", pool->desc.name,
                     pool->space->device->name);
 }

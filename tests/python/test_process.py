@@ -132,8 +132,8 @@ def test_exit_lets_a_running_host_function_finish(run_python):
     assert (result.returncode, result.stdout, result.stderr) == (0, "finished\n", "")
 
 
-@pytest.mark.parametrize("name", ["cpu", "sim"])
-def test_a_forked_child_is_refused_a_started_device_and_starts_a_released_one(run_python, name):
+@pytest.mark.parametrize(("name", "first"), [("cpu", "b'ok'"), ("sim", "True")])
+def test_a_forked_child_has_the_cpu_and_any_released_device(run_python, name, first):
     script = """
         import os, signal
         import headrace as hr
@@ -154,4 +154,4 @@ def test_a_forked_child_is_refused_a_started_device_and_starts_a_released_one(ru
         use_in_a_child()
     """
     result = run_python(script, HEADRACE_DEVICE=name, PYTHONWARNINGS="ignore::DeprecationWarning")
-    assert (result.returncode, result.stdout, result.stderr) == (0, "True\nb'ok'\n", "")
+    assert (result.returncode, result.stdout, result.stderr) == (0, f"{first}\nb'ok'\n", "")

@@ -1,0 +1,55 @@
+// How a subsystem takes part in fork. docs/guarantees.md says what users are promised.
+//
+// A child has one thread, and the memory of the others as they left it. A guard names one lock,
+// says whether a fork waits for it, and puts right what the child inherits.
+#ifndef HR_BASE_FORK_H
+#define HR_BASE_FORK_H
+
+#include "base/sync.h"
+
+// A fork takes the guarded locks in this order, so the child finds whole what they cover. No thread
+// may hold two of one rank.
+typedef enum hr_lock_rank {
+    // Not taken. For a lock that may be held across a wait, a driver's call or a user's function:
+    // any of those may be waiting for the thread that forks.
+    HR_RANK_NONE,
+    HR_RANK_OUTER, // held around calls to the library's own public functions
+    HR_RANK_MODULES,
+    HR_RANK_SPACE,
+    HR_RANK_DEVICE, // the leaves of device.h
+    HR_RANK_OBSERVERS,
+    HR_RANK_OBSERVER, // taken by an observer's function
+    HR_RANK_BASE,
+} hr_lock_rank;
+
+typedef struct hr_fork_guard {
+    hr_mutex *lock; // or NULL. The child always finds it free
+    hr_lock_rank rank;
+    // Or NULL. Called in the child, in the order of enlisting, so a device's comes before those of
+    // its streams and parts. It calls no driver and no user's function, and starts no thread.
+    void (*in_child)(struct hr_fork_guard *guard);
+    bool was_held; // for in_child: a thread that is now gone had the lock. Only with HR_RANK_NONE
+    struct hr_fork_guard *next;
+} hr_fork_guard;
+
+// For good: the guard and its lock are never freed. Objects that are freed go on a list that has a
+// guard, or compare hr_fork_count with the one that they were made under. Any lock may be held.
+void hr_fork_enlist(hr_fork_guard *guard);
+
+// At file scope, enlists a guard with these initializers when the library is loaded.
+#define HR_FORK_GUARD(name, ...) \
+    __attribute__((constructor)) static void enlist_##name(void) { \
+        static hr_fork_guard guard = {__VA_ARGS__}; \
+        hr_fork_enlist(&guard); \
+    }
+
+// How many forks lie between this process and the one that loaded the library.
+unsigned hr_fork_count(void);
+
+// For in_child: frees a lock that has no guard. True if it was held.
+static inline bool hr_mutex_inherit(hr_mutex *mutex) {
+    // Read first, so that a child copies no page needlessly.
+    return mutex->state != HR_MUTEX_FREE && atomic_exchange(&mutex->state, HR_MUTEX_FREE);
+}
+
+#endif
