@@ -32,7 +32,18 @@ typedef enum hr_observation_kind {
     HR_OBSERVED_WAIT = 1,      // the work after `point` was made to follow `awaited`
     HR_OBSERVED_HOST_WAIT = 2, // the caller waited for, or asked about, `awaited` and saw it end
     HR_OBSERVED_ALLOCATE = 3,  // accesses[0], tagged `name`, from `pool`, for point.stream
-    HR_OBSERVED_RELEASE = 4,   // accesses[0] went back to `pool`
+    HR_OBSERVED_RELEASE = 4,   // accesses[0] went back to `pool`, to be pending until `ends`
+
+    // The rest go only to those who ask for them.
+    HR_OBSERVED_COMPLETION = 5,    // the library saw `awaited` end, which lets pools reuse memory
+    HR_OBSERVED_OUT_OF_MEMORY = 6, // as ALLOCATE, but `pool` refused accesses[0].size bytes
+    HR_OBSERVED_GROW = 7,          // `pool` took accesses[0], pages or a segment, from its driver
+    HR_OBSERVED_SHRINK = 8,        // and gave it back
+    HR_OBSERVED_TRIM = 9,          // `pool` was trimmed to `amount` bytes, as far as it could be
+    HR_OBSERVED_POOL_OPTION = 10,  // hr_pool_option `option` of `pool` was set to `amount`
+    HR_OBSERVED_POOL_END = 11,     // `pool` is gone, and its handle may be reused
+    HR_OBSERVED_STEP = 12,         // hr_note_step(name)
+    HR_OBSERVED_NOTE = 13,         // hr_note(name)
 } hr_observation_kind;
 
 // Valid during the call only. The library may append fields.
@@ -44,16 +55,38 @@ typedef struct hr_observation {
     const hr_access *accesses;
     size_t access_count;
     hr_pool *pool;
+
+    // Of an allocation.
+    unsigned flags;   // hr_buffer_flag bits
+    bool is_joined;   // it came back to back with the one before, in one call
+    size_t alignment; // 0 if none was asked for
+
+    const hr_point *ends;
+    size_t end_count;
+    uint64_t amount;
+    int option;
 } hr_observation;
 
 // Called on the thread that made the request, one call at a time, in each stream's and each
 // pool's own order. Locks are held, so it may call only accessors that return no status.
 typedef void (*hr_observer_function)(void *user, const hr_observation *observation);
 
+// For the kinds up to HR_OBSERVED_RELEASE.
 HR_API hr_status hr_observer_add(hr_observer_function function, void *user);
+
+#define HR_OBSERVED_BIT(kind) ((uint64_t)1 << (kind))
+
+// For the kinds whose bits are in `kinds`. Those that nobody asks for cost nothing. While anyone
+// asks for commands, graphs are queued node by node.
+HR_API hr_status hr_observer_add_for(uint64_t kinds, hr_observer_function function, void *user);
 
 // Once this returns, that pair is not being called and will not be again.
 HR_API void hr_observer_remove(hr_observer_function function, void *user);
+
+// Tell observers, and so recordings and timelines, that an iteration of the program has ended, or
+// anything else. NULL is empty text.
+HR_API void hr_note_step(const char *name);
+HR_API void hr_note(const char *text);
 
 HR_END_DECLS
 #endif

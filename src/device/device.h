@@ -32,6 +32,7 @@ typedef struct hr_device_part {
 typedef enum hr_part_kind {
     HR_PART_GRAPHS,
     HR_PART_MODULES,
+    HR_PART_TIMELINE,
     HR_PART_STAMPS,
     HR_PART_MEMORY,
     HR_PART_COUNT

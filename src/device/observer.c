@@ -7,9 +7,10 @@
 typedef struct observer {
     hr_observer_function function;
     void *user;
+    uint64_t kinds;
 } observer;
 
-_Atomic bool hr_is_observed; // written under lock
+_Atomic uint64_t hr_observed_kinds; // written under lock
 
 static hr_mutex lock;
 static observer *observers;    // lock
@@ -18,20 +19,30 @@ static size_t count, capacity; // lock
 HR_FORK_GUARD(observers, .lock = &lock, .rank = HR_RANK_OBSERVERS)
 
 void hr_observers_tell(const hr_observation *observation) {
+    if (hr_this_thread.is_unobserved) return;
     hr_mutex_lock(&lock);
     hr_this_thread.is_observing = true;
-    for (size_t i = 0; i < count; i++) observers[i].function(observers[i].user, observation);
+    for (size_t i = 0; i < count; i++) {
+        if (observers[i].kinds & HR_OBSERVED_BIT(observation->kind)) {
+            observers[i].function(observers[i].user, observation);
+        }
+    }
     hr_this_thread.is_observing = false;
     hr_mutex_unlock(&lock);
 }
 
 hr_status hr_observer_add(hr_observer_function function, void *user) {
     HR_REQUIRE(function);
+    return hr_observer_add_for(HR_OBSERVED_BIT(HR_OBSERVED_RELEASE + 1) - 1, function, user);
+}
+
+hr_status hr_observer_add_for(uint64_t kinds, hr_observer_function function, void *user) {
+    HR_REQUIRE(function);
     hr_mutex_lock(&lock);
     hr_status status = HR_RESERVE(observers, capacity, count + 1);
     if (status == HR_OK) {
-        observers[count++] = (observer){function, user};
-        hr_is_observed = true;
+        observers[count++] = (observer){function, user, kinds};
+        hr_observed_kinds |= kinds;
     }
     hr_mutex_unlock(&lock);
     return status;
@@ -40,12 +51,17 @@ hr_status hr_observer_add(hr_observer_function function, void *user) {
 void hr_observer_remove(hr_observer_function function, void *user) {
     hr_mutex_lock(&lock);
     size_t kept = 0;
+    uint64_t kinds = 0;
     for (size_t i = 0; i < count; i++) {
         if (observers[i].function != function || observers[i].user != user) {
+            kinds |= observers[i].kinds;
             observers[kept++] = observers[i];
         }
     }
     count = kept;
-    hr_is_observed = count > 0;
+    hr_observed_kinds = kinds;
     hr_mutex_unlock(&lock);
 }
+
+void hr_note_step(const char *name) { HR_OBSERVE(HR_OBSERVED_STEP, .name = name ? name : ""); }
+void hr_note(const char *text) { HR_OBSERVE(HR_OBSERVED_NOTE, .name = text ? text : ""); }

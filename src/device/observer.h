@@ -6,15 +6,20 @@
 
 #include <headrace/observer.h>
 
-extern _Atomic bool hr_is_observed;
+extern _Atomic uint64_t hr_observed_kinds;
+
+static inline bool hr_is_observed(hr_observation_kind kind) {
+    uint64_t kinds = atomic_load_explicit(&hr_observed_kinds, memory_order_relaxed);
+    return HR_UNLIKELY(kinds & HR_OBSERVED_BIT(kind));
+}
 
 void hr_observers_tell(const hr_observation *observation) __attribute__((cold));
 
-// Takes hr_observation's initialisers, and evaluates them only if someone is listening.
-#define HR_OBSERVE(...) \
+// Takes a kind and hr_observation's other initialisers, which it evaluates only if someone is
+// listening.
+#define HR_OBSERVE(what, ...) \
     do { \
-        if (HR_UNLIKELY(atomic_load_explicit(&hr_is_observed, memory_order_relaxed))) \
-            hr_observers_tell(&(hr_observation){__VA_ARGS__}); \
+        if (hr_is_observed(what)) hr_observers_tell(&(hr_observation){.kind = what, __VA_ARGS__}); \
     } while (0)
 
 #endif

@@ -48,7 +48,8 @@ static hr_status queue_wait(hr_stream *stream, hr_point point) {
     hr_fence_loan loan;
     HR_TRY(hr_fence_borrow(point, &loan));
     if (!loan.stream) return HR_OK;
-    hr_operation operation = {.command = {.kind = HR_COMMAND_WAIT, .as.wait = {loan.fence}}};
+    hr_operation operation = {.command = {.kind = HR_COMMAND_WAIT, .as.wait = {loan.fence}},
+                              .awaited = &point};
     hr_status status = hr_stream_submit(stream, &operation);
     hr_fence_return(&loan);
     return status;
@@ -74,15 +75,15 @@ hr_status hr_stream_follow(hr_stream *stream, hr_point point, const hr_clock *cl
                           inherit && may_end_badly(stream, point)};
     if (!follow.waits && status != HR_OK) return status;
     if (follow.waits || follow.inherits) {
-        hr_operation operation = {.may_fail = follow.inherits};
+        hr_operation operation = {.may_fail = follow.inherits,
+                                  .awaited = follow.waits ? &point : NULL};
         HR_TRY(hr_stream_call(stream, &operation, &follow.call, sizeof follow));
     }
 
     hr_mutex_lock(&stream->order_lock);
     status = hr_clock_raise(&stream->clock, point.stream->slot, point.number);
     if (status == HR_OK && clock) status = hr_clock_merge(&stream->clock, clock);
-    HR_OBSERVE(.kind = HR_OBSERVED_WAIT, .name = "", .point = hr_stream_latest(stream),
-               .awaited = point);
+    HR_OBSERVE(HR_OBSERVED_WAIT, .name = "", .point = hr_stream_latest(stream), .awaited = point);
     hr_mutex_unlock(&stream->order_lock);
     return status;
 }

@@ -22,10 +22,16 @@ static bool counts_work(const hr_stream *stream) {
     return hr_device_can(stream->device, HR_CAN_COUNT_WORK);
 }
 
+// Observers hear first, so that nothing that relies on it reaches them earlier.
+static void complete(hr_stream *stream, uint64_t number) {
+    HR_OBSERVE(HR_OBSERVED_COMPLETION, .name = "", .awaited = {stream, number});
+    hr_atomic_raise(&stream->completed, number);
+}
+
 // Nothing more will run, so every point so far has ended.
 static void lose(hr_stream *stream) {
     hr_stream_lose(stream, stream->completed + 1);
-    hr_atomic_raise(&stream->completed, stream->submitted);
+    complete(stream, stream->submitted);
 }
 
 // ---- With order_lock held ----
@@ -63,7 +69,7 @@ static bool is_reached(hr_stream *stream, hr_fence fence, uint64_t number) {
         lose(stream);
         return true;
     }
-    if (reached) hr_atomic_raise(&stream->completed, number);
+    if (reached) complete(stream, number);
     return reached;
 }
 
@@ -200,7 +206,7 @@ static hr_status wait_once(hr_point point, uint64_t spin, uint64_t timeout) {
     hr_status status = HR_ERROR_UNSUPPORTED;
     if (backend->fence_wait) status = backend->fence_wait(loan.fence, spin, timeout);
     if (status == HR_ERROR_UNSUPPORTED) status = poll_until_reached(&loan, spin, timeout);
-    if (status == HR_OK) hr_atomic_raise(&stream->completed, loan.number);
+    if (status == HR_OK) complete(stream, loan.number);
     if (status != HR_OK && status != HR_ERROR_TIMEOUT) lose(stream);
     hr_fence_return(&loan);
     return status == HR_ERROR_TIMEOUT ? status : HR_OK;
@@ -214,7 +220,7 @@ hr_status hr_point_wait_spinning(hr_point point, uint64_t spin, uint64_t timeout
             return HR_ERROR(HR_ERROR_STATE, "a host function cannot wait for its own stream, "
                                             "which is waiting for it");
         }
-        hr_atomic_raise(&point.stream->completed, point.number);
+        complete(point.stream, point.number);
         return HR_OK;
     }
 
@@ -248,7 +254,7 @@ hr_status hr_points_wait(const hr_points *points, uint64_t timeout) {
 }
 
 void hr_point_announce(hr_point point) {
-    HR_OBSERVE(.kind = HR_OBSERVED_HOST_WAIT, .name = "", .awaited = point);
+    HR_OBSERVE(HR_OBSERVED_HOST_WAIT, .name = "", .awaited = point);
 }
 
 static hr_status conclude(hr_point point) {

@@ -207,13 +207,21 @@ static hr_status add_builtin_backends(void) {
     return HR_OK;
 }
 
+static hr_starter *starters; // start_lock, once the library is loaded; those yet to succeed
+
+void hr_registry_enlist(hr_starter *starter) {
+    starter->next = starters;
+    starters = starter;
+}
+
 hr_status hr_registry_start(void) {
     static _Atomic bool is_started;
     if (HR_LIKELY(is_started)) return HR_OK;
     HR_TRY(hr_settings_load());
     hr_mutex_lock(&start_lock);
     hr_status status = HR_OK;
-    if (!is_started && (status = add_builtin_backends()) == HR_OK) {
+    while (starters && (status = starters->start()) == HR_OK) starters = starters->next;
+    if (!is_started && status == HR_OK && (status = add_builtin_backends()) == HR_OK) {
         hr_plugins_search();
         is_started = true;
     }

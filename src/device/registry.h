@@ -25,6 +25,21 @@ extern const hr_core hr_core_services;
 // Loads the settings, the built-in back ends and the plug-in path, the first time.
 hr_status hr_registry_start(void);
 
+// Has `start` called by hr_registry_start, once the settings are loaded, until it has succeeded.
+// It is how a higher layer is switched on by a setting. It must not look for a device.
+#define HR_AT_START(start) \
+    __attribute__((constructor)) static void enlist_##start(void) { \
+        static hr_starter starter = {start, NULL}; \
+        hr_registry_enlist(&starter); \
+    }
+
+typedef struct hr_starter {
+    hr_status (*start)(void);
+    struct hr_starter *next;
+} hr_starter;
+
+void hr_registry_enlist(hr_starter *starter);
+
 // Checks a table and adds it. If `library` is already registered, gives that platform.
 hr_status hr_registry_add(const hr_backend *table, void *library, hr_platform **out_platform);
 

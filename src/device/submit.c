@@ -24,7 +24,7 @@ HR_INLINE hr_status submit_locked(hr_stream *stream, hr_operation *operation) {
     atomic_store_explicit(&stream->submitted, number, memory_order_release);
     for (size_t i = 0; i < operation->access_count; i++) hr_use_note(operation->uses[i], number);
     if (operation->name) {
-        HR_OBSERVE(.kind = HR_OBSERVED_COMMAND, .name = operation->name, .point = {stream, number},
+        HR_OBSERVE(HR_OBSERVED_COMMAND, .name = operation->name, .point = {stream, number},
                    .accesses = operation->accesses, .access_count = operation->access_count);
     }
     return HR_OK;
@@ -43,7 +43,7 @@ static HR_NOINLINE hr_status wait_for_room(hr_stream *stream) {
     return hr_explain(hr_point_wait(point, HR_FOREVER), "the stream's queue is full");
 }
 
-hr_status hr_sink_to_backend(hr_stream *stream, hr_operation *operation) {
+HR_INLINE hr_status submit(hr_stream *stream, hr_operation *operation) {
     for (;;) {
         hr_mutex_lock(&stream->submit_lock);
         hr_status status = submit_locked(stream, operation);
@@ -51,6 +51,17 @@ hr_status hr_sink_to_backend(hr_stream *stream, hr_operation *operation) {
         if (HR_LIKELY(status != HR_ERROR_QUEUE_FULL)) return status;
         HR_TRY(wait_for_room(stream));
     }
+}
+
+_Atomic(hr_sink) hr_timing_sink;
+
+hr_status hr_sink_untimed(hr_stream *stream, hr_operation *operation) {
+    return submit(stream, operation);
+}
+
+hr_status hr_sink_to_backend(hr_stream *stream, hr_operation *operation) {
+    hr_sink timing = atomic_load_explicit(&hr_timing_sink, memory_order_relaxed);
+    return HR_UNLIKELY(timing) ? timing(stream, operation) : submit(stream, operation);
 }
 
 hr_status hr_stream_block(hr_stream *stream) {

@@ -17,8 +17,9 @@ struct hr_operation {
     // For a launch: where its entry is read from once the stream is locked, since releasing the
     // device takes entries away. If it has gone the sink returns HR_STALE_ENTRY.
     void *_Atomic *entry;
-    bool may_fail;        // a call that can poison the stream
-    uint64_t *out_number; // if set, gets the number before the command can run
+    bool may_fail;           // a call that can poison the stream
+    uint64_t *out_number;    // if set, gets the number before the command can run
+    const hr_point *awaited; // what it waits for, if it is a wait
 };
 
 // Not a failure, and never seen by users: look the entry up again and resubmit.
@@ -26,6 +27,11 @@ struct hr_operation {
 
 // The usual sink: numbers the command, queues it, notes its uses and tells the observers.
 hr_status hr_sink_to_backend(hr_stream *stream, hr_operation *operation);
+
+// While a timeline is kept, the usual sink leaves each operation to this one, which puts stamps
+// around a call of hr_sink_untimed.
+extern _Atomic(hr_sink) hr_timing_sink;
+hr_status hr_sink_untimed(hr_stream *stream, hr_operation *operation);
 
 static inline hr_status hr_stream_submit(hr_stream *stream, hr_operation *operation) {
     return atomic_load_explicit(&stream->sink, memory_order_acquire)(stream, operation);

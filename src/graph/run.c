@@ -103,7 +103,7 @@ static hr_status launch(hr_graph *graph, hr_stream *stream) {
                   .stream = stream,
                   .is_planned = plans(graph, dispatch) && !is_recorded,
                   .is_blocking = hr_setting_number(HR_SETTING_LAUNCH_BLOCKING)};
-    run.is_tracked = !run.is_planned || atomic_load_explicit(&hr_is_observed, memory_order_relaxed);
+    run.is_tracked = !run.is_planned || hr_is_observed(HR_OBSERVED_COMMAND);
 
     HR_TRY(hr_graph_schedule(graph, dispatch));
     HR_TRY(hr_run_check(&run));

@@ -29,17 +29,25 @@ HR_INLINE hr_buffer_record *bind(hr_pool *pool, hr_block *block, uint64_t size) 
     return record;
 }
 
-HR_INLINE hr_buffer publish(hr_buffer_record *record, hr_stream *stream) {
+// How a buffer was asked for, which only observers need to know afterwards.
+typedef struct manner {
+    unsigned flags;
+    bool is_joined;
+    size_t alignment;
+} manner;
+
+HR_INLINE hr_buffer publish(hr_buffer_record *record, hr_stream *stream, manner how) {
     if (HR_UNLIKELY(record->space->is_indexed) && record->block) hr_record_index(record);
     hr_buffer buffer = hr_record_publish(record);
-    HR_OBSERVE(.kind = HR_OBSERVED_ALLOCATE, .name = hr_record_tag(record),
+    HR_OBSERVE(HR_OBSERVED_ALLOCATE, .name = hr_record_tag(record),
                .point = hr_stream_latest(stream), .pool = record->pool, .access_count = 1,
-               .accesses = &(hr_access){buffer, record->address, record->size, 0});
+               .accesses = &(hr_access){buffer, record->address, record->size, 0},
+               .flags = how.flags, .is_joined = how.is_joined, .alignment = how.alignment);
     return buffer;
 }
 
 // The usual case: the best fit is mapped, and no work but the claimant's own may still touch it.
-HR_INLINE bool take_best_fit(hr_arena *arena, hr_pool *pool, hr_stream *stream, hr_stream *claimant,
+HR_INLINE bool take_best_fit(hr_arena *arena, hr_pool *pool, hr_stream *stream, unsigned flags,
                              uint64_t size, hr_buffer *out_buffer) {
     hr_heap *heap = &arena->heap;
     hr_block *gap = hr_heap_best_fit(heap, hr_padded(size));
@@ -53,12 +61,13 @@ HR_INLINE bool take_best_fit(hr_arena *arena, hr_pool *pool, hr_stream *stream, 
     }
     hr_point birth = {0};
     if (!hr_list_is_empty(&gap->hazards)) {
+        hr_stream *claimant = claimant_for(pool, stream, flags);
         if (!hr_hazards_are_own(gap, hr_padded(size), claimant)) return false;
         birth = hr_hazards_clear(pool, gap, hr_padded(size), claimant);
     }
     hr_buffer_record *record = bind(pool, hr_heap_take(heap, gap, hr_padded(size)), size);
     record->uses.birth = birth;
-    *out_buffer = publish(record, stream);
+    *out_buffer = publish(record, stream, (manner){.flags = flags});
     return true;
 }
 
@@ -69,8 +78,8 @@ HR_INLINE bool allocate_at_once(hr_pool *pool, hr_stream *stream, uint64_t size,
         return false;
     }
     hr_pool_lock(pool);
-    bool is_done = take_best_fit(arena_for(pool, size, flags), pool, stream,
-                                 claimant_for(pool, stream, flags), size, out_buffer);
+    bool is_done =
+        take_best_fit(arena_for(pool, size, flags), pool, stream, flags, size, out_buffer);
     hr_pool_unlock(pool);
     return is_done;
 }
@@ -93,14 +102,15 @@ static hr_status take_block(const hr_request *request, size_t piece_count, hr_bl
     return HR_OK;
 }
 
-static hr_status allocate_locked(const hr_request *request, hr_stream *stream, const size_t *sizes,
-                                 size_t count, hr_buffer *out_buffers) {
+static hr_status allocate_locked(const hr_request *request, const hr_buffer_desc *desc,
+                                 const size_t *sizes, size_t count, hr_buffer *out_buffers) {
     hr_pool *pool = request->pool;
     hr_block *rest = NULL;
     hr_point birth = {0};
     HR_TRY(hr_pool_require_unpaused(pool));
     HR_TRY(request->size ? take_block(request, count, &rest, &birth)
                          : hr_records_stock(pool->space, count, request->tag));
+    manner how = {desc->flags, false, desc->alignment};
     for (size_t i = 0; i < count; i++) {
         hr_block *block = sizes[i] ? rest : NULL;
         if (block && hr_padded(sizes[i]) < rest->size) {
@@ -110,7 +120,8 @@ static hr_status allocate_locked(const hr_request *request, hr_stream *stream, c
         if (block) record->uses.birth = birth;
         record->has_tag = request->tag;
         if (request->tag) memcpy(record->tag, request->tag, strlen(request->tag) + 1);
-        out_buffers[i] = publish(record, stream);
+        out_buffers[i] = publish(record, desc->stream, how);
+        if (block) how = (manner){desc->flags, true, 0};
     }
     if (!pool->is_primed && request->size) hr_cache_prime(pool, request->native_stream);
     hr_pool_note_peaks(pool);
@@ -169,7 +180,13 @@ static HR_NOINLINE hr_status allocate(hr_buffer_desc *desc, const size_t *sizes,
         HR_TRY(hr_stream_get_native(desc->stream, &request.native_stream));
     }
     hr_pool_lock(pool);
-    hr_status status = allocate_locked(&request, desc->stream, sizes, count, out_buffers);
+    hr_status status = allocate_locked(&request, desc, sizes, count, out_buffers);
+    if (status == HR_ERROR_OUT_OF_MEMORY) {
+        HR_OBSERVE(HR_OBSERVED_OUT_OF_MEMORY, .name = request.tag ? request.tag : "",
+                   .point = hr_stream_latest(desc->stream), .pool = pool, .access_count = 1,
+                   .accesses = &(hr_access){.size = count == 1 ? sizes[0] : request.size},
+                   .flags = desc->flags, .alignment = desc->alignment);
+    }
     hr_pool_unlock(pool);
     return status == HR_OK ? tell_recorder(&request, desc->stream, out_buffers, count) : status;
 }

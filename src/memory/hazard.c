@@ -1,12 +1,26 @@
 // Making, trimming and forgetting hazards.
 #include "memory/hazard.h"
 
+static bool has_ended(hr_answers *answers, hr_point point) {
+    size_t i = 0;
+    while (i < answers->count && answers->unended[i].stream != point.stream) i++;
+    if (i < answers->count && answers->unended[i].number <= point.number) return false;
+    if (hr_point_poll(point)) return true;
+    // A poll of fences goes as far as it can, and so answers for every point.
+    if (!hr_device_can(point.stream->device, HR_CAN_COUNT_WORK)) point.number = 0;
+    if (i < HR_COUNT_OF(answers->unended)) {
+        answers->unended[i] = point;
+        answers->count += i == answers->count;
+    }
+    return false;
+}
+
 static bool follows(hr_claimant *claimant, hr_point point) {
     if (point.stream == claimant->stream || hr_point_has_ended(point)) return true;
     hr_point *known = &claimant->unfollowed[point.stream->slot % HR_COUNT_OF(claimant->unfollowed)];
     if (known->stream == point.stream && known->number <= point.number) return false;
     if (claimant->stream && hr_stream_follows(claimant->stream, point)) return true;
-    if (hr_point_poll(point)) return true;
+    if (has_ended(claimant->answers, point)) return true;
     *known = point;
     return false;
 }
@@ -115,8 +129,10 @@ hr_point hr_hazards_clear(hr_pool *pool, hr_block *gap, uint64_t size, hr_stream
     return last;
 }
 
-void hr_hazards_collect(hr_pool *pool) {
-    hr_claimant host = {0};
+void hr_hazards_collect(hr_pool *pool) { hr_hazards_collect_given(pool, &(hr_answers){0}); }
+
+void hr_hazards_collect_given(hr_pool *pool, hr_answers *answers) {
+    hr_claimant host = {.answers = answers};
     HR_LIST_EACH (hr_hazard, hazard, &pool->hazards, in_pool) {
         if (!hr_hazard_bars(hazard, &host)) trim(pool, hazard, hazard->end);
     }

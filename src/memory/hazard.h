@@ -14,10 +14,19 @@ typedef struct hr_hazard {
     hr_points points; // the array is kept from life to life
 } hr_hazard;
 
+// For each of a few streams, the earliest point that the driver has said is yet to end. Whoever
+// keeps these asks about nothing later, and so sees each stream stand at one place. A choice then
+// depends only on the completions known once it is made, which is what lets a replay repeat it.
+typedef struct hr_answers {
+    size_t count;
+    hr_point unended[16];
+} hr_answers;
+
 // Someone who wants to use memory: a stream, or the host if that is NULL. It remembers a few points
 // that it has found itself not to follow, so that one search asks the driver little.
 typedef struct hr_claimant {
     hr_stream *stream;
+    hr_answers *answers;
     hr_point unfollowed[8];
 } hr_claimant;
 
@@ -46,6 +55,7 @@ hr_point hr_hazards_clear(hr_pool *pool, hr_block *gap, uint64_t size, hr_stream
 
 // Forgets the hazards whose work has ended.
 void hr_hazards_collect(hr_pool *pool);
+void hr_hazards_collect_given(hr_pool *pool, hr_answers *answers);
 
 hr_status hr_hazard_get_points(const hr_hazard *hazard, hr_points *points);
 hr_status hr_hazards_get_points(hr_pool *pool, hr_points *points);

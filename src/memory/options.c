@@ -1,5 +1,6 @@
 // How much a pool holds: its options, and trimming.
 #include "base/text.h"
+#include "device/observer.h"
 #include "memory/cache.h"
 
 static hr_status find_option(hr_pool *pool, hr_pool_option option, uint64_t **out_field) {
@@ -38,7 +39,11 @@ hr_status hr_pool_set_option(hr_pool *pool, hr_pool_option option, uint64_t byte
     HR_TRY(find_option(pool, option, &field));
     hr_pool_lock(pool);
     hr_status status = option == HR_POOL_LIMIT ? shrink_to(pool, bytes) : HR_OK;
-    if (status == HR_OK) *field = bytes;
+    if (status == HR_OK) {
+        *field = bytes;
+        HR_OBSERVE(HR_OBSERVED_POOL_OPTION, .name = "", .pool = pool, .option = option,
+                   .amount = bytes);
+    }
     pool->is_frugal |= !pool->maps_pages && pool->limit != HR_NO_LIMIT;
     if (option == HR_POOL_INITIAL_SIZE && pool->is_primed) {
         pool->is_primed = false; // a paused pool is primed as it resumes
@@ -60,10 +65,16 @@ hr_status hr_pool_get_option(hr_pool *pool, hr_pool_option option, uint64_t *out
     return HR_OK;
 }
 
+static uint64_t trim(hr_pool *pool, uint64_t target) {
+    uint64_t released = hr_cache_trim(pool, target);
+    HR_OBSERVE(HR_OBSERVED_TRIM, .name = "", .pool = pool, .amount = target);
+    return released;
+}
+
 hr_status hr_pool_trim(hr_pool *pool, uint64_t target, uint64_t *out_released) {
     HR_REQUIRE(pool);
     hr_pool_lock(pool);
-    uint64_t released = hr_cache_trim(pool, target);
+    uint64_t released = trim(pool, target);
     hr_segments_return(pool->space);
     hr_pool_unlock(pool);
     if (out_released) *out_released = released;
@@ -73,7 +84,7 @@ hr_status hr_pool_trim(hr_pool *pool, uint64_t target, uint64_t *out_released) {
 static uint64_t trim_all(hr_space *space) {
     uint64_t released = 0;
     hr_mutex_lock(&space->lock);
-    HR_LIST_EACH (hr_pool, pool, &space->pools, link) released += hr_cache_trim(pool, 0);
+    HR_LIST_EACH (hr_pool, pool, &space->pools, link) released += trim(pool, 0);
     hr_segments_return(space);
     hr_mutex_unlock(&space->lock);
     return released;

@@ -33,6 +33,7 @@ typedef struct search {
     const hr_request *request;
     hr_pool *pool;
     hr_claimant claimant;
+    hr_answers answers; // forgotten after a wait
     patience patience;
     uint64_t supply_cap;   // learnt from the driver, and forgotten after a wait
     uint64_t room, supply; // what the limit and the driver allow as things stand
@@ -53,7 +54,7 @@ static void survey(search *self) {
     self->is_surveyed = true;
     self->other_caches = 0;
     HR_LIST_EACH (hr_pool, pool, &self->pool->space->pools, link) {
-        hr_hazards_collect(pool);
+        hr_hazards_collect_given(pool, &self->answers);
         uint64_t size = hr_cache_size(pool, &view);
         if (pool == self->pool) {
             self->own_cache = size;
@@ -292,7 +293,7 @@ static hr_status climb(search *self, placement *site) {
     hr_pool *pool = self->pool;
     for (;;) {
         HR_TRY(hr_pool_require_unpaused(pool));
-        self->claimant = (hr_claimant){.stream = self->request->stream};
+        self->claimant = (hr_claimant){.stream = self->request->stream, .answers = &self->answers};
         self->room = hr_pool_room(pool);
         self->supply = hr_min(hr_pool_supply(pool), self->supply_cap);
 
@@ -308,6 +309,7 @@ static hr_status climb(search *self, placement *site) {
             HR_TRY(wait_for(self, site));
             self->supply_cap = ENDLESS;
             self->has_asked = false;
+            self->answers.count = 0;
         } else {
             return give_up(self);
         }

@@ -1,5 +1,6 @@
 // The lives of pools: the two that each device has, and users' own.
 #include "base/library.h"
+#include "device/observer.h"
 #include "device/retire.h"
 #include "memory/cache.h"
 #include "memory/pause.h"
@@ -38,6 +39,7 @@ static void empty_pool(hr_pool *pool) {
         HR_ARENAS_EACH (arena, pool) hr_regions_prune(arena);
     }
     hr_cache_trim(pool, 0);
+    HR_OBSERVE(HR_OBSERVED_TRIM, .name = "", .pool = pool);
     pool->is_primed = false;
 }
 
@@ -216,6 +218,7 @@ static void destroy(void *object) {
     if (is_empty) {
         hr_list_remove(&pool->link);
         hr_pool_counts_add(&pool->space->departed, &pool->counts);
+        HR_OBSERVE(HR_OBSERVED_POOL_END, .name = "", .pool = pool);
     }
     hr_segments_return(pool->space);
     hr_pool_unlock(pool);

@@ -2,6 +2,7 @@
 #include "memory/region.h"
 
 #include "base/text.h"
+#include "device/observer.h"
 #include "host/pages.h"
 #include "host/resources.h"
 
@@ -17,8 +18,9 @@ enum { PAGES_PER_WORD = 64 };
 static hr_pool *pool_of(const hr_region *region) { return region->arena->pool; }
 static hr_device *device_of(const hr_region *region) { return pool_of(region)->space->device; }
 
-// Records one call to the driver, which took `size` bytes or gave them back.
-static void account(hr_region *region, uint64_t size, bool is_taken) {
+// Records one call to the driver, which took the memory of `run`, if any, or gave it back.
+static void account(hr_region *region, hr_range run, bool is_taken) {
+    uint64_t size = hr_range_size(run);
     hr_pool *pool = pool_of(region);
     uint64_t change = is_taken ? size : 0 - size;
     region->mapped_size += change;
@@ -28,6 +30,9 @@ static void account(hr_region *region, uint64_t size, bool is_taken) {
     }
     pool->counts.driver_calls++;
     pool->counts.page_operations += size / region->page_size;
+    if (size == 0) return;
+    HR_OBSERVE(is_taken ? HR_OBSERVED_GROW : HR_OBSERVED_SHRINK, .name = "", .pool = pool,
+               .access_count = 1, .accesses = &(hr_access){.address = run.start, .size = size});
 }
 
 // ---- Whole regions ----
@@ -89,7 +94,7 @@ hr_status hr_region_add_range(hr_arena *arena, uint64_t size) {
         wanted = hr_max(hr_round_down(wanted / SHARE_OF_ADDRESSES, arena->page_size), size);
     }
     attach(region, start, wanted, arena->page_size);
-    account(region, 0, true);
+    account(region, (hr_range){0}, true);
     return HR_OK;
 }
 
@@ -100,7 +105,7 @@ void hr_regions_prune(hr_arena *arena) {
         if (region->mapped_size || !hr_block_is_gap(first) || first->size != size) continue;
         const hr_device *device = device_of(region);
         device->backend->range_free(device->handle, region->range.start, size);
-        account(region, 0, false);
+        account(region, (hr_range){0}, false);
         detach(region);
         destroy(region);
     }
@@ -208,7 +213,7 @@ hr_status hr_region_add_segment(hr_arena *arena, uint64_t size, void *native_str
     attach(region, hr_round_up(region->segment.start, HR_BUFFER_ALIGNMENT), size, size);
     region->is_mapped[0] = 1;
     region->mapped_below = region->range.end;
-    account(region, size, true);
+    account(region, region->range, true);
     return HR_OK;
 }
 
@@ -285,7 +290,7 @@ static void mark(hr_region *region, hr_range run, bool mapped) {
     uint64_t known = page_at(region, hr_min(region->mapped_below, run.start));
     region->mapped_below =
         address_of(region, find_page(region, known, page_at(region, region->range.end), false));
-    account(region, hr_range_size(run), mapped);
+    account(region, run, mapped);
 }
 
 hr_status hr_region_map(hr_region *region, hr_range pages) {
@@ -303,7 +308,7 @@ uint64_t hr_region_unmap(hr_region *region, hr_range pages, uint64_t enough) {
     uint64_t mapped = hr_region_count_mapped(region, pages);
     uint64_t size = enough >= mapped ? mapped : hr_round_up(enough, region->page_size);
     if (size && !pool_of(region)->maps_pages) {
-        account(region, size, false);
+        account(region, region->range, false);
         detach(region);
         discard_segment(region);
         return size;

@@ -6,12 +6,15 @@
 #include "memory/region.h"
 
 // Returns a dead buffer's memory to its pool, and unlocks it.
-HR_INLINE void unbind_and_unlock(hr_buffer_record *record, hr_buffer buffer, bool is_pending) {
+HR_INLINE void unbind_and_unlock(hr_buffer_record *record, hr_buffer buffer,
+                                 hr_points pending_until) {
     hr_pool *pool = record->pool;
     hr_block *block = record->block;
     uint64_t size = record->size;
-    HR_OBSERVE(.kind = HR_OBSERVED_RELEASE, .name = hr_record_tag(record), .pool = pool,
-               .access_count = 1, .accesses = &(hr_access){buffer, record->address, size, 0});
+    bool is_pending = pending_until.count;
+    HR_OBSERVE(HR_OBSERVED_RELEASE, .name = hr_record_tag(record), .pool = pool, .access_count = 1,
+               .accesses = &(hr_access){buffer, record->address, size, 0},
+               .ends = pending_until.items, .end_count = pending_until.count);
     if (HR_UNLIKELY(hr_pool_state_of(pool) == HR_POOL_VACATED)) {
         pool->vacated.requested -= size;
         pool->vacated.allocated -= hr_padded(size);
@@ -61,6 +64,7 @@ static HR_NOINLINE void release_used(hr_buffer_record *record, hr_buffer buffer)
     find_ends(record, false);
     hr_mutex_lock(&space->lock);
     bool is_pending = record->block && record->ends.count && record->pool->state < HR_POOL_AT_REST;
+    hr_points ends = record->ends; // which the hazard takes over
     if (is_pending && hr_hazard_add(record->pool, record->block, &record->ends) != HR_OK) {
         hr_mutex_unlock(&space->lock);
         find_ends(record, true);
@@ -68,7 +72,7 @@ static HR_NOINLINE void release_used(hr_buffer_record *record, hr_buffer buffer)
         is_pending = false;
     }
     hr_uses_reset(&record->uses);
-    unbind_and_unlock(record, buffer, is_pending);
+    unbind_and_unlock(record, buffer, is_pending ? ends : (hr_points){0});
 }
 
 static HR_NOINLINE void release_wrapped(hr_buffer_record *record) {
@@ -125,7 +129,7 @@ hr_status hr_buffer_release(hr_buffer buffer) {
     } else if (!hr_uses_are_none(&record->uses)) {
         release_used(record, buffer);
     } else {
-        unbind_and_unlock(record, buffer, false);
+        unbind_and_unlock(record, buffer, (hr_points){0});
     }
     return HR_OK;
 }
