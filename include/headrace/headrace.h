@@ -17,6 +17,7 @@
 #define HEADRACE_HEADRACE_H
 
 #include <headrace/affinity.h>
+#include <headrace/allocator.h>
 #include <headrace/buffer.h>
 #include <headrace/capture.h>
 #include <headrace/copy.h>

@@ -64,6 +64,10 @@ typedef enum hr_pool_option {
     // The least that it grows by for a buffer over 1 MiB, where the limit and the device allow.
     // 0 is page by page.
     HR_POOL_GROWTH_STEP = 2,
+    // The most idle memory that it keeps; by default HR_NO_LIMIT. Setting it, or a release that
+    // clears a page, gives the excess back. The initial size stays, and so do pages that live
+    // buffers touch; pending memory waits for a later release.
+    HR_POOL_IDLE_LIMIT = 3,
 } hr_pool_option;
 
 HR_API hr_status hr_pool_set_option(hr_pool *pool, hr_pool_option option, uint64_t bytes);

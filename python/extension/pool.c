@@ -98,12 +98,20 @@ static PyObject *pool_get_is_paused(PyObject *self, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(hr_pool_is_paused(handle_of(self)));
 }
 
+static PyObject *pool_get_address(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyLong_FromVoidPtr(handle_of(self));
+}
+
+static bool is_limit(hr_pool_option option) {
+    return option == HR_POOL_LIMIT || option == HR_POOL_IDLE_LIMIT;
+}
+
 // The closure of these two points to the option.
 static PyObject *pool_get_option(PyObject *self, void *closure) {
     hr_pool_option option = *(hr_pool_option *)closure;
     uint64_t bytes;
     if (!CALL(hr_pool_get_option(handle_of(self), option, &bytes))) return NULL;
-    if (option == HR_POOL_LIMIT && bytes == HR_NO_LIMIT) return Py_NewRef(Py_None);
+    if (is_limit(option) && bytes == HR_NO_LIMIT) return Py_NewRef(Py_None);
     return PyLong_FromUnsignedLongLong(bytes);
 }
 
@@ -114,7 +122,7 @@ static int pool_set_option(PyObject *self, PyObject *value, void *closure) {
         PyErr_SetString(PyExc_AttributeError, "a pool's option cannot be deleted");
         return -1;
     }
-    if (!(option == HR_POOL_LIMIT ? to_limit : to_size)(value, &bytes)) return -1;
+    if (!(is_limit(option) ? to_limit : to_size)(value, &bytes)) return -1;
     return CALL(hr_pool_set_option(handle_of(self), option, bytes)) ? 0 : -1;
 }
 
@@ -173,6 +181,9 @@ static PyGetSetDef pool_properties[] = {
      &(hr_pool_option){HR_POOL_INITIAL_SIZE}},
     {"growth_step", pool_get_option, pool_set_option, "The least that it grows by. 0 is a page.",
      &(hr_pool_option){HR_POOL_GROWTH_STEP}},
+    {"idle_limit", pool_get_option, pool_set_option, "The most idle memory it keeps, or None.",
+     &(hr_pool_option){HR_POOL_IDLE_LIMIT}},
+    {"_address", pool_get_address, NULL, "Its hr_pool *.", NULL},
     {0},
 };
 

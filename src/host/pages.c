@@ -35,6 +35,21 @@ void hr_pages_decommit(void *pointer, uint64_t size) {
     mprotect(pointer, size, PROT_NONE);
 }
 
+// A page that is not resident may be in swap, so it is dropped rather than taken to be zero.
+static bool drop_if_absent(char *huge_page) {
+    unsigned char residence;
+    return mincore(huge_page, 1, &residence) == 0 && !(residence & 1) &&
+           madvise(huge_page, HR_HUGE_PAGE, MADV_DONTNEED) == 0;
+}
+
+void hr_pages_zero(void *pointer, uint64_t size) {
+    for (char *at = pointer, *end = at + size; at < end;) {
+        uint64_t part = hr_min(HR_HUGE_PAGE - hr_address_of(at) % HR_HUGE_PAGE, (size_t)(end - at));
+        if (part < HR_HUGE_PAGE || !drop_if_absent(at)) memset(at, 0, part);
+        at += part;
+    }
+}
+
 hr_status hr_pages_allocate(uint64_t size, bool huge, void **out_pointer) {
     HR_TRY(hr_pages_reserve(size, huge, out_pointer));
     hr_status status = hr_pages_commit(*out_pointer, size);

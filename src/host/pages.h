@@ -15,6 +15,9 @@ void hr_pages_free(void *pointer, uint64_t size);
 hr_status hr_pages_commit(void *pointer, uint64_t size);
 void hr_pages_decommit(void *pointer, uint64_t size);
 
+// Zeroes any committed bytes, without making large stretches resident that were not.
+void hr_pages_zero(void *pointer, uint64_t size);
+
 // Reserves and commits.
 hr_status hr_pages_allocate(uint64_t size, bool huge, void **out_pointer);
 

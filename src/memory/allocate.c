@@ -191,6 +191,22 @@ static HR_NOINLINE hr_status allocate(hr_buffer_desc *desc, const size_t *sizes,
     return status == HR_OK ? tell_recorder(&request, desc->stream, out_buffers, count) : status;
 }
 
+hr_status hr_pool_allocate_aside(hr_pool *pool, size_t size, const char *tag, bool may_wait,
+                                 hr_buffer *out_buffer) {
+    hr_request request = {
+        .pool = pool, .alignment = HR_BUFFER_ALIGNMENT, .tag = tag, .never_waits = !may_wait};
+    hr_stream *stream; // only for observers to name
+    HR_TRY(add_up(&size, 1, &request.size));
+    HR_TRY(hr_default_stream(pool->space->device, &stream));
+    request.arena = arena_for(pool, request.size, 0);
+    hr_pool_lock(pool);
+    hr_status status = !tag && take_best_fit(request.arena, pool, stream, NULL, size, out_buffer)
+                           ? HR_OK
+                           : allocate_locked(&request, stream, &size, 1, out_buffer);
+    hr_pool_unlock(pool);
+    return status;
+}
+
 hr_status hr_buffer_allocate(hr_stream *stream, size_t size, hr_buffer *out_buffer) {
     HR_REQUIRE(out_buffer);
     HR_TRY(hr_stream_resolve(&stream, NULL));

@@ -140,7 +140,7 @@ static void start_index(hr_space *space) {
     }
 }
 
-static bool find_in(hr_space *space, hr_address address, hr_span *out_span) {
+bool hr_space_find(hr_space *space, hr_address address, hr_span *out_span) {
     hr_mutex_lock(&space->lock);
     if (!space->is_indexed) start_index(space);
     hr_node *node = hr_tree_at_most(space->index, address);
@@ -159,7 +159,8 @@ hr_status hr_buffer_find(hr_device *device, hr_address address, hr_span *out_spa
     HR_REQUIRE(out_span);
     hr_memory *memory;
     HR_TRY(hr_memory_of(device, &memory));
-    if (find_in(&memory->own, address, out_span) || find_in(&memory->pinned, address, out_span)) {
+    if (hr_space_find(&memory->own, address, out_span) ||
+        hr_space_find(&memory->pinned, address, out_span)) {
         return HR_OK;
     }
     return HR_ERROR(HR_ERROR_NOT_FOUND, "no live buffer of %s holds the address %#" PRIx64,

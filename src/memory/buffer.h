@@ -129,6 +129,9 @@ static inline hr_status hr_span_resolve(hr_span span, unsigned mode, hr_place *o
     return HR_OK;
 }
 
+// hr_buffer_find in one space, with no message. It takes the lock.
+bool hr_space_find(hr_space *space, hr_address address, hr_span *out_span);
+
 // ---- Making records, with the space locked ----
 
 // Makes sure that the next `count` records, and their tags, can be had.

@@ -110,6 +110,15 @@ uint64_t hr_cache_trim(hr_pool *pool, uint64_t target) {
     return size;
 }
 
+void hr_cache_shed(hr_pool *pool) {
+    if (pool->state != HR_POOL_ACTIVE) return;
+    hr_hazards_collect(pool);
+    const hr_memory_usage *now = &pool->ledger.now;
+    uint64_t target = now->reserved - hr_subtract_or_zero(now->idle, pool->idle_limit);
+    if (hr_max(target, pool->initial_size) >= now->reserved) return;
+    hr_cache_trim(pool, hr_max(target, pool->initial_size));
+}
+
 // ---- Growing ----
 
 uint64_t hr_pool_supply(hr_pool *pool) {

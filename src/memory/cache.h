@@ -30,6 +30,9 @@ hr_status hr_cache_get_awaited(hr_pool *pool, const hr_cache_view *view, hr_poin
 // hr_pool_trim. A paused pool keeps all that it has.
 uint64_t hr_cache_trim(hr_pool *pool, uint64_t target);
 
+// Trims the pool to its idle limit.
+void hr_cache_shed(hr_pool *pool);
+
 // Adds about `size` bytes to the cache, in this arena, as far as the limit and the device allow.
 void hr_cache_grow(hr_arena *arena, uint64_t size, void *native_stream);
 

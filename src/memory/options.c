@@ -14,6 +14,9 @@ static hr_status find_option(hr_pool *pool, hr_pool_option option, uint64_t **ou
     case HR_POOL_GROWTH_STEP:
         *out_field = &pool->growth_step;
         return HR_OK;
+    case HR_POOL_IDLE_LIMIT:
+        *out_field = &pool->idle_limit;
+        return HR_OK;
     }
     return HR_ERROR(HR_ERROR_INVALID, "%d is not an option of a pool", (int)option);
 }
@@ -45,6 +48,7 @@ hr_status hr_pool_set_option(hr_pool *pool, hr_pool_option option, uint64_t byte
                    .amount = bytes);
     }
     pool->is_frugal |= !pool->maps_pages && pool->limit != HR_NO_LIMIT;
+    if (option == HR_POOL_IDLE_LIMIT) hr_cache_shed(pool);
     if (option == HR_POOL_INITIAL_SIZE && pool->is_primed) {
         pool->is_primed = false; // a paused pool is primed as it resumes
         if (pool->state == HR_POOL_ACTIVE) hr_cache_prime(pool, NULL);

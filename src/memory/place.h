@@ -12,7 +12,12 @@ typedef struct hr_request {
     uint64_t alignment;  // at least HR_BUFFER_ALIGNMENT
     const char *tag;     // may be NULL
     void *native_stream; // for a pluggable allocator
+    bool never_waits;    // fails rather than wait for pending memory
 } hr_request;
+
+// A buffer in host order for another library's use, of which no capture takes notice.
+hr_status hr_pool_allocate_aside(hr_pool *pool, size_t size, const char *tag, bool may_wait,
+                                 hr_buffer *out_buffer);
 
 // Finds an address in a gap at which the request's pages are mapped and no hazard bars it. The
 // caller holds the space's lock, which is let go during any wait.

@@ -15,7 +15,7 @@ static void init_pool(hr_pool *pool, hr_space *space, hr_pool_desc desc) {
     pool->space = space;
     pool->references = 1;
     pool->holders = 1;
-    pool->limit = HR_NO_LIMIT;
+    pool->limit = pool->idle_limit = HR_NO_LIMIT;
     pool->desc = desc;
     pool->maps_pages =
         !space->is_pinned && !desc.allocate && hr_device_can(device, HR_CAN_MAP_PAGES);

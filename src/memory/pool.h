@@ -80,7 +80,7 @@ struct hr_pool {
     hr_link spare_hazards;
     uint64_t hazards_made;
 
-    uint64_t limit, initial_size, growth_step;
+    uint64_t limit, initial_size, growth_step, idle_limit;
     bool is_primed;          // the initial size has been reserved
     hr_memory_usage vacated; // `requested` and `allocated` of its buffers, while it is vacated
     bool has_contents;       // saved on the host, for its resumption

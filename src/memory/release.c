@@ -2,8 +2,18 @@
 #include "device/observer.h"
 #include "device/retire.h"
 #include "memory/buffer.h"
-#include "memory/hazard.h"
-#include "memory/region.h"
+#include "memory/cache.h"
+
+// Only a release that clears a page looks through the cache. Otherwise each one would, for as long
+// as the gaps between live buffers alone exceed the idle limit.
+static HR_NOINLINE void shed_if_cleared(hr_pool *pool, const hr_block *gap, hr_range released) {
+    hr_range cleared = hr_range_within(hr_region_pages_around(gap->region, released),
+                                       hr_region_pages_inside(gap->region, hr_block_range(gap)));
+    // Some drivers forbid every call from a host function.
+    if (hr_range_size(cleared) == 0 || hr_this_thread.inside.stream) return;
+    hr_cache_shed(pool);
+    hr_segments_return(pool->space);
+}
 
 // Returns a dead buffer's memory to its pool, and unlocks it.
 HR_INLINE void unbind_and_unlock(hr_buffer_record *record, hr_buffer buffer,
@@ -22,8 +32,14 @@ HR_INLINE void unbind_and_unlock(hr_buffer_record *record, hr_buffer buffer,
         hr_ledger_release(&pool->ledger, size, hr_padded(size), is_pending);
         hr_ledger_release(&pool->space->ledger, size, hr_padded(size), is_pending);
     }
-    if (block) hr_heap_give(&block->region->arena->heap, block);
+    hr_range range = {record->address, record->address + size};
     hr_record_recycle(record);
+    if (block) {
+        hr_heap_give(&block->region->arena->heap, block);
+        if (HR_UNLIKELY(pool->ledger.now.idle + pool->ledger.now.pending > pool->idle_limit)) {
+            shed_if_cleared(pool, block, range);
+        }
+    }
     pool->live_buffers--;
     if (HR_UNLIKELY(hr_pool_is_unused(pool))) {
         hr_pool_unlock_and_retire(pool);

@@ -39,8 +39,8 @@ endfunction()
 add_library(test_gpu_support STATIC gpu.c)
 target_link_libraries(test_gpu_support PUBLIC test_support ${CMAKE_DL_LIBS})
 
-# tools/gpu-check.sh also runs the first four on a real GPU.
-foreach(name sharing work graphs limits refusals)
+# tools/gpu-check.sh also runs all but the last on a real GPU.
+foreach(name allocator sharing work graphs limits refusals)
   headrace_add_test(cuda_${name} WHITE_BOX test_${name}.c)
   target_link_libraries(test_cuda_${name} PRIVATE test_gpu_support)
   add_dependencies(test_cuda_${name} cuda_double)
