@@ -35,6 +35,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     bool ready = module && PyModule_AddFunctions(module, settings_functions) == 0 &&
                  PyModule_AddFunctions(module, affinity_functions) == 0 &&
                  PyModule_AddFunctions(module, limit_functions) == 0 &&
+                 PyModule_AddFunctions(module, numpy_functions) == 0 &&
                  PyModule_AddFunctions(module, plan_functions) == 0 &&
                  PyModule_AddStringConstant(module, "__version__", hr_version()) == 0 &&
                  PyModule_AddIntConstant(module, "_MOST_STREAMS", HR_MAX_GRAPH_STREAMS) == 0 &&

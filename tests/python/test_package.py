@@ -66,7 +66,7 @@ def test_the_stub_matches_the_extension(scope):
 
 def test_every_public_name_is_exported():
     public = {name for name in vars(hr) if not name.startswith("_")} - {"annotations"}
-    assert public - {"device", "hal", "runtime"} == set(hr.__all__)  # those come on first use
+    assert public - {"allocators", "device", "hal", "runtime"} == set(hr.__all__)  # those come on first use
     assert {name for name in vars(_native) if not name.startswith("_")} <= public
 
 
