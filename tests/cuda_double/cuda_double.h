@@ -20,6 +20,10 @@ long cuda_double_leaks(void);
 // Lets `after` calls of an entry point through, and fails the next with `result`.
 void cuda_double_fail(const char *name, int after, CUresult result);
 
+// Has every later call that would be let through get its result from `ask` first. After
+// CUDA_ERROR_ILLEGAL_ADDRESS the current context has failed for good.
+void cuda_double_ask(CUresult (*ask)(const char *entry));
+
 // The stream of the latest cuLaunchKernel.
 CUstream cuda_double_latest_launch(void);
 

@@ -16,6 +16,8 @@ static struct {
     CUresult result;
 } injected;
 
+static CUresult (*asked)(const char *entry);
+
 static bool expects_misuse;
 static char first_misuse[512];
 
@@ -36,6 +38,9 @@ CUresult enter(entry *called, int needs) {
     if (needs & DRIVER) TRY(check_initialised());
     if ((needs & CURRENT) == CURRENT) TRY(check_current());
     if (needs & UNSAFE) TRY(check_unsafe_call());
+    const CUresult answer = asked ? asked(called->name) : CUDA_SUCCESS;
+    if (answer == CUDA_ERROR_ILLEGAL_ADDRESS && current()) fail_context(current(), answer);
+    TRY(answer);
     return names(injected.entry, called) && injected.after-- == 0 ? injected.result : CUDA_SUCCESS;
 }
 
@@ -81,6 +86,12 @@ void cuda_double_fail(const char *name, int after, CUresult result) {
     snprintf(injected.entry, sizeof injected.entry, "%s", name);
     injected.after = after;
     injected.result = result;
+    pthread_mutex_unlock(&lock);
+}
+
+void cuda_double_ask(CUresult (*ask)(const char *entry)) {
+    pthread_mutex_lock(&lock);
+    asked = ask;
     pthread_mutex_unlock(&lock);
 }
 

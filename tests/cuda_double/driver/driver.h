@@ -260,6 +260,7 @@ CUresult await_context(context *self);
 // Misuse if unseen work touches the range, or runs a kernel of the module.
 CUresult check_range_idle(CUdeviceptr address, size_t size);
 CUresult check_module_idle(const void *module);
+void fail_context(context *self, CUresult failure);
 
 // ---- Events (event.c) ----
 

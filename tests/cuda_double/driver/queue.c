@@ -91,7 +91,7 @@ CUresult check_module_idle(const void *module) { return check_idle(0, 0, module)
 
 // ---- Running ----
 
-static void fail_context(context *self, CUresult failure) {
+void fail_context(context *self, CUresult failure) {
     if (!self->failure) self->failure = failure;
     EACH (stream, each, streams) pthread_cond_broadcast(&each->changed);
 }
