@@ -9,6 +9,7 @@ option(HEADRACE_BUILD_EXAMPLES "Build the C examples" OFF)
 option(HEADRACE_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(HEADRACE_BUILD_PYTHON "Build the Python extension" OFF)
 option(HEADRACE_WITH_HWLOC "Use hwloc 2.5 or later, if it is found" ON)
+option(HEADRACE_WITH_MPI "Use MPI 3 or later, if it is found" ON)
 option(HEADRACE_WERROR "Treat warnings as errors" OFF)
 set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 

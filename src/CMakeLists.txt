@@ -20,6 +20,8 @@ if(is_new_enough)
   set_property(SOURCE host/hwloc.c PROPERTY COMPILE_DEFINITIONS HR_HAS_HWLOC)
 endif()
 
+include(comm/mpi/Sources.cmake)
+
 add_library(headrace SHARED)
 add_library(Headrace::headrace ALIAS headrace)
 target_link_libraries(headrace PRIVATE headrace_objects)

@@ -1,6 +1,7 @@
 // The table. It has no fence_wait, since CUDA has no wait that can time out: the core polls.
 #include "backend.h"
 
+#include "collectives.h"
 #include "events.h"
 #include "graph.h"
 #include "limit.h"
@@ -52,6 +53,13 @@ const hr_backend *hr_cuda_backend(const hr_core *core) {
         .graph_destroy = hr_cuda_graph_destroy,
         .limit_grant = hr_cuda_limit_grant,
         .queue_limit = hr_cuda_queue_submit,
+        .comm_find = hr_cuda_comm_find,
+        .comm_make_id = hr_cuda_comm_make_id,
+        .comm_open = hr_cuda_comm_open,
+        .comm_close = hr_cuda_comm_close,
+        .comm_queue = hr_cuda_comm_queue,
+        .comm_check = hr_cuda_comm_check,
+        .comm_abort = hr_cuda_comm_abort,
     };
     hr_cuda_core = core;
     return &table;

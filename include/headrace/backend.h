@@ -9,6 +9,7 @@
 #ifndef HEADRACE_BACKEND_H
 #define HEADRACE_BACKEND_H
 
+#include <headrace/comm.h>
 #include <headrace/device.h>
 #include <headrace/graph.h>
 #include <headrace/kernel.h>
@@ -148,6 +149,17 @@ typedef struct hr_queue_desc {
     void *native;
 } hr_queue_desc;
 
+// An hr_collective that has been checked, over the device's own memory. Sizes are in bytes, and may
+// be 0, as is that of a side that this rank does not use.
+typedef struct hr_collective_command {
+    hr_collective_kind kind;
+    hr_dtype dtype;
+    hr_reduction reduction;
+    int to, from;
+    hr_address target, source;
+    uint64_t target_size, source_size;
+} hr_collective_command;
+
 // ---- What the core offers ----
 
 typedef struct hr_core {
@@ -283,6 +295,22 @@ typedef struct hr_backend {
     // without being destroyed, after some last fence_query calls. Without it, the child can use
     // none of the back end's devices if any was open.
     void (*device_inherit)(void *device);
+
+    // Optional, all or none: the device's own collectives, without which they go through the host.
+    // The rest are called only if comm_find, which may load a library but starts no device,
+    // succeeds. No call may wait for other ranks for longer than comm_open's `timeout`.
+    //
+    // comm_queue is called by a native call, and queues on its `stream`; the core makes one at a
+    // time, each to run after the last. Another thread meanwhile calls comm_check, which fails if
+    // the communicator has, and comm_abort, which ends all that is queued and refuses any more.
+    hr_status (*comm_find)(void);
+    hr_status (*comm_make_id)(hr_comm_id *out_id);
+    hr_status (*comm_open)(void *device, const hr_comm_id *id, int rank, int size, uint64_t timeout,
+                           void **out_comm);
+    void (*comm_close)(void *comm);
+    hr_status (*comm_queue)(void *comm, const hr_collective_command *command, void *stream);
+    hr_status (*comm_check)(void *comm);
+    void (*comm_abort)(void *comm);
 } hr_backend;
 
 // What a plug-in exports. It returns its table, which is copied, or NULL after core->fail. It must

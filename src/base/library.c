@@ -13,6 +13,11 @@ hr_status hr_library_open(const char *name, void **out_library) {
     return *out_library ? HR_OK : HR_ERROR(HR_ERROR_NOT_FOUND, "%s", dlerror());
 }
 
+hr_status hr_library_share(const char *name) {
+    return dlopen(name, RTLD_NOW | RTLD_GLOBAL) ? HR_OK
+                                                : HR_ERROR(HR_ERROR_NOT_FOUND, "%s", dlerror());
+}
+
 // The loader maps a file without checking its length, and faults on what is missing.
 static bool is_whole_elf(int file) {
     struct stat status;

@@ -8,6 +8,8 @@
 hr_status hr_library_open(const char *name, void **out_library);
 // Opens the file at `path`, even if that has no slash, having checked that it is whole.
 hr_status hr_library_open_file(const char *path, void **out_library);
+// Opens it for good, and lets the whole process see its symbols.
+hr_status hr_library_share(const char *name);
 void hr_library_close(void *library);
 
 // Stores the symbol's address, or NULL, in the object or function pointer at `out_pointer`.

@@ -38,6 +38,8 @@ static const struct definition {
                                   NULL},
     [HR_SETTING_DISPATCH_THREADS] = {"dispatch_threads", "HEADRACE_DISPATCH_THREADS", "0", NUMBER,
                                      4096, NULL},
+    [HR_SETTING_COMM_TIMEOUT_SECONDS] = {"comm_timeout_seconds", "HEADRACE_COMM_TIMEOUT_SECONDS",
+                                         "300", COUNT, 100000000, NULL},
 };
 
 // Every distinct text that a setting has had, so that readers never see one freed.

@@ -1,7 +1,8 @@
 // A device, as the layers above see it.
 //
-// Locks are taken in this order, and none but a graph's is held while waiting for queued work:
+// Locks are taken in this order, and none but the first two is held while waiting for queued work:
 //   a graph's, and those that graph/ takes after it
+//   a communicator's
 //   a module's or an event's
 //   a memory space's
 //   hr_stream.submit_lock
@@ -55,6 +56,7 @@ struct hr_device {
     char name[HR_TYPE_NAME_SIZE + 12];
     hr_device_properties properties;
     _Atomic(hr_stream *) default_stream;            // set once
+    _Atomic(hr_stream *) communication_stream;      // set once
     _Atomic(hr_device_part *) parts[HR_PART_COUNT]; // each set once
 
     hr_mutex lifecycle_lock;

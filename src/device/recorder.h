@@ -24,6 +24,8 @@ typedef enum hr_placement {
     HR_PLACED_EXACTLY,  // its neighbours, or an alignment of its own
 } hr_placement;
 
+struct hr_comm_call;
+
 // What stands in for the calls that are not operations.
 struct hr_recorder {
     hr_status (*mark)(hr_stream *stream, hr_mark *mark);
@@ -33,6 +35,8 @@ struct hr_recorder {
                            hr_host_function function, void *user, hr_release_function release);
     // Told of each buffer that is allocated on the stream, with no pool locked.
     hr_status (*adopt)(hr_stream *stream, hr_buffer buffer, hr_placement placement);
+    hr_status (*add_collective)(hr_stream *stream, const hr_operation *operation,
+                                const struct hr_comm_call *call);
 };
 
 static inline bool hr_stream_is_recorded(const hr_stream *stream) {

@@ -69,7 +69,8 @@ static hr_status add_node(capture *self, member *on, hr_node_request request,
     }
     request.desc.after = after;
     request.desc.after_count = count;
-    request.desc.stream = (uint32_t)slot + 1;
+    bool takes_comm_lane = request.collective && on->stream == graph->device->communication_stream;
+    request.desc.stream = takes_comm_lane ? 0 : (uint32_t)slot + 1;
     hr_mutex_lock(&graph->lock);
     hr_status status = hr_transcript_add(&self->transcript, request, operation);
     if (status == HR_OK) on->clock.numbers[slot] = graph->node_count;
@@ -110,6 +111,13 @@ static hr_status record_host(hr_stream *stream, const hr_operation *operation,
     hr_node_desc desc = {
         .name = operation->name, .function = function, .user = user, .release = release};
     return record(stream, (hr_node_request){.kind = HR_NODE_HOST, .desc = desc}, operation);
+}
+
+static hr_status record_collective(hr_stream *stream, const hr_operation *operation,
+                                   const hr_comm_call *call) {
+    hr_node_request request = {
+        .kind = HR_NODE_COLLECTIVE, .desc.name = operation->name, .collective = call};
+    return record(stream, request, operation);
 }
 
 // ---- Buffers ----
@@ -211,7 +219,8 @@ static hr_status record_follow(hr_stream *stream, const hr_mark *mark) {
     return status;
 }
 
-static const hr_recorder recorder = {record_mark, record_follow, record_host, adopt};
+static const hr_recorder recorder = {record_mark, record_follow, record_host, adopt,
+                                     record_collective};
 
 // ---- Beginning and ending ----
 

@@ -45,7 +45,8 @@ void hr_graph_clear(hr_graph *graph) {
     hr_tensors_truncate(graph, 0);
     HR_EACH (variable, graph->variables, graph->variable_count) free(variable);
     graph->node_count = graph->operand_count = graph->variable_count = graph->external_count = 0;
-    graph->prerequisites.count = graph->last_host_node = 0;
+    graph->prerequisites.count = graph->last_host_node = graph->last_collective = 0;
+    graph->wants_comm_lane = false;
     graph->has_inherited = false;
     hr_pool_release(graph->pool);
     graph->pool = NULL;

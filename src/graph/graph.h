@@ -11,7 +11,7 @@
 #define HR_GRAPH_GRAPH_H
 
 #include "base/tree.h"
-#include "launch/launch.h"
+#include "comm/comm.h"
 
 #include <headrace/graph.h>
 
@@ -114,6 +114,7 @@ typedef enum hr_node_kind {
     HR_NODE_COPY, // to its first operand, from its second
     HR_NODE_FILL,
     HR_NODE_HOST,
+    HR_NODE_COLLECTIVE,
 } hr_node_kind;
 
 typedef struct hr_node_record {
@@ -126,6 +127,7 @@ typedef struct hr_node_record {
     hr_grid grid;
     uint8_t byte;
     hr_host_work *host;
+    hr_comm_call *collective; // without its memory; it retains the communicator
     hr_node_ids after;
     uint32_t stream_hint;
     uint64_t cost_hint;
@@ -175,13 +177,15 @@ struct hr_graph {
     size_t variable_count, tensor_count, node_count, operand_count;
     size_t variable_capacity, tensor_capacity, node_capacity;
     hr_node *constants;
-    uint32_t last_host_node;
+    uint32_t last_host_node, last_collective;
+    bool wants_comm_lane;    // some collective has no stream hint
     hr_pool *pool;           // retained; where a capture's temps came from, and so its block does
     hr_points prerequisites; // work that every run follows, until it is seen to have ended
     bool has_inherited;      // a run has taken on any failure of that work
 
     // Scheduling.
     uint32_t lane_limit;          // that it was scheduled for, or 0 if it has not been
+    uint32_t comm_lane;           // the last, kept for the communication stream; 0 if none is
     uint64_t used_lanes;          // a bit for each
     uint64_t forked_lanes;        // those whose first node waits for no other
     uint32_t *clocks;             // see hr_node_clock
@@ -317,6 +321,7 @@ typedef struct hr_node_request {
     hr_node_desc desc; // a copy's or a fill's operands are its `writes` and `reads`
     uint8_t byte;
     uint32_t also_after;
+    const hr_comm_call *collective;
 } hr_node_request;
 
 hr_status hr_node_add(hr_graph *graph, const hr_node_request *request);
@@ -325,6 +330,10 @@ void hr_host_work_release(void *work);
 
 // The size of a part of a tensor that has `size` bytes. Refused if it lies outside them.
 hr_status hr_operand_size(const hr_operand *operand, uint64_t size, uint64_t *out_size);
+
+// For a node that has its operands (collective.c).
+hr_status hr_node_describe_collective(hr_graph *graph, hr_node_record *node,
+                                      const hr_comm_call *call);
 
 // The argument that converts to a number parameter's value.
 hr_arg hr_arg_of_value(hr_parameter_kind kind, hr_value value);

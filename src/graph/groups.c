@@ -3,8 +3,8 @@
 //
 // A group has to wait for work that may not have been queued yet, which no fence can stand for.
 // So the baton is passed by host calls, in stream order. Where such a call could hold up the very
-// stream that it waits for, or observers must be told of real waits, the threads pass it among
-// themselves instead, and so take turns.
+// stream that it waits for, observers must be told of real waits, or collectives must be queued in
+// order, the threads pass it among themselves instead, and so take turns.
 #include "graph/run.h"
 
 // Shared by the launch and its queued calls.
@@ -163,7 +163,8 @@ static hr_status issue_groups(hr_run *run, hr_stream *const *streams) {
     crew->baton->references = 1;
     crew->run = run;
     crew->streams = streams;
-    crew->takes_turns = run->is_tracked || !hr_device_can(run->graph->device, HR_CAN_BLOCK_CALLS);
+    crew->takes_turns = run->is_tracked || run->graph->last_collective ||
+                        !hr_device_can(run->graph->device, HR_CAN_BLOCK_CALLS);
 
     uint64_t finished = hr_counter_read(&crew->finished) + crew->size - 1;
     hr_counter_add(&crew->posted, 1, HR_WAKE_ALL);

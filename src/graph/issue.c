@@ -10,6 +10,13 @@ static hr_status call_host(void *work) {
     return host->function(host->user);
 }
 
+static HR_NOINLINE hr_status submit_collective(const hr_node_record *node, hr_stream *stream,
+                                               hr_operation *operation) {
+    hr_comm_call call;
+    HR_TRY(hr_node_resolve_collective(node, &call));
+    return hr_collective_submit(stream, &call, operation);
+}
+
 static hr_status submit(const hr_run *run, const hr_node_record *node, hr_stream *stream,
                         hr_operation *operation) {
     const hr_command *command = &hr_entry_of(run->program, node)->command;
@@ -20,6 +27,7 @@ static hr_status submit(const hr_run *run, const hr_node_record *node, hr_stream
                                      hr_host_work_release);
     }
     if (node->kind != HR_NODE_KERNEL) {
+        if (node->collective) return submit_collective(node, stream, operation);
         operation->command = *command;
         return hr_stream_submit(stream, operation);
     }
@@ -103,6 +111,11 @@ hr_status hr_run_segments(hr_run *run) {
 // ---- Several ----
 
 static hr_status open_lane(hr_run *run, uint32_t lane, hr_stream **out_stream) {
+    if (lane == run->graph->comm_lane) {
+        HR_TRY(hr_communication_stream(run->graph->device, out_stream));
+        if (*out_stream != run->stream && !hr_stream_is_recorded(*out_stream)) return HR_OK;
+        *out_stream = NULL; // it is taken, so one of the graph's own stands in
+    }
     hr_stream **own = &run->graph->streams[lane];
     int priority = hr_stream_priority(run->stream);
     if (*own && hr_stream_priority(*own) != priority) {

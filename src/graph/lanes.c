@@ -39,10 +39,13 @@ static uint64_t start_on(const scheduler *state, uint32_t lane, const uint32_t *
 
 static uint32_t choose_lane(const scheduler *state, const hr_node_record *node,
                             const uint32_t *needs) {
-    if (node->stream_hint) return (node->stream_hint - 1) % state->graph->lane_limit;
+    uint32_t comm_lane = state->graph->comm_lane;
+    uint32_t lanes = comm_lane ? comm_lane : state->graph->lane_limit;
+    if (node->stream_hint) return (node->stream_hint - 1) % lanes;
+    if (node->collective) return comm_lane;
     uint32_t best = 0;
     uint64_t soonest = UINT64_MAX;
-    for (uint32_t lane = 0; lane < state->graph->lane_limit; lane++) {
+    for (uint32_t lane = 0; lane < lanes; lane++) {
         uint64_t start = start_on(state, lane, needs);
         if (start >= soonest) continue;
         soonest = start;
@@ -109,7 +112,9 @@ hr_graph_dispatch hr_graph_dispatch_now(const hr_graph *graph) {
 }
 
 hr_status hr_graph_schedule(hr_graph *graph, hr_graph_dispatch dispatch) {
-    uint64_t limit = dispatch == HR_DISPATCH_GROUPS ? 1 : graph->options[HR_GRAPH_STREAMS];
+    uint64_t limit =
+        hr_min(graph->options[HR_GRAPH_STREAMS] + graph->wants_comm_lane, HR_MAX_LANES);
+    if (dispatch == HR_DISPATCH_GROUPS) limit = 1;
     uint64_t threads = hr_setting_number(HR_SETTING_DISPATCH_THREADS);
     if (threads && hr_device_can(graph->device, HR_CAN_HOST_KERNELS))
         limit = hr_min(limit, threads);
@@ -118,6 +123,7 @@ hr_status hr_graph_schedule(hr_graph *graph, hr_graph_dispatch dispatch) {
     hr_graph_invalidate(graph);
     HR_TRY(hr_graph_find_users(graph));
     graph->lane_limit = (uint32_t)limit;
+    graph->comm_lane = graph->wants_comm_lane ? graph->lane_limit - 1 : 0;
     hr_status status = assign_lanes(graph);
     if (status != HR_OK) graph->lane_limit = 0;
     return status;

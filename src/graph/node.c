@@ -35,6 +35,8 @@ void hr_host_work_release(void *work) {
 void hr_node_free(hr_node_record *node) {
     hr_kernel_release(node->kernel);
     hr_host_work_release(node->host);
+    if (node->collective) hr_comm_release(node->collective->comm);
+    free(node->collective);
     hr_clock_free(&node->end.clock);
     free(node->after.items);
     free(node->waits.items);
@@ -137,6 +139,7 @@ static hr_status describe(hr_graph *graph, hr_node_record *node, const hr_node_r
         HR_TRY(hr_node_ids_add(&node->after, id));
     }
     if (request->also_after) HR_TRY(hr_node_ids_add(&node->after, request->also_after));
+    if (request->collective) HR_TRY(hr_node_describe_collective(graph, node, request->collective));
 
     // Last, so that a refusal does not release the user's data.
     if (!desc->function) return HR_OK;
@@ -183,6 +186,8 @@ hr_status hr_node_add(hr_graph *graph, const hr_node_request *request) {
     graph->nodes[graph->node_count++] = node;
     graph->operand_count += operand_count;
     if (node->host) graph->last_host_node = node->id;
+    if (node->collective) graph->last_collective = node->id;
+    graph->wants_comm_lane |= node->collective && !node->stream_hint;
     return HR_OK;
 }
 

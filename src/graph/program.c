@@ -37,8 +37,8 @@ static hr_status resolve_operand(const hr_graph *graph, const hr_node_record *no
     if (!operand->tensor) return HR_OK;
     uint64_t size;
     HR_TRY(hr_operand_size(operand, operand->tensor->size, &size));
-    bool is_for_device =
-        node->kernel ? index < node->kernel->info.parameter_count : node->kind == HR_NODE_FILL;
+    bool is_for_device = node->kernel ? index < node->kernel->info.parameter_count
+                                      : node->kind == HR_NODE_FILL || node->collective;
     if (is_for_device && !is_on_device(graph, operand)) return refuse_pinned(operand);
     value->address = address_of(operand);
     return HR_OK;
@@ -54,10 +54,7 @@ static hr_status resolve_copy(const hr_graph *graph, const hr_node_record *node,
     }
     bool to_device = is_on_device(graph, to), from_device = is_on_device(graph, from);
     if (!to_device && !from_device) return refuse_pinned(to);
-    // The graph's own tensors may have no addresses yet, but never overlap others.
-    bool can_meet = to->tensor->root == from->tensor->root ||
-                    (hr_tensor_is_bound(to->tensor) && hr_tensor_is_bound(from->tensor) &&
-                     to_device == from_device);
+    bool can_meet = hr_operands_can_meet(to, from) && to_device == from_device;
     if (can_meet && target.address < source.address + source.size &&
         source.address < target.address + source.size) {
         return HR_ERROR(HR_ERROR_INVALID, "the target in '%s' and the source in '%s' overlap",
@@ -100,6 +97,9 @@ static hr_status resolve(const hr_graph *graph, hr_program *program, const hr_no
         entry->command.kind = HR_COMMAND_FILL;
         entry->command.as.fill = (hr_fill_command){target.address, target.size, node->byte};
         entry->has_work = target.size > 0;
+    } else if (node->collective) {
+        entry->has_work = true;
+        return hr_node_resolve_collective(node, &(hr_comm_call){0});
     } else {
         entry->has_work = node->kind == HR_NODE_HOST;
     }

@@ -49,6 +49,16 @@ hr_status hr_program_resolve(const hr_graph *graph, hr_program *program,
 // What an operand of a resolved node touches.
 hr_access hr_operand_access(const hr_operand *operand);
 
+// Whether their addresses can be compared. The graph's own tensors may have none yet, but never
+// overlap others.
+static inline bool hr_operands_can_meet(const hr_operand *a, const hr_operand *b) {
+    return a->tensor->root == b->tensor->root ||
+           (hr_tensor_is_bound(a->tensor) && hr_tensor_is_bound(b->tensor));
+}
+
+// A collective's call over its operands as they now lie, or else why it is refused (collective.c).
+hr_status hr_node_resolve_collective(const hr_node_record *node, hr_comm_call *out_call);
+
 // ---- Segments (segment.c) ----
 
 // Makes a resolved program's segments, if the device has graphs, leaving out the names in `skip`.

@@ -118,7 +118,7 @@ static bool is_listed(const char *list, const char *name) {
 
 static bool is_left_out(const cutter *state, const hr_node_record *node) {
     if (!hr_entry_of(state->program, node)->has_work) return false;
-    if (node->kind == HR_NODE_HOST || is_listed(state->skip, node->name)) return true;
+    if (node->host || node->collective || is_listed(state->skip, node->name)) return true;
     return node->kernel && (is_listed(state->skip, node->kernel->info.name) ||
                             (node->kernel->native && !state->takes_natives));
 }

@@ -1,0 +1,204 @@
+// Collectives on NCCL. Its calls may wait for other ranks, and one that blocks cannot be aborted,
+// so communicators are made not to block, and we poll them until each call has taken effect.
+#include "collectives.h"
+
+#include "base/library.h"
+#include "base/settings.h"
+#include "calls.h"
+
+#include <stdio.h>
+
+#define LIBRARY "libnccl.so.2"
+#define LONGEST_SLEEP HR_MILLISECOND
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define DECLARE(name, result, parameters) result(*name) parameters;
+static struct { HR_NCCL_FUNCTIONS(DECLARE) } nccl;
+
+typedef struct communicator {
+    hr_cuda_device *device;
+    int rank;
+    uint64_t timeout;
+    hr_mutex lock;  // held over each call to NCCL
+    nccl_comm comm; // lock; NULL once aborted
+} communicator;
+
+// ---- Loading ----
+
+static const char *absence;
+
+// Headrace's own wheel puts this library in site-packages/headrace/lib.
+static bool open_library(void **out_library) {
+    hr_path own, wheel;
+    return hr_library_open(LIBRARY, out_library) == HR_OK ||
+           (hr_library_own_folder(&own) == HR_OK &&
+            hr_path_format(&wheel, "%s/../../nvidia/nccl/lib/" LIBRARY, own.text) == HR_OK &&
+            hr_library_open(wheel.text, out_library) == HR_OK);
+}
+
+static void load(void) {
+    void *library;
+    int version = 0;
+#define AND_FIND(name, result, parameters) &&hr_library_find(library, "nccl" #name, &nccl.name)
+    if (!open_library(&library)) {
+        absence = LIBRARY " cannot be loaded";
+    } else if (!(true HR_NCCL_FUNCTIONS(AND_FIND)) || nccl.GetVersion(&version) != HR_ncclSuccess ||
+               version < HR_NCCL_OLDEST) {
+        absence = LIBRARY " is older than NCCL 2.14";
+    }
+}
+
+hr_status hr_cuda_comm_find(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
+    if (!absence) return HR_OK;
+    return HR_ERROR(HR_ERROR_UNSUPPORTED,
+                    "%s; run pip install nvidia-nccl-cu%d, or put NCCL in LD_LIBRARY_PATH", absence,
+                    hr_cuda.major);
+}
+
+// ---- Results ----
+
+static hr_status check(nccl_result result, const char *what) {
+    if (result == HR_ncclSuccess || result == HR_ncclInProgress) return HR_OK;
+    const char *detail = nccl.GetLastError(NULL);
+    return HR_ERROR(HR_ERROR_SYSTEM, "NCCL could not %s: %s (%u)%s%s", what,
+                    nccl.GetErrorString(result), result, detail && *detail ? ": " : "",
+                    detail ? detail : "");
+}
+
+static hr_status refuse_aborted(void) {
+    return HR_ERROR(HR_ERROR_STATE, "the communicator has been aborted");
+}
+
+static hr_status ask(communicator *self, const char *what, bool *out_is_busy) {
+    nccl_result state = HR_ncclSuccess;
+    hr_mutex_lock(&self->lock);
+    hr_status status =
+        self->comm ? check(nccl.CommGetAsyncError(self->comm, &state), what) : refuse_aborted();
+    hr_mutex_unlock(&self->lock);
+    *out_is_busy = state == HR_ncclInProgress;
+    return status == HR_OK ? check(state, what) : status;
+}
+
+// Waits until the latest call has taken effect.
+static hr_status settle(communicator *self, const char *what) {
+    enum { SLEEP_FRACTION = 8 };
+    for (uint64_t start = hr_now();;) {
+        bool is_busy;
+        HR_TRY(ask(self, what, &is_busy));
+        if (!is_busy) return HR_OK;
+        uint64_t waited = hr_now() - start;
+        if (waited >= self->timeout) {
+            return HR_ERROR(HR_ERROR_TIMEOUT,
+                            "rank %d timed out after %g s, waiting for other ranks to %s",
+                            self->rank, (double)self->timeout / HR_SECOND, what);
+        }
+        if (waited > hr_spin_time()) hr_sleep(hr_min(waited / SLEEP_FRACTION, LONGEST_SLEEP));
+    }
+}
+
+hr_status hr_cuda_comm_check(void *handle) { return ask(handle, "communicate", &(bool){0}); }
+
+// ---- A communicator's life ----
+
+hr_status hr_cuda_comm_make_id(hr_comm_id *out_id) {
+    return check(nccl.GetUniqueId(out_id), "make an id");
+}
+
+// NCCL takes the GPU from the thread's current context.
+hr_status hr_cuda_comm_open(void *device, const hr_comm_id *id, int rank, int size,
+                            uint64_t timeout, void **out_comm) {
+    HR_TRY(hr_cuda_check_may_wait("make a communicator"));
+    HR_CUDA_VISIT(visit, device);
+    HR_TRY(visit.status);
+    communicator *self = malloc(sizeof *self);
+    if (!self) return HR_NO_HOST_MEMORY();
+    *self = (communicator){.device = device, .rank = rank, .timeout = timeout};
+    nccl_config config = {sizeof config, HR_NCCL_MAGIC, HR_NCCL_OLDEST, .blocking = 0};
+    hr_status status =
+        check(nccl.CommInitRankConfig(&self->comm, size, *id, rank, &config), "join");
+    if (status == HR_OK) status = settle(self, "join");
+    if (status == HR_OK) {
+        *out_comm = self;
+    } else {
+        hr_cuda_comm_abort(self);
+        free(self);
+    }
+    return status;
+}
+
+void hr_cuda_comm_abort(void *handle) {
+    communicator *self = handle;
+    hr_mutex_lock(&self->lock);
+    nccl_comm comm = self->comm;
+    self->comm = NULL;
+    hr_mutex_unlock(&self->lock);
+    HR_CUDA_VISIT(visit, self->device);
+    if (comm) nccl.CommAbort(comm);
+}
+
+void hr_cuda_comm_close(void *handle) {
+    communicator *self = handle;
+    HR_CUDA_VISIT(visit, self->device);
+    if (self->comm && check(nccl.CommFinalize(self->comm), "leave") == HR_OK &&
+        settle(self, "leave") == HR_OK) {
+        nccl.CommDestroy(self->comm);
+    } else {
+        hr_cuda_comm_abort(self);
+    }
+    free(self);
+}
+
+// ---- Collectives ----
+
+static nccl_result call(nccl_comm comm, const hr_collective_command *c, cu_stream stream) {
+    static const struct {
+        unsigned type, size;
+    } dtypes[] = {[HR_UINT8] = {HR_ncclUint8, 1},     [HR_INT8] = {HR_ncclInt8, 1},
+                  [HR_UINT32] = {HR_ncclUint32, 4},   [HR_INT32] = {HR_ncclInt32, 4},
+                  [HR_UINT64] = {HR_ncclUint64, 8},   [HR_INT64] = {HR_ncclInt64, 8},
+                  [HR_FLOAT16] = {HR_ncclFloat16, 2}, [HR_BFLOAT16] = {HR_ncclBfloat16, 2},
+                  [HR_FLOAT32] = {HR_ncclFloat32, 4}, [HR_FLOAT64] = {HR_ncclFloat64, 8}};
+    static const unsigned reductions[] = {[HR_REDUCE_SUM] = HR_ncclSum,
+                                          [HR_REDUCE_PRODUCT] = HR_ncclProd,
+                                          [HR_REDUCE_MIN] = HR_ncclMin,
+                                          [HR_REDUCE_MAX] = HR_ncclMax,
+                                          [HR_REDUCE_MEAN] = HR_ncclAvg};
+    unsigned type = dtypes[c->dtype].type, op = reductions[c->reduction];
+    size_t outputs = c->target_size / dtypes[c->dtype].size;
+    size_t inputs = c->source_size / dtypes[c->dtype].size;
+    void *target = hr_pointer_of(c->target), *source = hr_pointer_of(c->source);
+    switch (c->kind) {
+    case HR_ALL_REDUCE:
+        return nccl.AllReduce(source, target, outputs, type, op, comm, stream);
+    case HR_ALL_GATHER:
+        return nccl.AllGather(source, target, inputs, type, comm, stream);
+    case HR_REDUCE_SCATTER:
+        return nccl.ReduceScatter(source, target, outputs, type, op, comm, stream);
+    case HR_BROADCAST:
+        return nccl.Broadcast(source ? source : target, target, outputs, type, c->from, comm,
+                              stream);
+    case HR_SEND:
+        return nccl.Send(source, inputs, type, c->to, comm, stream);
+    case HR_RECEIVE:
+        return nccl.Recv(target, outputs, type, c->from, comm, stream);
+    default: {
+        nccl_result result = nccl.GroupStart();
+        if (result != HR_ncclSuccess) return result;
+        // The end of a group returns any failure in it.
+        nccl.Send(source, inputs, type, c->to, comm, stream);
+        nccl.Recv(target, outputs, type, c->from, comm, stream);
+        return nccl.GroupEnd();
+    }
+    }
+}
+
+hr_status hr_cuda_comm_queue(void *handle, const hr_collective_command *command, void *stream) {
+    communicator *self = handle;
+    hr_mutex_lock(&self->lock);
+    hr_status status =
+        self->comm ? check(call(self->comm, command, stream), "communicate") : refuse_aborted();
+    hr_mutex_unlock(&self->lock);
+    return status == HR_OK ? settle(self, "communicate") : status;
+}

@@ -1,0 +1,180 @@
+// A communicator's life, and the choice of its transport.
+#include "comm/comm.h"
+
+#include "comm/mpi_link.h"
+#include "device/retire.h"
+
+// ---- What there is ----
+
+static hr_status find_own(const hr_device *device) {
+    const hr_backend *own = device->backend;
+    if (!own->comm_find) {
+        return HR_ERROR(HR_ERROR_UNSUPPORTED, "%s has no collectives of its own", device->name);
+    }
+    if (!own->comm_make_id || !own->comm_open || !own->comm_close || !own->comm_queue ||
+        !own->comm_check || !own->comm_abort) {
+        return HR_ERROR(HR_ERROR_UNSUPPORTED,
+                        "the back end of %s has only some of the functions for collectives",
+                        device->name);
+    }
+    HR_TRY(hr_device_require(device, HR_CAN_CALL_NATIVE, "run its own collectives"));
+    return own->comm_find();
+}
+
+static hr_status check_known(hr_transport transport) {
+    if ((unsigned)transport <= HR_TRANSPORT_DEVICE) return HR_OK;
+    return HR_ERROR(HR_ERROR_INVALID, "there is no transport %d", (int)transport);
+}
+
+hr_status hr_transport_check(hr_device *device, hr_transport transport) {
+    HR_TRY(check_known(transport));
+    if (transport == HR_TRANSPORT_MPI) return hr_mpi_load();
+    HR_TRY(hr_device_resolve(&device));
+    hr_status status = find_own(device);
+    return status == HR_OK || transport == HR_TRANSPORT_DEVICE ? status : hr_mpi_load();
+}
+
+hr_status hr_comm_make_id(hr_device *device, hr_comm_id *out_id) {
+    HR_REQUIRE(out_id);
+    HR_TRY(hr_device_resolve(&device));
+    HR_TRY(find_own(device));
+    return device->backend->comm_make_id(out_id);
+}
+
+// ---- Creation ----
+
+static hr_status join_by_id(hr_comm *comm, const hr_comm_desc *desc) {
+    if (desc->mpi_comm || desc->transport == HR_TRANSPORT_MPI) {
+        return HR_ERROR(HR_ERROR_INVALID, "an id is for the device's own library, not for MPI");
+    }
+    if (desc->rank < 0 || desc->rank >= desc->size) {
+        return HR_ERROR(HR_ERROR_INVALID, "there is no rank %d among %d", desc->rank, desc->size);
+    }
+    HR_TRY(find_own(comm->device));
+    comm->rank = desc->rank;
+    comm->size = desc->size;
+    return hr_watchdog_open(comm, desc->id);
+}
+
+// What the ranks tell each other, by taking the largest of each byte.
+typedef struct greeting {
+    uint8_t cannot_use_own, needs_own;
+    hr_comm_id id; // zeros, but from rank 0
+} greeting;
+
+static hr_status join_by_mpi(hr_comm *comm, const hr_comm_desc *desc) {
+    if (desc->rank || desc->size) {
+        return HR_ERROR(HR_ERROR_INVALID, "without an id, it is MPI that gives the rank and size");
+    }
+    HR_TRY(hr_mpi_open(desc->mpi_comm, comm->timeout, &comm->mpi, &comm->rank, &comm->size));
+    greeting all = {.needs_own = desc->transport == HR_TRANSPORT_DEVICE};
+    hr_status own = desc->transport == HR_TRANSPORT_MPI
+                        ? HR_ERROR(HR_ERROR_INVALID, "this rank asks for MPI, but not all do")
+                        : find_own(comm->device);
+    if (own == HR_OK && comm->rank == 0) own = comm->device->backend->comm_make_id(&all.id);
+    all.cannot_use_own = own != HR_OK;
+    hr_collective_command greet = {.kind = HR_ALL_REDUCE,
+                                   .dtype = HR_UINT8,
+                                   .reduction = HR_REDUCE_MAX,
+                                   .target = hr_address_of(&all),
+                                   .source = hr_address_of(&all),
+                                   .target_size = sizeof all,
+                                   .source_size = sizeof all};
+    HR_TRY(hr_mpi_run(comm->mpi, &greet));
+    if (all.cannot_use_own) {
+        if (!all.needs_own) return HR_OK;
+        if (own != HR_OK) return own;
+        return HR_ERROR(HR_ERROR_UNSUPPORTED, "another rank cannot use its device's own library");
+    }
+    hr_mpi_close(comm->mpi);
+    comm->mpi = NULL;
+    return hr_watchdog_open(comm, &all.id);
+}
+
+static const char unexplained[] = "it failed, and no memory was left to say why";
+
+static void destroy(void *object) {
+    hr_comm *comm = object;
+    if (comm->forks != hr_fork_count()) return; // its threads and connections are the parent's
+    if (comm->mpi) hr_mpi_close(comm->mpi);
+    if (comm->own) hr_watchdog_close(comm);
+    if (comm->stage.record) hr_buffer_release(comm->stage.access.buffer);
+    if (comm->breakage != unexplained) free((void *)comm->breakage);
+    free(comm);
+}
+
+hr_status hr_comm_create(hr_device *device, const hr_comm_desc *desc, hr_comm **out_comm) {
+    HR_REQUIRE(out_comm);
+    hr_comm_desc asked = {0};
+    if (desc) HR_TRY(hr_struct_read(&asked, sizeof asked, desc, "hr_comm_desc"));
+    HR_TRY(check_known(asked.transport));
+    HR_TRY(hr_device_resolve(&device));
+    hr_comm *comm = malloc(sizeof *comm);
+    if (!comm) return HR_NO_HOST_MEMORY();
+    uint64_t usual = hr_setting_number(HR_SETTING_COMM_TIMEOUT_SECONDS) * HR_SECOND;
+    *comm = (hr_comm){.references = 1,
+                      .device = device,
+                      .timeout = asked.timeout ? asked.timeout : usual,
+                      .forks = hr_fork_count()};
+    hr_status status = asked.id ? join_by_id(comm, &asked) : join_by_mpi(comm, &asked);
+    if (status != HR_OK) {
+        destroy(comm);
+        return hr_explain(status, "cannot make a communicator");
+    }
+    *out_comm = comm;
+    return HR_OK;
+}
+
+// ---- The rest of its life ----
+
+void hr_comm_retain(hr_comm *comm) {
+    if (comm) hr_refcount_retain(&comm->references);
+}
+
+void hr_comm_release(hr_comm *comm) {
+    if (!comm || !hr_refcount_release(&comm->references)) return;
+    hr_points last = {0};
+    if (comm->last.stream && hr_points_add(&last, comm->last) != HR_OK) return;
+    hr_retire_after(comm->device, last, destroy, comm);
+}
+
+const char *hr_comm_break(hr_comm *comm) {
+    char *copy = strdup(hr_error_message());
+    const char *none = NULL;
+    if (!atomic_compare_exchange_strong(&comm->breakage, &none, copy ? copy : unexplained)) {
+        free(copy);
+    }
+    return comm->breakage;
+}
+
+hr_device *hr_comm_device(const hr_comm *comm) { return comm->device; }
+int hr_comm_rank(const hr_comm *comm) { return comm->rank; }
+int hr_comm_size(const hr_comm *comm) { return comm->size; }
+
+hr_transport hr_comm_transport(const hr_comm *comm) {
+    return comm->own ? HR_TRANSPORT_DEVICE : HR_TRANSPORT_MPI;
+}
+
+// ---- The communication stream ----
+
+hr_status hr_communication_stream(hr_device *device, hr_stream **out_stream) {
+    HR_REQUIRE(out_stream);
+    HR_TRY(hr_device_resolve(&device));
+    if (!device->communication_stream) {
+        hr_stream *made, *none = NULL;
+        HR_TRY(hr_stream_create(device, 0, &made));
+        if (!atomic_compare_exchange_strong(&device->communication_stream, &none, made)) {
+            hr_stream_release(made);
+        }
+    }
+    *out_stream = device->communication_stream;
+    return HR_OK;
+}
+
+hr_status hr_comm_wait(hr_comm *comm, hr_stream *stream) {
+    HR_REQUIRE(comm);
+    hr_stream *communication;
+    HR_TRY(hr_communication_stream(comm->device, &communication));
+    if (!stream) HR_TRY(hr_current_stream(comm->device, &stream));
+    return hr_stream_wait_stream(stream, communication);
+}

@@ -1,0 +1,151 @@
+// Collectives on the device's own library. Its kernels wait for other ranks for ever, so a thread
+// watches the oldest that has not ended, and aborts the communicator if that fails or is overdue.
+#include "comm/comm.h"
+
+#define WATCH_PERIOD (20 * HR_MILLISECOND)
+
+typedef struct watched {
+    hr_link link;
+    const char *name;
+    hr_point before, end;
+    uint64_t deadline; // the thread's own; 0 until `before` is seen to have ended
+} watched;
+
+typedef struct hr_watchdog {
+    hr_comm *comm;
+    void *handle; // the back end's
+    pthread_t thread;
+    hr_counter added, closed;
+    hr_mutex lock;   // a leaf, but for the streams' failure locks
+    hr_link pending; // lock; oldest first, and removed only by the thread
+} hr_watchdog;
+
+static void fail(const watched *entry, const char *cause) {
+    hr_stream_fail(entry->end.stream, entry->end.number, entry->name, cause);
+}
+
+// ---- The thread ----
+
+// Aborted kernels end as if they had succeeded, so their streams are poisoned first.
+static void give_up(hr_watchdog *self) {
+    hr_mutex_lock(&self->lock);
+    const char *cause = hr_comm_break(self->comm);
+    HR_LIST_EACH (watched, entry, &self->pending, link) fail(entry, cause);
+    hr_mutex_unlock(&self->lock);
+    self->comm->device->backend->comm_abort(self->handle);
+}
+
+static hr_status check(hr_watchdog *self, watched *oldest) {
+    const hr_comm *comm = self->comm;
+    if (comm->breakage) return HR_ERROR_EXECUTION;
+    HR_TRY(comm->device->backend->comm_check(self->handle));
+    if (!oldest->deadline) {
+        if (hr_point_poll(oldest->before)) oldest->deadline = hr_deadline_after(comm->timeout);
+    } else if (hr_time_until(oldest->deadline) == 0) {
+        return HR_ERROR(HR_ERROR_TIMEOUT, "rank %d timed out after %g s, waiting for other ranks",
+                        comm->rank, (double)comm->timeout / HR_SECOND);
+    }
+    return HR_OK;
+}
+
+static watched *find_oldest(hr_watchdog *self) {
+    for (watched *ended = NULL;;) {
+        hr_mutex_lock(&self->lock);
+        if (ended) hr_list_remove(&ended->link);
+        watched *oldest = hr_list_is_empty(&self->pending) ? NULL : (watched *)self->pending.next;
+        hr_mutex_unlock(&self->lock);
+        free(ended);
+        if (!oldest || !hr_point_poll(oldest->end)) return oldest;
+        ended = oldest;
+    }
+}
+
+static void *watch(void *argument) {
+    hr_watchdog *self = argument;
+    for (;;) {
+        uint64_t added = hr_counter_read(&self->added);
+        bool is_closed = hr_counter_read(&self->closed);
+        watched *oldest = find_oldest(self);
+        if (is_closed) return NULL;
+        if (!oldest) {
+            hr_counter_wait(&self->added, added + 1, 0, HR_FOREVER);
+        } else if (check(self, oldest) != HR_OK) {
+            give_up(self);
+            return NULL;
+        }
+        hr_counter_wait(&self->closed, 1, 0, WATCH_PERIOD);
+    }
+}
+
+// ---- Its owner ----
+
+hr_status hr_watchdog_open(hr_comm *comm, const hr_comm_id *id) {
+    hr_device *device = comm->device;
+    HR_TRY(hr_device_hold(device));
+    hr_watchdog *self = calloc(1, sizeof *self);
+    hr_status status = self ? device->backend->comm_open(device->handle, id, comm->rank, comm->size,
+                                                         comm->timeout, &self->handle)
+                            : HR_NO_HOST_MEMORY();
+    if (status == HR_OK) {
+        self->comm = comm;
+        hr_list_init(&self->pending);
+        status = hr_thread_start(&self->thread, "hr-comm-watch", HR_ROLE_STREAMS, watch, self);
+        if (status != HR_OK) device->backend->comm_close(self->handle);
+    }
+    if (status == HR_OK) {
+        comm->own = self;
+    } else {
+        free(self);
+        hr_device_drop(device);
+    }
+    return status;
+}
+
+void hr_watchdog_close(hr_comm *comm) {
+    hr_watchdog *self = comm->own;
+    hr_counter_set(&self->closed, 1);
+    hr_counter_add(&self->added, 1, HR_WAKE_ALL);
+    pthread_join(self->thread, NULL);
+    HR_LIST_EACH (watched, entry, &self->pending, link) free(entry);
+    comm->device->backend->comm_close(self->handle);
+    hr_device_drop(comm->device);
+    free(self);
+}
+
+// A refusal may come after the other ranks have been told, so it breaks the communicator. Like any
+// breakage, it is then reported by the stream.
+static hr_status call_library(const hr_native_call *native) {
+    const hr_comm_call *call = native->user;
+    hr_comm *comm = call->comm;
+    if (comm->device->backend->comm_queue(comm->own->handle, &call->command, native->stream)) {
+        hr_comm_break(comm);
+    }
+    return HR_OK;
+}
+
+hr_status hr_watchdog_submit(hr_stream *stream, const hr_comm_call *call, hr_operation *operation) {
+    static const hr_kernel_info info = {.name = "collective", .signature = ""};
+    hr_watchdog *self = call->comm->own;
+    watched entry = {.name = operation->name, .before = hr_stream_latest(stream), .end = {stream}};
+    HR_TRY(hr_point_mark(entry.before));
+    watched *added = malloc(sizeof *added);
+    if (!added) return HR_NO_HOST_MEMORY();
+    operation->command =
+        (hr_command){.kind = HR_COMMAND_NATIVE,
+                     .as.native = {.info = &info, .function = call_library, .user = (void *)call}};
+    operation->may_fail = true;
+    operation->out_number = &entry.end.number;
+    hr_status status = hr_stream_submit(stream, operation);
+    operation->out_number = NULL;
+    if (status != HR_OK) {
+        free(added);
+        return status;
+    }
+    *added = entry;
+    hr_mutex_lock(&self->lock);
+    hr_list_insert_before(&self->pending, &added->link);
+    if (call->comm->breakage) fail(added, call->comm->breakage);
+    hr_mutex_unlock(&self->lock);
+    hr_counter_add(&self->added, 1, HR_WAKE_ALL);
+    return HR_OK;
+}
