@@ -3,7 +3,7 @@
 
 PYTHON_IN_VENV := .venv/bin/python
 
-.PHONY: help demo gpt2 test test-install test-torch test-models test-peers bench-gpt2 bench-pool bench-graph sanitize gpu-check lint format clean
+.PHONY: help demo gpt2 test test-install test-numpy test-torch test-models test-peers bench-gpt2 bench-pool bench-graph bench-hooks sanitize gpu-check lint format clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -25,6 +25,10 @@ test-install: ## Install by wheel, git URL and CMake, and use each result
 	tools/install-system.sh test install
 	tools/install-python.sh test
 	$(PYTHON_IN_VENV) -m pytest -m install $(ARGS)
+
+test-numpy: ## Run NumPy's own tests with and without our allocator
+	tools/install-python.sh test
+	$(PYTHON_IN_VENV) -m pytest -m numpy_suites -s $(ARGS)
 
 test-torch: ## Run the tests that need PyTorch or Numba (installs both)
 	tools/install-system.sh test
@@ -52,6 +56,11 @@ bench-graph: ## Time graph replay against Taskflow and oneTBB, streams, and laun
 	tools/install-system.sh bench
 	tools/build.sh release bench-graph -DHEADRACE_BUILD_BENCHMARKS=ON
 	build/release/bin/bench-graph $(ARGS)
+
+bench-hooks: ## Time NumPy and PyTorch on our pool, their own allocators and tcmalloc (installs PyTorch)
+	tools/install-system.sh bench
+	tools/install-python.sh vision
+	$(PYTHON_IN_VENV) bench/hooks/run.py $(ARGS)
 
 sanitize: ## Run the C tests under ASan with UBSan, and under TSan
 	tools/sanitize.sh $(ARGS)

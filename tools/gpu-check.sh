@@ -126,6 +126,7 @@ step build 150 build_c
 step driver 30 describe_driver
 step conformance 150 headrace-conformance --timeout 20 gpu
 step sharing 60 run_tests sharing
+step allocator 30 run_tests allocator
 step work 60 run_tests work
 step graphs 40 run_tests graphs
 step limits 40 run_tests limits
@@ -135,6 +136,8 @@ step build-python 150 build_python
 step first.py 20 "$python" examples/first.py
 needs=pytest step examples 150 run_python_tests tests/python/test_examples.py
 needs='pytest numpy safetensors tokenizers' step gpt2 90 run_python_tests tests/python/test_gpt2.py
+needs='torch' step torch-pool 90 "$python" tests/python/allocators_on_gpu.py torch
+needs='cupy' step cupy-pool 60 "$python" tests/python/allocators_on_gpu.py cupy
 
 say "$(sed -n 2,3p "$report")"
 say "The report is $report"

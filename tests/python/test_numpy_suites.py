@@ -1,0 +1,53 @@
+"""NumPy's own tests give the same results on our pool as on NumPy's allocator."""
+
+import collections
+import json
+import subprocess
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.numpy_suites
+
+# Usage: REPORT MIN_SIZE, where that is "off" for NumPy's allocator.
+RUNNER = """
+import json, sys, numpy, pytest, headrace
+
+class Outcomes(dict):
+    __hash__ = object.__hash__
+    def pytest_runtest_logreport(self, report):
+        if report.when == "call" or not report.passed:
+            self[report.nodeid] = report.outcome
+
+outcomes = Outcomes()
+pool = sys.argv[2] != "off" and headrace.allocators.use_for_numpy(min_size=sys.argv[2])
+suites = [f"numpy._core.tests.test_{name}" for name in ("multiarray", "numeric")]
+pytest.main(["-q", "-p", "no:cacheprovider", "--pyargs", *suites], [outcomes])
+if pool:
+    pool.verify()
+with open(sys.argv[1], "w") as file:
+    json.dump([outcomes, pool and pool.memory_stats().allocations], file)
+"""
+
+
+def test_they_give_the_same_results(tmp_path):
+    """With every array on the pool, and with the usual division between it and NumPy."""
+    (tmp_path / "runner.py").write_text(RUNNER)
+    least_allocations = {"off": 0, "0": 1_000_000, "4096": 10_000}
+    processes = []
+    for size in least_allocations:
+        with open(tmp_path / f"{size}.log", "w") as log:
+            command = [sys.executable, "runner.py", f"{size}.json", size]
+            processes.append(subprocess.Popen(command, cwd=tmp_path, stdout=log, stderr=log))
+    statuses = [process.wait() for process in processes]
+
+    expected = None
+    for (size, least), status in zip(least_allocations.items(), statuses, strict=True):
+        assert status == 0, (tmp_path / f"{size}.log").read_text()[-5000:]
+        outcomes, allocations = json.loads((tmp_path / f"{size}.json").read_text())
+        counts = collections.Counter(outcomes.values())
+        print(f"min_size {size}: {dict(counts)}, {allocations:,} allocations from the pool")
+        expected = expected or outcomes
+        assert counts["passed"] > 10_000
+        assert outcomes == expected
+        assert allocations >= least
