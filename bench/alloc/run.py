@@ -9,13 +9,13 @@ import random
 import statistics
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import traces
+from headrace import trace
 
 MIB = 1 << 20
-START = -3
+FREE, STEP, START = -1, -2, -3
 ADDRESS_ONLY = {"HEADRACE_SIM": "address_only=on,capacity=256GiB"}
 
 # Each is told to keep what it has been given, as the pool does. None is glibc's own.
@@ -34,6 +34,22 @@ PEERS: dict[str, tuple[str | None, dict[str, str]]] = {
         {"TCMALLOC_RELEASE_RATE": "0", "TCMALLOC_LARGE_ALLOC_REPORT_THRESHOLD": str(1 << 40)},
     ),
 }
+
+
+def in_slots(source: trace.Trace) -> Iterator[tuple[int, int]]:
+    """The trace as (slot, size) on one stream. A slot is reused once free, so slots stay few."""
+    slots: dict[int, int] = {}
+    spare: list[int] = []
+    sizes = source.blocks.size
+    for kind, block in zip(source.events.kind, source.events.subject, strict=True):
+        if kind == trace.Kind.ALLOCATE:
+            slots[block] = spare.pop() if spare else len(slots)
+            yield slots[block], sizes[block]
+        elif kind == trace.Kind.FREE:
+            spare.append(slots.pop(block))
+            yield spare[-1], FREE
+        elif kind == trace.Kind.STEP:
+            yield 0, STEP
 
 
 def pack(events: Iterable[tuple[int, int]]) -> bytes:
@@ -105,12 +121,12 @@ def churn(live: int, active: int) -> list[tuple[int, int]]:
     """Leave `live` blocks of up to 64 KiB between gaps, then keep replacing `active` of them."""
     draw = random.Random(live).randrange
     events = [(slot, draw(1, 1 << 16)) for slot in range(2 * live)]
-    events += [(slot, traces.FREE) for slot in range(1, 2 * live, 2)]
+    events += [(slot, FREE) for slot in range(1, 2 * live, 2)]
     for step in range(300_000):
         if step == 100_000:
             events.append((0, START))
         slot = 2 * draw(active) * (live // active)
-        events += [(slot, traces.FREE), (slot, draw(1, 1 << 16))]
+        events += [(slot, FREE), (slot, draw(1, 1 << 16))]
     return events
 
 
@@ -133,8 +149,8 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="whose pool is timed on the traces")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_intermixed_args()
-    paths = args.files or traces.RECORDED
-    inputs = {path.name.partition(".")[0]: pack(traces.read(path)) for path in paths}
+    paths = args.files or [path for path in trace.samples().values() if ".csv" in path.suffixes]
+    inputs = {path.name.partition(".")[0]: pack(in_slots(trace.load(path))) for path in paths}
     if args.only in (None, "memory"):
         measure_memory(args.program, inputs)
     if args.only in (None, "speed"):

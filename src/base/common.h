@@ -38,8 +38,8 @@
             return HR_ERROR(HR_ERROR_INVALID, "%s: %s is NULL", __func__, #argument); \
     } while (0)
 
-#define HR_NO_HOST_MEMORY() \
-    HR_ERROR(HR_ERROR_OUT_OF_MEMORY, "the host has no memory left for Headrace's own records")
+#define HR_NO_HOST_MEMORY_TEXT "the host has no memory left for Headrace's own records"
+#define HR_NO_HOST_MEMORY() HR_ERROR(HR_ERROR_OUT_OF_MEMORY, HR_NO_HOST_MEMORY_TEXT)
 
 // Puts "<context>: " before the calling thread's message, unless `status` is HR_OK.
 hr_status hr_explain(hr_status status, const char *format, ...)

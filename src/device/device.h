@@ -55,6 +55,7 @@ struct hr_device {
     size_t ordinal; // among all devices
     char name[HR_TYPE_NAME_SIZE + 12];
     hr_device_properties properties;
+    bool is_address_only; // a replay's, whose ranges take none of the process's addresses
     _Atomic(hr_stream *) default_stream;            // set once
     _Atomic(hr_stream *) communication_stream;      // set once
     _Atomic(hr_device_part *) parts[HR_PART_COUNT]; // each set once

@@ -79,7 +79,9 @@ hr_status hr_region_add_range(hr_arena *arena, uint64_t size) {
     uint64_t wanted =
         (arena - pool->arenas) & HR_ARENA_LARGE ? RANGE_FACTOR * memory : SMALL_RANGE_SIZE;
     size = hr_round_up(size, arena->page_size);
-    wanted = hr_min(wanted, hr_host_address_limit() / SHARE_OF_ADDRESSES);
+    if (!device->is_address_only) {
+        wanted = hr_min(wanted, hr_host_address_limit() / SHARE_OF_ADDRESSES);
+    }
     wanted = hr_max(hr_round_up(wanted, arena->page_size), size);
 
     hr_region *region;

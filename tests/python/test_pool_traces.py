@@ -1,20 +1,14 @@
 """Real allocation traces fit in little more than their live bytes, with few driver calls."""
 
 import csv
-import importlib.util
 from pathlib import Path
 
 import pytest
 
-import headrace as hr
+from headrace import trace
 
-ROOT = Path(__file__).parents[2]
-OTHERS_DATA = ROOT.parent / "shared" / "data"
+OTHERS_DATA = Path(__file__).parents[3] / "shared" / "data"
 MIB = 1 << 20
-
-spec = importlib.util.spec_from_file_location("traces", ROOT / "bench" / "alloc" / "traces.py")
-traces = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(traces)
 
 # From an independent simulation: peak live bytes; those that best fit in a growing range reserves;
 # and the page operations that it needs under the tight limit, moving only the pages that it must.
@@ -29,56 +23,29 @@ RECORDED = {
 FIXED_SHAPE = ("gpt2_medium_train", "resnet50_train")
 
 
-@pytest.fixture
-def pool():
-    device = hr.Device("sim:1")
-    device.release()
-    device.configure("address_only", "on")
-    device.configure("capacity", "64GiB")
-    yield hr.Pool(device)
-    device.release()
-    device.configure("address_only", "off")
-    device.configure("capacity", "8GiB")
-
-
-def replay(pool, events):
-    """Returns the pool's count of driver calls at the end of each step."""
-    live, calls = {}, []
-    for slot, size in events:
-        if size == traces.STEP:
-            calls.append(pool.memory_stats().driver_calls)
-        elif size == traces.FREE:
-            del live[slot]
-        else:
-            live[slot] = hr.Buffer(size, pool=pool)
-    return calls
-
-
-def assert_fits_tightly(pool, events, peak_live, page_operations):
-    pool.limit = int(1.01 * peak_live) + 32 * MIB
-    replay(pool, events)
-    stats = pool.memory_stats()
-    assert stats.peak.requested == peak_live
-    assert stats.peak.reserved <= pool.limit
-    assert stats.page_operations <= 1.25 * page_operations
-
-
-def read_recorded(name):
-    return traces.read(ROOT / "bench" / "data" / "traces" / f"{name}.csv.gz")
+def assert_fits_tightly(source, peak_live, page_operations):
+    limit = int(1.01 * peak_live) + 32 * MIB
+    result = trace.replay(source, limit=limit)
+    assert result.fits
+    assert result.peak_live_bytes == peak_live
+    assert result.peak_reserved_bytes <= limit
+    assert result.page_operations <= 1.25 * page_operations
 
 
 @pytest.mark.parametrize("name", RECORDED)
-def test_a_recorded_trace_fits_its_tight_limit(pool, name):
+def test_a_recorded_trace_fits_its_tight_limit(name):
     peak_live, _, page_operations = RECORDED[name]
-    assert_fits_tightly(pool, read_recorded(name), peak_live, page_operations)
+    assert_fits_tightly(trace.load(trace.sample(name)), peak_live, page_operations)
 
 
 @pytest.mark.parametrize("name", RECORDED)
-def test_with_no_limit_it_reserves_no_more_than_a_growing_range(pool, name):
-    calls = replay(pool, read_recorded(name))
-    assert pool.memory_stats().peak.reserved <= 1.01 * RECORDED[name][1] + 32 * MIB
+def test_with_no_limit_it_reserves_no_more_than_a_growing_range(name):
+    source = trace.load(trace.sample(name))
+    result = trace.replay(source, columns=True)
+    assert result.peak_reserved_bytes <= 1.01 * RECORDED[name][1] + 32 * MIB
     if name in FIXED_SHAPE:
-        assert calls[-1] == calls[-2]
+        steps = [i for i, kind in enumerate(source.events.kind) if kind == trace.Kind.STEP]
+        assert len(set(result.reserved[steps[-2] : steps[-1]])) == 1
 
 
 def snapshots():
@@ -90,6 +57,6 @@ def snapshots():
 
 
 @pytest.mark.parametrize("row", snapshots())
-def test_a_pytorch_snapshot_fits_its_tight_limit(pool, row):
-    events = traces.read(OTHERS_DATA / row["file"], int(row["device_index"]))
-    assert_fits_tightly(pool, events, int(row["peak_live_bytes"]), int(row["page_operations_8mib"]))
+def test_a_pytorch_snapshot_fits_its_tight_limit(row):
+    source = trace.load(OTHERS_DATA / row["file"], int(row["device_index"]))
+    assert_fits_tightly(source, int(row["peak_live_bytes"]), int(row["page_operations_8mib"]))

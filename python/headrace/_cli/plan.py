@@ -7,17 +7,12 @@ import json
 import math
 import os
 import signal
-import sys
-import time
-from pathlib import Path
 
 import headrace as hr
 from headrace import _native
 
-from .output import format_size, print_table
-
-_BAR_WIDTH = 24
-_BAR_DELAY = 0.25  # seconds; shorter work shows none
+from .options import size, writable
+from .output import ProgressBar, format_size, print_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--capacity",
         metavar="SIZE",
-        type=_size,
+        type=size,
         help="stop at the first plan that fits, and exit with 1 if none does",
     )
     parser.add_argument(
@@ -43,21 +38,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="round offsets and sizes up to this power of two",
     )
     parser.add_argument(
-        "--output", metavar="OUT", type=_writable, help="write id,lower,upper,size,offset here"
+        "--output", metavar="OUT", type=writable, help="write id,lower,upper,size,offset here"
     )
 
 
-def _size(text: str) -> int:
-    try:
-        return hr.parse_size(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(error) from None
-
-
 def _power_of_two(text: str) -> int:
-    if (size := _size(text)).bit_count() != 1:
+    if (nbytes := size(text)).bit_count() != 1:
         raise argparse.ArgumentTypeError(f"{text!r} is no power of two")
-    return size
+    return nbytes
 
 
 def _seconds(text: str) -> float:
@@ -70,49 +58,30 @@ def _seconds(text: str) -> float:
     return seconds
 
 
-def _writable(text: str) -> str:
-    """Finds the usual mistakes before the search rather than after it."""
-    path = Path(text)
-    if path.is_dir():
-        raise argparse.ArgumentTypeError(f"{text!r} is a folder")
-    if not path.parent.is_dir():
-        raise argparse.ArgumentTypeError(f"the folder of {text!r} does not exist")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise argparse.ArgumentTypeError(f"{text!r} may not be written")
-    return text
-
-
 class _Progress:
     """Draws a bar at a terminal. Once there is a plan, it makes Ctrl-C end only the search."""
 
     def __init__(self, time_limit: float) -> None:
         self.interrupted = False
         self._time_limit = time_limit
-        self._start = time.monotonic()
-        self._drawn = False
+        self._bar = ProgressBar()
         self._handler = signal.getsignal(signal.SIGINT)
 
     def __call__(self, plan: hr.MemoryPlan) -> bool:
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             signal.signal(signal.SIGINT, self._interrupt)
-        elapsed = time.monotonic() - self._start
-        if elapsed >= _BAR_DELAY and sys.stderr.isatty():
-            bar = "#" * int(_BAR_WIDTH * min(elapsed / max(self._time_limit, _BAR_DELAY), 1))
-            self._draw(f"[{bar:.<{_BAR_WIDTH}}] {elapsed:.1f} s  {_excess(plan)}")
+        elapsed = self._bar.elapsed
+        fraction = elapsed / self._time_limit if self._time_limit else 1
+        self._bar.show(f"{elapsed:.1f} s  {_excess(plan)}", fraction)
         return not self.interrupted
 
     def _interrupt(self, *_: object) -> None:
         self.interrupted = True
 
-    def _draw(self, text: str) -> None:
-        print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
-        self._drawn = True
-
     def close(self) -> None:
         if signal.getsignal(signal.SIGINT) is not self._handler:
             signal.signal(signal.SIGINT, self._handler)
-        if self._drawn:
-            self._draw("")
+        self._bar.close()
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -177,6 +146,6 @@ def _print_text(plan: hr.MemoryPlan, capacity: int | None) -> None:
     print_table(
         [
             ("buffers", f"{len(plan.offsets):,}", ""),
-            *((name, f"{size:,} ({format_size(size)})", note) for name, size, note in sizes),
+            *((name, f"{n:,} ({format_size(n)})", note) for name, n, note in sizes),
         ]
     )

@@ -3,15 +3,31 @@
 from __future__ import annotations
 
 from ._load import load
+from ._replay import ALLOCATORS, Failure, LeastLimit, Replay, find_limit, replay
+from ._replay_holders import Holder, Holdings, Refusal, holdings, last_refusal
+from ._samples import sample, samples
 from ._trace import NONE, Flag, Frame, Kind, Trace
 
 __all__ = [
+    "ALLOCATORS",
     "NONE",
+    "Failure",
     "Flag",
     "Frame",
+    "Holder",
+    "Holdings",
     "Kind",
+    "LeastLimit",
+    "Refusal",
+    "Replay",
     "Trace",
+    "find_limit",
+    "holdings",
+    "last_refusal",
     "load",
+    "replay",
+    "sample",
+    "samples",
 ]
 
 Trace.__module__ = __name__

@@ -1,0 +1,114 @@
+"""What held the memory at one moment of a trace, and why a recorded request was refused."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .. import _native
+from ._trace import Frame, Kind, Trace
+
+_MOST_ROUNDING = 20 << 20  # by which an allocator may ask its driver for more than it was asked
+_POOL_LIMIT, _NO_LIMIT = 0, 2**64 - 1
+
+_LIBRARY = re.compile(
+    r"(^|/)(site-packages|dist-packages|lib/python[\d.]+|torch|mindspore)/|^<frozen "
+)
+
+
+class Holder(NamedTuple):
+    """The live blocks that share a source line and a tag or, if they have neither, a size."""
+
+    nbytes: int
+    blocks: int
+    line: Frame | None  # see `source_line`
+    tag: str
+    block_size: int  # 0 if they have a line or a tag
+
+
+class Holdings(NamedTuple):
+    holders: list[Holder]  # the largest first
+    live_bytes: int  # their sum
+    recorded_reserved_bytes: int | None  # by the allocator that was recorded
+
+
+class Refusal(NamedTuple):
+    """A request that the recorded allocator could not meet."""
+
+    event: int
+    size: int
+    stack: list[Frame]
+    tag: str
+    device_free_bytes: int
+    limit: int | None  # of the pool, if it was ours and had one
+    held: Holdings
+
+    @property
+    def available_bytes(self) -> int | None:
+        """All that the allocator could have had. None if a limit that is not recorded refused."""
+        reserved = self.held.recorded_reserved_bytes or 0
+        if self.limit is not None:
+            return min(self.limit, reserved + self.device_free_bytes)
+        is_devices_fault = self.device_free_bytes < self.size + _MOST_ROUNDING
+        return reserved + self.device_free_bytes if is_devices_fault else None
+
+
+def is_python(frame: Frame) -> bool:
+    return frame.file.endswith((".py", ".ipynb")) or frame.file.startswith("<")
+
+
+def source_line(stack: Sequence[Frame]) -> Frame | None:
+    """The frame that a user would look at: the innermost of their own Python, or the next best."""
+    python = [frame for frame in stack if is_python(frame)]
+    own = [frame for frame in python if not _LIBRARY.search(frame.file)]
+    placed = [frame for frame in stack if frame.line]
+    return next(iter(own or python or placed or stack), None)
+
+
+def holdings(trace: Trace, event_count: int, *, with_released: bool = True) -> Holdings:
+    """What was live once `event_count` events had happened, such as `trace.peak_event + 1`.
+
+    Blocks that the program had let go of, but whose free had yet to complete, count only
+    `with_released`.
+    """
+    found, live_bytes, reserved = _native._holdings(trace, event_count, with_released)
+    lines = {stack: source_line(trace.stack(stack)) for stack in {holder[2] for holder in found}}
+    sums: dict[tuple[Frame | None, str, int], tuple[int, int]] = {}
+    for nbytes, blocks, stack, tag, block_size in found:
+        key = lines[stack], trace.texts[tag], block_size
+        bytes_so_far, blocks_so_far = sums.get(key, (0, 0))
+        sums[key] = bytes_so_far + nbytes, blocks_so_far + blocks
+    holders = [Holder(*totals, *key) for key, totals in sums.items()]
+    holders.sort(key=lambda holder: -holder.nbytes)
+    return Holdings(holders, live_bytes, reserved or None)
+
+
+def recorded_limit(trace: Trace, event_count: int, pool: int | None = None) -> int | None:
+    """The latest limit set on that pool of ours, or on any, in the first `event_count` events."""
+    if not trace.has_waits:
+        return None
+    events = trace.events
+    kinds, index = bytes(events.kind), event_count
+    while (index := kinds.rfind(Kind.POOL_OPTION, 0, index)) >= 0:
+        if events.option[index] == _POOL_LIMIT and pool in (None, events.subject[index]):
+            return None if events.value[index] == _NO_LIMIT else events.value[index]
+    return None
+
+
+def last_refusal(trace: Trace) -> Refusal | None:
+    """The last one is what ended a run that ran out of memory: programs catch the earlier ones."""
+    if not trace.out_of_memory_count:
+        return None
+    events, ranges = trace.events, trace.ranges
+    event = bytes(events.kind).rindex(Kind.OUT_OF_MEMORY)
+    subject = events.subject[event]
+    return Refusal(
+        event,
+        ranges.size[subject],
+        trace.stack(ranges.stack[subject]),
+        trace.texts[ranges.tag[subject]],
+        events.value[event],
+        recorded_limit(trace, event, ranges.pool[subject]),
+        holdings(trace, event),
+    )

@@ -1,0 +1,322 @@
+// Replaying through our own pool.
+//
+// The trace's work is stood in for by points on the streams of a replay device, numbered as they
+// were recorded. Buffers note them as their uses, so the pool sees the same hazards, clocks and
+// completions as the recorded one did. A real pool's buffers note them too: a use may be on any
+// device.
+#include "base/text.h"
+#include "memory/buffer.h"
+#include "trace/replay.h"
+#include "trace/replay_device.h"
+
+#include <headrace/stream.h>
+
+// A stream's numbers carry on from one replay to the next, so each may take only a share of them.
+#define MOST_NUMBER ((uint64_t)1 << 40)
+
+// One of the trace's streams.
+typedef struct lane {
+    hr_stream *work;     // of the replay device
+    hr_stream *claimant; // of the pool's device, and the same if that is the replay device
+    uint64_t base;       // what the trace's number 0 is on `work`
+} lane;
+
+typedef struct pool_player {
+    hr_player player;
+    const hr_trace *trace;
+    hr_pool *real_pool; // or NULL
+    bool has_limit;
+    bool has_strayed;  // a block is not at its recorded address
+    hr_device *device; // the replay device
+    hr_pool **pools;   // of that device, one for each of the trace's; NULL with a real pool
+    lane *lanes;
+    size_t lane_count;
+    hr_buffer *buffers; // by slot
+    hr_watcher *watcher;
+    hr_memory_stats before;
+} pool_player;
+
+static pool_player *self_of(hr_player *player) { return (pool_player *)player; }
+
+static hr_pool *pool_at(const pool_player *self, size_t index) {
+    return self->real_pool ? self->real_pool : self->pools[index];
+}
+
+static const lane *lane_at(const pool_player *self, size_t stream) {
+    return &self->lanes[self->lane_count == 1 ? 0 : stream];
+}
+
+// ---- The recorded work ----
+
+static hr_status follow(hr_stream *stream, hr_point point) {
+    hr_mutex_lock(&stream->order_lock);
+    hr_status status = hr_clock_raise(&stream->clock, point.stream->slot, point.number);
+    hr_mutex_unlock(&stream->order_lock);
+    return status;
+}
+
+// The point that has a recorded number. All the work up to it now counts as queued.
+static hr_status reach(const lane *on, uint64_t number, hr_point *out_point) {
+    if (number > MOST_NUMBER) {
+        return HR_ERROR(HR_ERROR_INVALID,
+                        "the trace numbers a command %" PRIu64 ", and at most %" PRIu64
+                        " can be replayed",
+                        number, MOST_NUMBER);
+    }
+    *out_point = (hr_point){on->work, on->base + number};
+    hr_atomic_raise(&on->work->submitted, out_point->number);
+    return on->claimant == on->work ? HR_OK : follow(on->claimant, *out_point);
+}
+
+static hr_status note_use(hr_buffer buffer, hr_point point) {
+    hr_buffer_record *record;
+    hr_use *use;
+    HR_TRY(hr_buffer_resolve(buffer, &record));
+    HR_TRY(hr_uses_claim(&record->uses, point.stream, &use));
+    hr_use_note(use, point.number);
+    return HR_OK;
+}
+
+static hr_status play_work(pool_player *self, const hr_trace_event *event) {
+    const lane *own = lane_at(self, event->stream);
+    hr_point point;
+    switch (event->kind) {
+    case HR_TRACE_USE:
+        HR_TRY(reach(own, event->value, &point));
+        return note_use(self->buffers[event->subject], point);
+    case HR_TRACE_WAIT:
+        HR_TRY(reach(lane_at(self, event->subject), event->value, &point));
+        HR_TRY(follow(own->work, point));
+        return follow(own->claimant, point);
+    case HR_TRACE_HOST_WAIT:
+    case HR_TRACE_COMPLETED:
+        HR_TRY(reach(own, event->value, &point));
+        hr_atomic_raise(&own->work->completed, point.number);
+        return HR_OK;
+    case HR_TRACE_COMMAND:
+        return reach(own, event->value, &point);
+    default:
+        return HR_OK;
+    }
+}
+
+// ---- Playing ----
+
+static hr_status set_option(pool_player *self, const hr_trace_event *event) {
+    bool is_known = event->option <= HR_POOL_GROWTH_STEP;
+    if (self->real_pool || !is_known || (event->option == HR_POOL_LIMIT && self->has_limit)) {
+        return HR_OK;
+    }
+    hr_status status = hr_pool_set_option(self->pools[event->subject], event->option, event->value);
+    return status == HR_ERROR_STATE ? HR_DOES_NOT_FIT : status;
+}
+
+static hr_status play(hr_player *player, size_t index) {
+    pool_player *self = self_of(player);
+    const hr_trace_event *event = &self->trace->events[index];
+    if (event->kind == HR_TRACE_POOL_OPTION) return set_option(self, event);
+    if (event->kind == HR_TRACE_TRIM) {
+        return hr_pool_trim(pool_at(self, event->subject), event->value, NULL);
+    }
+    return hr_trace_has_waits(self->trace) ? play_work(self, event) : HR_OK;
+}
+
+// Allocates the block together with those that are joined to it.
+static hr_status allocate_joined(pool_player *self, const hr_buffer_desc *desc, size_t first) {
+    const hr_trace *trace = self->trace;
+    size_t count = 1;
+    while (first + count < trace->block_count &&
+           trace->blocks[first + count].flags & HR_TRACE_JOINED)
+        count++;
+    size_t *sizes = HR_NEW_ARRAY(size_t, count);
+    if (!sizes) return HR_NO_HOST_MEMORY();
+    for (size_t i = 0; i < count; i++) sizes[i] = trace->blocks[first + i].size;
+    hr_status status = hr_buffer_allocate_contiguous(desc, sizes, count, &self->buffers[first]);
+    free(sizes);
+    return status;
+}
+
+// A status alone does not tell the pool's memory from the host's.
+static bool is_shortage(hr_status status) {
+    return status == HR_ERROR_OUT_OF_MEMORY && !strstr(hr_error_message(), HR_NO_HOST_MEMORY_TEXT);
+}
+
+static hr_status allocate(hr_player *player, const hr_trace_block *block, size_t slot,
+                          hr_address *out_address) {
+    pool_player *self = self_of(player);
+    const hr_trace *trace = self->trace;
+    const lane *own = lane_at(self, block->stream);
+    hr_buffer *buffer = &self->buffers[slot];
+    if (hr_trace_has_waits(trace) && slot < trace->block_count) {
+        HR_TRY(reach(own, trace->events[block->allocated].value, &(hr_point){0}));
+    }
+    if (!buffer->id) {
+        hr_buffer_desc desc = {
+            .struct_size = sizeof desc,
+            .pool = pool_at(self, block->pool),
+            .stream = own->claimant,
+            .alignment = block->alignment_log2 ? (size_t)1 << block->alignment_log2 : 0,
+            .flags = block->flags & (HR_BUFFER_HOST_ORDERED | HR_BUFFER_PERSISTENT),
+        };
+        // Equal gaps are chosen by address, so the order of the recorded segments matters.
+        hr_replay_device_suggest(self->device, self->has_strayed ? 0 : block->address);
+        bool has_joined = slot + 1 < trace->block_count && block[1].flags & HR_TRACE_JOINED;
+        hr_status status = has_joined ? allocate_joined(self, &desc, slot)
+                                      : hr_buffer_allocate_with(&desc, block->size, buffer);
+        if (status != HR_OK) return is_shortage(status) ? HR_DOES_NOT_FIT : status;
+    }
+    *out_address = hr_record_at(*buffer)->address;
+    self->has_strayed |= block->size && *out_address != block->address;
+    return HR_OK;
+}
+
+static hr_status release(hr_player *player, size_t slot) {
+    hr_buffer buffer = self_of(player)->buffers[slot];
+    self_of(player)->buffers[slot].id = 0;
+    return hr_buffer_release(buffer);
+}
+
+// ---- Figures ----
+
+// Straight from the ledger, since asking for statistics looks at every pending block.
+static uint64_t reserved(hr_player *player) {
+    pool_player *self = self_of(player);
+    hr_pool *pool = pool_at(self, 0);
+    hr_pool_lock(pool);
+    uint64_t bytes = (self->real_pool ? &pool->ledger : &pool->space->ledger)->now.reserved;
+    hr_pool_unlock(pool);
+    return bytes;
+}
+
+static hr_status get_stats(const pool_player *self, hr_memory_stats *stats) {
+    stats->struct_size = sizeof *stats;
+    return self->real_pool ? hr_pool_get_stats(self->real_pool, stats)
+                           : hr_device_get_memory_stats(self->device, stats);
+}
+
+static hr_status raise_to_largest_idle(hr_pool *pool, uint64_t *largest) {
+    hr_snapshot *snapshot;
+    HR_TRY(hr_snapshot_create(pool, &snapshot));
+    const hr_block_info *block;
+    for (size_t i = 0; (block = hr_snapshot_block(snapshot, i)); i++) {
+        if (block->state == HR_BLOCK_IDLE) *largest = hr_max(*largest, block->size);
+    }
+    hr_snapshot_release(snapshot);
+    return HR_OK;
+}
+
+static hr_status conclude(hr_player *player, hr_replay_result *result) {
+    pool_player *self = self_of(player);
+    hr_memory_stats now;
+    HR_TRY(get_stats(self, &now));
+    hr_memory_usage peak = hr_watcher_peak(self->watcher);
+    result->streams_were_merged = self->lane_count < self->trace->stream_count;
+    result->peak_allocated_bytes = peak.allocated;
+    result->peak_reserved_bytes = peak.reserved;
+    result->driver_calls = now.driver_calls - self->before.driver_calls;
+    result->page_operations = now.page_operations - self->before.page_operations;
+    result->retries = now.retries - self->before.retries;
+    result->stream_waits = now.stream_waits - self->before.stream_waits;
+    result->host_waits = now.host_waits - self->before.host_waits;
+    if (result->fits) return HR_OK;
+    result->at_failure = now.current;
+    for (size_t i = 0; i < (self->real_pool ? 1 : self->trace->pool_count); i++) {
+        HR_TRY(raise_to_largest_idle(pool_at(self, i), &result->largest_idle_bytes));
+    }
+    return HR_OK;
+}
+
+// ---- Setting up ----
+
+static void destroy(hr_player *player) {
+    pool_player *self = self_of(player);
+    for (size_t i = 0; i < self->lane_count; i++) {
+        hr_stream *work = self->lanes[i].work;
+        if (work) hr_atomic_raise(&work->completed, work->submitted);
+    }
+    for (size_t i = 0; self->buffers && i <= self->trace->block_count; i++) {
+        if (self->buffers[i].id) hr_buffer_release(self->buffers[i]);
+    }
+    for (size_t i = 0; i < self->lane_count; i++) {
+        lane *each = &self->lanes[i];
+        if (each->claimant && each->claimant != each->work) {
+            // The pool may have made it wait for the replay device.
+            (void)hr_point_wait(hr_stream_latest(each->claimant), HR_FOREVER);
+            hr_stream_release(each->claimant);
+        }
+    }
+    for (size_t i = 0; i < self->lane_count; i++) hr_stream_release(self->lanes[i].work);
+    hr_watcher_release(self->watcher);
+    for (size_t i = 0; self->pools && i < self->trace->pool_count; i++) {
+        hr_pool_release(self->pools[i]);
+    }
+    if (self->device) hr_replay_device_return(self->device);
+    free((void *)self->pools);
+    free(self->lanes);
+    free(self->buffers);
+    free(self);
+}
+
+static hr_status start_lane(pool_player *self, lane *out_lane) {
+    HR_TRY(hr_stream_create(self->device, 0, &out_lane->work));
+    hr_stream *work = out_lane->claimant = out_lane->work;
+    hr_mutex_lock(&work->submit_lock);
+    hr_status status = hr_stream_open_queue(work);
+    hr_mutex_unlock(&work->submit_lock);
+    out_lane->base = work->submitted;
+    if (status != HR_OK || !self->real_pool) return status;
+    return hr_stream_create(hr_pool_device(self->real_pool), 0, &out_lane->claimant);
+}
+
+static uint64_t recorded_number(const hr_trace *trace, const char *name, uint64_t otherwise) {
+    const char *text = hr_trace_find_property(trace, name);
+    uint64_t number;
+    return text && hr_parse_natural(text, strlen(text), UINT64_MAX, &number) ? number : otherwise;
+}
+
+// Like the recorded pool, if it was one of ours, and else like one on a GPU.
+static hr_status create_pool(pool_player *self, size_t index) {
+    char name[64] = "";
+    hr_append(name, sizeof name, "pool.%" PRIu64 ".maps_pages", self->trace->pools[index]);
+    uint64_t page_size = recorded_number(self->trace, "page_size", 0);
+    if (!page_size || page_size & (page_size - 1) || page_size > HR_GIB) page_size = 2 * HR_MIB;
+    return hr_replay_device_create_pool(
+        self->device, recorded_number(self->trace, name, 1) ? page_size : 0, &self->pools[index]);
+}
+
+static uint64_t capacity_for(const hr_trace *trace, uint64_t limit) {
+    enum { TIMES_LIVE = 16 };
+    if (!limit) limit = recorded_number(trace, "capacity", 0);
+    // More than any gaps could take, yet few enough pages that their tables are small.
+    if (!limit) limit = TIMES_LIVE * hr_min(trace->peak_live_bytes, HR_MOST_SIZE) + 1024 * HR_GIB;
+    return hr_min(limit, HR_MOST_SIZE);
+}
+
+static hr_status start(pool_player *self, uint64_t limit) {
+    const hr_trace *trace = self->trace;
+    size_t lane_count = hr_trace_has_waits(trace) ? trace->stream_count : 1;
+    self->buffers = HR_NEW_ARRAY(hr_buffer, trace->block_count + 1);
+    self->lanes = HR_NEW_ARRAY(lane, lane_count);
+    if (!self->buffers || !self->lanes) return HR_NO_HOST_MEMORY();
+    self->lane_count = lane_count;
+    HR_TRY(hr_replay_device_borrow(capacity_for(trace, limit), &self->device));
+    for (size_t i = 0; i < lane_count; i++) HR_TRY(start_lane(self, &self->lanes[i]));
+    HR_TRY(get_stats(self, &self->before));
+    if (self->real_pool) return hr_watcher_create_for_pool(self->real_pool, &self->watcher);
+
+    if (!(self->pools = HR_NEW_ARRAY(hr_pool *, trace->pool_count))) return HR_NO_HOST_MEMORY();
+    for (size_t i = 0; i < trace->pool_count; i++) HR_TRY(create_pool(self, i));
+    return hr_watcher_create_for_device(self->device, &self->watcher);
+}
+
+hr_status hr_pool_player_create(const hr_trace *trace, const hr_replay_options *options,
+                                hr_player **out_player) {
+    pool_player *self = malloc(sizeof *self);
+    if (!self) return HR_NO_HOST_MEMORY();
+    *self = (pool_player){.player = {allocate, release, play, reserved, conclude, destroy},
+                          .trace = trace,
+                          .real_pool = options->pool,
+                          .has_limit = options->limit};
+    *out_player = &self->player;
+    return start(self, options->limit);
+}
