@@ -162,9 +162,20 @@ static PyObject *trace_column(PyObject *self, PyObject *name) {
     return PyErr_Format(PyExc_KeyError, "%U", name);
 }
 
+static PyObject *trace_write_memory_block(PyObject *self, PyObject *args) {
+    const hr_trace *trace = handle_of(self);
+    const char *path;
+    int column_count;
+    return none_if(PyArg_ParseTuple(args, "yi:_write_memory_block", &path, &column_count) &&
+                   CALL(hr_trace_write_memory_block(trace, column_count, path)));
+}
+
 static PyMethodDef trace_methods[] = {
     {"_read", trace_read, METH_VARARGS | METH_STATIC,
      "_read(path, device_index, progress, /)\n--\n\nA Trace, or the bytes of a snapshot."},
+    {"_screen_pickle", screen_pickle, METH_O | METH_STATIC, "_screen_pickle(data, /)\n--\n\n"},
+    {"_write_memory_block", trace_write_memory_block, METH_VARARGS,
+     "_write_memory_block($self, path, columns, /)\n--\n\n"},
     {"_facts", trace_facts, METH_NOARGS, "_facts($self, /)\n--\n\n"},
     {"_texts", trace_texts, METH_NOARGS, "_texts($self, /)\n--\n\n"},
     {"_column", trace_column, METH_O, "_column($self, name, /)\n--\n\n"},

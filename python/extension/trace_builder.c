@@ -31,11 +31,15 @@ static PyObject *builder_add(PyObject *self, PyObject *args) {
     hr_trace_entry entry = {.struct_size = sizeof entry};
     int kind, initial = 0;
     long long time;
-    if (!PyArg_ParseTuple(args, "iLO&|O&O&O&IIIO&p:add", &kind, &time, to_count, &entry.address,
+    const char *tag = "";
+    Py_ssize_t tag_length = 0;
+    if (!PyArg_ParseTuple(args, "iLO&|O&O&O&Iy#IIO&p:add", &kind, &time, to_count, &entry.address,
                           to_count, &entry.size, to_count, &entry.stream, to_count, &entry.pool,
-                          &entry.stack, &entry.flags, &entry.padding, to_count, &entry.value,
-                          &initial) ||
-        !builder_of(self))
+                          &entry.stack, &tag, &tag_length, &entry.flags, &entry.padding, to_count,
+                          &entry.value, &initial) ||
+        !builder_of(self) ||
+        (tag_length &&
+         !succeeded(hr_trace_add_text(handle_of(self), tag, (size_t)tag_length, &entry.text))))
         return NULL;
     entry.kind = (hr_trace_kind)kind;
     entry.time = time;
@@ -87,7 +91,8 @@ static PyObject *builder_finish(PyObject *self, PyObject *Py_UNUSED(none)) {
 
 static PyMethodDef builder_methods[] = {
     {"add", builder_add, METH_VARARGS,
-     "add($self, kind, time, address, size=0, stream=0, pool=0, stack=0, flags=0, padding=0, "
+     "add($self, kind, time, address, size=0, stream=0, pool=0, stack=0, tag=b'', flags=0, "
+     "padding=0, "
      "value=0, initial=False, /)\n--\n\nBlocks go by their addresses."},
     {"add_frame", builder_add_frame, METH_VARARGS,
      "add_frame($self, caller, file, line, function, /)\n--\n\n"},

@@ -5,6 +5,7 @@
 #include "base/common.h"
 
 #include <limits.h>
+#include <stdio.h>
 
 // The owner frees `data`. A NUL that `size` does not count follows it.
 typedef struct hr_bytes {
@@ -25,6 +26,10 @@ hr_status hr_file_read(const char *path, hr_bytes *out_bytes);
 // Writes `data` and then `trailer`. Readers see the old file or the whole new one.
 hr_status hr_file_write(const char *path, const void *data, size_t size, const void *trailer,
                         size_t trailer_size);
+
+// Writes what `print` prints to a path of the user's, which may be a pipe or a link. A regular file
+// that is there already is replaced only by a whole one, since it may be the command's own input.
+hr_status hr_file_print(const char *path, void (*print)(void *user, FILE *out), void *user);
 
 // Creates the folder and its missing parents, for this user alone.
 hr_status hr_folder_create(const char *path);

@@ -222,6 +222,27 @@ hr_cell hr_table_cell(const hr_table *self, size_t column) {
     return position < self->row.cell_count ? self->row.cells[position] : (hr_cell){"", 0};
 }
 
+hr_cell hr_table_text(const hr_table *self, size_t column) {
+    hr_cell cell = hr_table_cell(self, column);
+    bool is_escaped = cell.text[0] == '\'' && hr_starts_formula(cell.text[1]);
+    return is_escaped ? (hr_cell){cell.text + 1, cell.length - 1} : cell;
+}
+
+bool hr_table_is_blank(const hr_table *self, size_t column) {
+    static const char *const words[] = {"", "-", "n/a", "na", "nan", "none", "null"};
+    hr_cell cell = hr_table_cell(self, column);
+    if (cell.text[0] >= '0' && cell.text[0] <= '9') return false;
+    for (size_t i = 0; i < HR_COUNT_OF(words); i++) {
+        if (hr_is_word(cell.text, cell.length, words[i])) return true;
+    }
+    return false;
+}
+
+hr_status hr_table_check_whole(const hr_table *self) {
+    if (self->row.has_line_end || self->row.separator_count + 1 >= self->width) return HR_OK;
+    return hr_table_fail(self, self->line, "the file stops in the middle of this row; delete it");
+}
+
 // ---- Numbers ----
 
 static hr_status read_number(hr_table *self, size_t column, uint32_t scale, hr_number *out_number) {
@@ -254,4 +275,14 @@ hr_status hr_table_scaled(hr_table *self, size_t column, uint32_t scale, int64_t
 
 hr_status hr_table_integer(hr_table *self, size_t column, int64_t *out_value) {
     return hr_table_scaled(self, column, HR_WHOLE_NUMBER, out_value);
+}
+
+bool hr_table_is_at_least(const hr_table *self, size_t column, uint64_t bound) {
+    hr_cell cell = hr_table_cell(self, column);
+    hr_number number = {0};
+    if (hr_parse_natural(cell.text, cell.length, UINT64_MAX, &number.magnitude))
+        return number.magnitude >= bound;
+    hr_number_style style = self->style;
+    bool is_number = !hr_read_number(cell.text, HR_WHOLE_NUMBER, &style, &number);
+    return (is_number || number.is_rounded) && !number.negative && number.magnitude >= bound;
 }

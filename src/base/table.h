@@ -49,12 +49,26 @@ typedef struct hr_cell {
 // Empty if the table lacks the column or the row ends before it.
 hr_cell hr_table_cell(const hr_table *self, size_t column);
 
+// Likewise, but without the apostrophe that keeps a spreadsheet from running it as a formula.
+hr_cell hr_table_text(const hr_table *self, size_t column);
+
+static inline bool hr_starts_formula(char first) { return first && strchr("=+-@", first); }
+
+// Whether the cell is empty, or says that it has no value: N/A, NaN, NULL and the like.
+bool hr_table_is_blank(const hr_table *self, size_t column);
+
+// Refuses a last row that stops, with no line end, before its last cell.
+hr_status hr_table_check_whole(const hr_table *self);
+
 // Whole numbers: also 0x1000, 4096.0, 4.096E+03, or with marks between the thousands.
 hr_status hr_table_natural(hr_table *self, size_t column, uint64_t *out_value);
 hr_status hr_table_integer(hr_table *self, size_t column, int64_t *out_value);
 
 // A number that may have a fraction, times `scale` and rounded: 1024 turns KiB into bytes.
 hr_status hr_table_scaled(hr_table *self, size_t column, uint32_t scale, int64_t *out_value);
+
+// Whether it is a whole number and at least `bound`, even if it has lost digits.
+bool hr_table_is_at_least(const hr_table *self, size_t column, uint64_t bound);
 
 // Both give HR_ERROR_INVALID. The message is "<file>, line <n>: <text>" from the first, and
 // "<file>, line <n>: <column> '<cell>' <text>" from the second.

@@ -141,6 +141,10 @@ const char *hr_read_number(const char *text, uint32_t scale, hr_number_style *st
     if (problem) return problem;
     point += number.exponent;
     if (point > number.digit_count) {
+        while (number.digit_count < point && number.digit_count < MOST_DIGITS)
+            number.digits[number.digit_count++] = '0';
+        out_number->is_rounded =
+            !evaluate(&number, number.digit_count, scale, &out_number->magnitude);
         return "may have lost digits to a spreadsheet's rounding; write the number in full";
     }
     return evaluate(&number, point, scale, &out_number->magnitude);

@@ -13,6 +13,7 @@ typedef struct hr_number_style {
 typedef struct hr_number {
     uint64_t magnitude;
     bool negative;
+    bool is_rounded; // it is refused, and `magnitude` has zeros for the digits that were lost
 } hr_number;
 
 #define HR_WHOLE_NUMBER 0

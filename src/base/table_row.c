@@ -57,11 +57,13 @@ const char *hr_row_split(hr_row *row, const hr_text_input *input, char separator
         hr_cell cell = finish_cell(&self, start);
         if (index < HR_TABLE_MOST_COLUMNS) row->cells[index] = cell;
         if (cell.length) row->cell_count = index + 1;
+        row->separator_count = index;
         if (self.in == self.limit || *self.in != separator) break;
     }
     if (self.in == self.limit && self.in != input->end) return TOO_LONG;
     if (self.in != input->end && !*self.in) return "there is a zero byte, so this is not text";
     if (row->cell_count > HR_TABLE_MOST_COLUMNS) return "the row has more than 1024 cells";
+    row->has_line_end = self.in != input->end;
     row->length = (size_t)(self.in - input->next) + hr_line_end_length(self.in);
     return NULL;
 }

@@ -8,6 +8,8 @@ typedef struct hr_row {
     size_t cell_count; // up to the last that is not empty
     size_t length;     // in the input, with its line end
     size_t line_count; // more than one if a quoted cell holds line ends
+    size_t separator_count;
+    bool has_line_end;
     hr_cell cells[HR_TABLE_MOST_COLUMNS];
     char text[HR_TABLE_LONGEST_ROW + 2]; // of the cells
 } hr_row;

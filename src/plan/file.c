@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 typedef struct row {
@@ -153,8 +152,14 @@ const hr_plan_problem *hr_plan_file_problem(const hr_plan_file *file) {
 
 // ---- Writing ----
 
-// A failure shows in the stream's error flag.
-static void print_plan(const hr_plan_file *file, const uint64_t *offsets, FILE *out) {
+typedef struct solved {
+    const hr_plan_file *file;
+    const uint64_t *offsets;
+} solved;
+
+static void print_plan(void *plan, FILE *out) {
+    const hr_plan_file *file = ((solved *)plan)->file;
+    const uint64_t *offsets = ((solved *)plan)->offsets;
     (void)fputs("id,lower,upper,size,offset\n", out);
     for (size_t i = 0; i < file->problem.buffer_count; i++) {
         const char *id = id_of(file, i), *quote = strpbrk(id, ",\"\r\n") ? "\"" : "";
@@ -166,28 +171,9 @@ static void print_plan(const hr_plan_file *file, const uint64_t *offsets, FILE *
     }
 }
 
-static hr_status print_and_close(const hr_plan_file *file, const uint64_t *offsets, FILE *out,
-                                 const char *path) {
-    if (!out) return hr_fail_errno(errno, "cannot write %s", path);
-    print_plan(file, offsets, out);
-    bool failed = ferror(out);
-    failed |= fclose(out) != 0;
-    return failed ? hr_fail_errno(errno, "cannot write %s", path) : HR_OK;
-}
-
 hr_status hr_plan_file_write(const hr_plan_file *file, const uint64_t *offsets, const char *path) {
     HR_REQUIRE(file);
     HR_REQUIRE(path);
     if (file->problem.buffer_count) HR_REQUIRE(offsets);
-    struct stat old;
-    if (lstat(path, &old) != 0 || !S_ISREG(old.st_mode) || access(path, W_OK) != 0)
-        return print_and_close(file, offsets, fopen(path, "we"), path);
-
-    // It may be the problem's own file, so it is replaced only by a whole plan.
-    hr_bytes text = {0};
-    hr_status status = print_and_close(file, offsets, open_memstream(&text.data, &text.size), path);
-    if (status == HR_OK) status = hr_file_write(path, text.data, text.size, NULL, 0);
-    if (status == HR_OK) (void)chmod(path, old.st_mode & ACCESSPERMS);
-    free(text.data);
-    return status;
+    return hr_file_print(path, print_plan, &(solved){file, offsets});
 }

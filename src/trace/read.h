@@ -21,6 +21,17 @@ typedef struct hr_table_format {
     hr_status (*read)(hr_reading *reading, hr_table *table);
 } hr_table_format;
 
-extern const hr_table_format hr_events_format;
+extern const hr_table_format hr_events_format, hr_memory_block_format, hr_operator_memory_format;
+
+// Makes the builder's refusal the fault of a line.
+static inline hr_status hr_reading_blame(hr_status status, const hr_table *table, uint64_t line) {
+    if (HR_LIKELY(status == HR_OK) || status == HR_ERROR_OUT_OF_MEMORY) return status;
+    return hr_table_fail(table, line, "%s", hr_error_message());
+}
+
+static inline hr_status hr_reading_add(hr_trace_builder *builder, const hr_trace_entry *entry,
+                                       const hr_table *table, uint64_t line) {
+    return hr_reading_blame(hr_trace_append(builder, entry), table, line);
+}
 
 #endif

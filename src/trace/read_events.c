@@ -8,22 +8,65 @@ enum { ACTION, ID, SIZE, STREAM };
 static const hr_column columns[] = {
     {"action", false}, {"id", false}, {"size", false}, {"stream", true}};
 
+// An id is a number, or a name that starts with a letter.
+static hr_status read_id(hr_trace_builder *builder, hr_table *table, uint64_t *out_id) {
+    hr_cell cell = hr_table_cell(table, ID);
+    char first = hr_lower(cell.text[0]);
+    if (first < 'a' || first > 'z') return hr_table_natural(table, ID, out_id);
+    uint32_t text;
+    HR_TRY(hr_reading_blame(hr_trace_add_text(builder, cell.text, cell.length, &text), table,
+                            hr_table_line(table)));
+    *out_id = hr_hash_mix(builder->seed, text); // one to one, and far from any number in the file
+    return HR_OK;
+}
+
+static hr_status read_alloc(hr_trace_builder *builder, hr_table *table) {
+    hr_trace_entry entry = {.kind = HR_TRACE_ALLOCATE};
+    HR_TRY(hr_table_check_whole(table));
+    HR_TRY(read_id(builder, table, &entry.block));
+    HR_TRY(hr_table_natural(table, SIZE, &entry.size));
+    if (!hr_table_is_blank(table, STREAM)) HR_TRY(hr_table_natural(table, STREAM, &entry.stream));
+    hr_status status = hr_trace_append(builder, &entry);
+    if (status != HR_ERROR_STATE) return hr_reading_blame(status, table, hr_table_line(table));
+    return hr_table_refuse(table, ID, "is allocated again before it is freed");
+}
+
+static hr_status read_free(hr_trace_builder *builder, hr_table *table) {
+    hr_trace_entry entry = {.kind = HR_TRACE_FREE};
+    HR_TRY(read_id(builder, table, &entry.block));
+    if (!hr_table_is_blank(table, SIZE)) HR_TRY(hr_table_natural(table, SIZE, &entry.size));
+    hr_status status = hr_trace_append(builder, &entry);
+    if (status == HR_ERROR_NOT_FOUND) {
+        return hr_table_refuse(table, ID,
+                               "is freed while it is not allocated; rows must be in program order");
+    }
+    HR_TRY(hr_reading_blame(status, table, hr_table_line(table)));
+    uint64_t size = builder->blocks[builder->events[builder->trace.event_count - 1].subject].size;
+    if (!entry.size || entry.size == size) return HR_OK;
+    return hr_table_fail(table, hr_table_line(table),
+                         "%" PRIu64 " bytes are freed, but %" PRIu64 " were allocated", entry.size,
+                         size);
+}
+
 static hr_status read_row(hr_trace_builder *builder, hr_table *table) {
     hr_cell action = hr_table_cell(table, ACTION);
-    hr_trace_entry entry = {.kind = HR_TRACE_STEP};
-    if (hr_is_word(action.text, action.length, "alloc")) {
-        entry.kind = HR_TRACE_ALLOCATE;
-        HR_TRY(hr_table_natural(table, SIZE, &entry.size));
-        if (hr_table_has(table, STREAM)) HR_TRY(hr_table_natural(table, STREAM, &entry.stream));
-    } else if (hr_is_word(action.text, action.length, "free")) {
-        entry.kind = HR_TRACE_FREE;
-    } else if (!hr_is_word(action.text, action.length, "step")) {
+    if (hr_is_word(action.text, action.length, "alloc")) return read_alloc(builder, table);
+    if (hr_is_word(action.text, action.length, "free")) return read_free(builder, table);
+    if (!hr_is_word(action.text, action.length, "step"))
         return hr_table_refuse(table, ACTION, "is not alloc, free or step");
+    return hr_reading_add(builder, &(hr_trace_entry){.kind = HR_TRACE_STEP}, table,
+                          hr_table_line(table));
+}
+
+// Sorting by any column gathers the steps at one end. Nothing in the rows could undo it.
+static bool looks_sorted(const hr_trace_builder *builder) {
+    size_t steps = builder->trace.step_count, count = builder->trace.event_count;
+    if (steps < 2 || steps == count) return false;
+    size_t first = builder->events[0].kind == HR_TRACE_STEP ? 0 : count - steps;
+    for (size_t i = first; i < first + steps; i++) {
+        if (builder->events[i].kind != HR_TRACE_STEP) return false;
     }
-    if (entry.kind != HR_TRACE_STEP) HR_TRY(hr_table_natural(table, ID, &entry.block));
-    hr_status status = hr_trace_append(builder, &entry);
-    if (status == HR_OK || status == HR_ERROR_OUT_OF_MEMORY) return status;
-    return hr_table_fail(table, hr_table_line(table), "%s", hr_error_message());
+    return true;
 }
 
 static hr_status read_events(hr_reading *reading, hr_table *table) {
@@ -31,9 +74,13 @@ static hr_status read_events(hr_reading *reading, hr_table *table) {
     for (;;) {
         bool has_row;
         HR_TRY(hr_table_next(table, &has_row));
-        if (!has_row) return HR_OK;
+        if (!has_row) break;
         HR_TRY(read_row(reading->builder, table));
     }
+    if (!looks_sorted(reading->builder)) return HR_OK;
+    return hr_trace_add_warning(reading->builder,
+                                "all the steps are at one end, as if the rows were sorted; the "
+                                "figures are right only if the rows are in program order");
 }
 
 const hr_table_format hr_events_format = {{columns, HR_COUNT_OF(columns)}, read_events};

@@ -24,5 +24,12 @@ def load(
         raise ValueError(f"{device_index} is not the index of a device")
     os.stat(path)  # for Python's own FileNotFoundError
     read = Trace._read(os.fsencode(path), -1 if device_index is None else device_index, progress)
-    assert isinstance(read, Trace)
-    return read
+    if isinstance(read, Trace):
+        return read
+    from . import _plain_data, _snapshot
+
+    try:
+        size, read = len(read), _plain_data.parse(read)
+        return _snapshot.read(read, size, device_index, progress or (lambda _: None))
+    except ValueError as error:
+        raise ValueError(f"{os.fsdecode(path)}: {error}") from None

@@ -1,0 +1,48 @@
+"""Pickle and JSON, read as data alone."""
+
+from __future__ import annotations
+
+import io
+import json
+import pickle
+from typing import Any, NoReturn
+
+from .._native import _Trace
+
+_JSON_STARTS = b"{[ \t\r\n\0\xef\xfe\xff"
+_BYTES_PER_CONTAINER = 6
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:  # a second line behind the screen
+        raise pickle.UnpicklingError("it names a class or a function")
+
+
+def parse(data: bytes) -> Any:
+    """A ValueError says where the fault is. The caller names the file."""
+    return _parse_json(data) if data[0] in _JSON_STARTS else _parse_pickle(data)
+
+
+def _parse_pickle(data: bytes) -> Any:
+    end = _Trace._screen_pickle(data)
+    if data[end : end + 1] == b"\x80":
+        raise ValueError(f"byte {end}: a second pickle follows; save each snapshot in its own file")
+    try:
+        return _Unpickler(io.BufferedReader(io.BytesIO(data)), errors="replace").load()
+    except (pickle.UnpicklingError, ValueError, TypeError, AttributeError, IndexError) as error:
+        raise ValueError(f"the pickle is damaged: {error}") from None
+
+
+def _parse_json(data: bytes) -> Any:
+    if data.count(b"[") + data.count(b"{") > 4096 + len(data) // _BYTES_PER_CONTAINER:
+        raise ValueError("the JSON is nested too deeply, or has too many lists, for a snapshot")
+    try:
+        return json.loads(data)  # which tells UTF-8, 16 and 32 apart, with a BOM or without
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise ValueError(f"{place}: not JSON: {error.msg}") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line}: not {error.encoding} text, so not JSON") from None
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None

@@ -1,0 +1,422 @@
+"""PyTorch's memory snapshots.
+
+A snapshot has the allocator's state at its end, and for each device the latest events before that.
+The state at the first of them is found by undoing the rest.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from .._native import _TraceBuilder
+from ._segments import Segment, Segments
+from ._trace import HAS_ADDRESSES, HAS_TIMES, Flag, Kind, Trace
+
+KINDS = {
+    "alloc": Kind.ALLOCATE,
+    "free_requested": Kind.FREE_REQUESTED,
+    "free_completed": Kind.FREE,
+    "segment_alloc": Kind.SEGMENT_ALLOCATE,
+    "segment_free": Kind.SEGMENT_FREE,
+    "segment_map": Kind.MAP,
+    "segment_unmap": Kind.UNMAP,
+    "oom": Kind.OUT_OF_MEMORY,
+}
+_KINDS_OF_ANY_VERSION = {**KINDS, "free": Kind.FREE}
+_TAKES = (Kind.SEGMENT_ALLOCATE, Kind.MAP)
+_GIVES_BACK = (Kind.SEGMENT_FREE, Kind.UNMAP)
+_SETTINGS = (
+    "PYTORCH_CUDA_ALLOC_CONF",
+    "expandable_segments",
+    "garbage_collection_threshold",
+    "max_split_size",
+)
+_SMALL_SEGMENT = 2 << 20
+_MOST_DEVICES = 1024
+_PROGRESS_STEP = 20_000
+_frame_fields = itemgetter("filename", "line", "name")
+
+Record = dict[str, Any]
+
+
+# ---- Fields. Nothing from the file is hashed, shown or compared before its type is known. ----
+
+
+def _describe(value: object) -> str:
+    if isinstance(value, str | int | float | None):
+        return repr(value)[:40]
+    return "a dictionary" if isinstance(value, dict) else f"a {type(value).__name__}"
+
+
+def _record(value: object) -> Record:
+    if not isinstance(value, dict):
+        raise ValueError(f"expected a dictionary, not {_describe(value)}")
+    return value
+
+
+def _list(value: object, name: str) -> list[Any] | tuple[Any, ...]:
+    if not isinstance(value, list | tuple | None):
+        raise ValueError(f"{name} must be a list, not {_describe(value)}")
+    return value or ()
+
+
+def _whole(value: Any, name: str, least: int = 0, bits: int = 63) -> int:
+    if type(value) is int and least <= value < 1 << bits:
+        return value
+    if type(value) is float and value.is_integer() and least <= value < 1 << bits:
+        if abs(value) < 2**53:
+            return int(value)
+        raise ValueError(f"{name} {value} has lost digits; write the number in full")
+    if value is None:
+        raise ValueError(f"{name} is missing")
+    wanted = f"a whole number {'' if least else 'from 0 and '}below 2**{bits}"
+    raise ValueError(f"{name} must be {wanted}, not {_describe(value)}")
+
+
+def _pointer(value: Any, name: str) -> int:
+    """Some versions write addresses and streams as signed numbers."""
+    return _whole(value, name, -(2**63), 64) % 2**64
+
+
+def _text(value: object, name: str) -> bytes:
+    if not isinstance(value, str | None):
+        raise ValueError(f"{name} must be text, not {_describe(value)}")
+    return (value or "")[:4096].encode(errors="backslashreplace")
+
+
+def _pool(value: object) -> int:
+    parts = _list(value, "a pool's id") or (0, 0)
+    return _whole(parts[0], "a pool's id", 0, 32) << 32 | _whole(parts[-1], "a pool's id", 0, 32)
+
+
+def _each(items: object, name: str, read: Callable[[Record], object]) -> None:
+    for index, item in enumerate(_list(items, name)):
+        try:
+            read(_record(item))
+        except ValueError as error:
+            raise ValueError(f"{name}[{index}]: {error}") from None
+
+
+class _Stacks:
+    """Lists of frames, as the builder's stacks. A pickle may share one list among many events."""
+
+    def __init__(self, builder: _TraceBuilder) -> None:
+        self._builder = builder
+        self._by_identity: dict[int, int] = {}
+        self._by_content: dict[tuple[object, ...], int] = {}
+
+    def __call__(self, frames: Any) -> int:
+        stack = self._by_identity.get(id(frames))
+        if stack is None:
+            stack = self._by_identity[id(frames)] = self._find(_list(frames, "frames"))
+        return stack
+
+    def _find(self, frames: Any) -> int:
+        try:
+            content = tuple(map(_frame_fields, frames))
+            if content not in self._by_content:
+                self._by_content[content] = self._add(frames)
+            return self._by_content[content]
+        except (KeyError, TypeError):
+            return self._add(frames)
+
+    def _add(self, frames: Any) -> int:
+        stack = 0
+        for frame in map(_record, reversed(frames)):
+            stack = self._builder.add_frame(
+                stack,
+                _text(frame.get("filename"), "a frame's filename"),
+                max(_whole(frame.get("line") or 0, "a frame's line", -(2**63), 64), 0) % 2**32,
+                _text(frame.get("name"), "a frame's name"),
+            )
+        return stack
+
+
+class _Block(NamedTuple):
+    size: int
+    stream: int
+    pool: int
+    stack: int
+    padding: int = 0
+    tag: bytes = b""
+
+
+class _Event(NamedTuple):
+    kind: Kind
+    time: int
+    address: int
+    size: int
+    stream: int
+    record: Record
+
+
+class _Reader:
+    """Of one device."""
+
+    def __init__(self, snapshot: Record, device: int, size: int, has_times: bool) -> None:
+        self.builder = _TraceBuilder("pytorch", HAS_ADDRESSES | HAS_TIMES * has_times)
+        self._snapshot, self._device = snapshot, device
+        self._blocks_left = size  # a pickle could share one long list among all its segments
+        self._stack = _Stacks(self.builder)
+        self._events: list[_Event] = []
+        self._last_segments = Segments()
+        self._last_blocks: dict[int, _Block] = {}
+        self._has_pools = False
+        self._live: dict[int, bool] = {}  # whether its free has been requested
+        self._requests_free = False
+        self._faults = 0
+
+    def read(self, entries: object, progress: Callable[[float], object]) -> None:
+        def read_entry(entry: Record) -> None:
+            self._read_event(entry)
+            if len(self._events) % _PROGRESS_STEP == _PROGRESS_STEP - 1:
+                progress(len(self._events) / count / 2)
+
+        name = f"device_traces[{self._device}]"
+        count = len(_list(entries, name))
+        _each(self._snapshot.get("segments"), "segments", self._read_segment)
+        _each(entries, name, read_entry)
+        self._requests_free = self._records_only_requests()
+        try:
+            self._add_initial_state()
+            for index, event in enumerate(self._events):
+                self._add(event)
+                if index % _PROGRESS_STEP == _PROGRESS_STEP - 1:
+                    progress((1 + index / len(self._events)) / 2)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+        self._add_warnings()
+
+    # ---- What the file says ----
+
+    def _read_segment(self, record: Record) -> None:
+        if _device_of(record) != self._device:
+            return
+        kind = record.get("segment_type")
+        flags = Flag.SMALL * (kind == "small") | Flag.LARGE * (kind == "large")
+        segment = Segment(
+            _pointer(record.get("address"), "address"),
+            _whole(record.get("total_size"), "total_size"),
+            _pointer(record.get("stream", 0), "stream"),
+            _pool(record.get("segment_pool_id")),
+            flags | Flag.EXPANDABLE * bool(record.get("is_expandable")),
+            self._stack(record.get("frames")),
+        )
+        if self._last_segments.remove(segment.address, segment.size):
+            raise ValueError("it overlaps another segment")
+        self._last_segments.add(segment)
+        self._has_pools |= segment.pool != 0
+        address = segment.address
+
+        def read_block(block: Record) -> None:
+            nonlocal address
+            self._blocks_left -= 1
+            size = _whole(block.get("size"), "size")
+            if address + size > segment.end or self._blocks_left < 0:
+                raise ValueError("the blocks are more than their segment holds")
+            if "address" in block:
+                address = _pointer(block["address"], "address")
+            if _text(block.get("state"), "state").startswith(b"active"):
+                older = _record((_list(block.get("history"), "history") or [{}])[0])
+                requested = block.get("requested_size", older.get("real_size", size))
+                requested = _whole(requested, "requested_size")
+                stack = self._stack(block.get("frames", older.get("frames")))
+                padding = min(max(size - requested, 0), 2**32 - 1)
+                self._last_blocks[address] = _Block(
+                    requested, segment.stream, segment.pool, stack, padding
+                )
+            elif block.get("state") != "inactive":
+                raise ValueError(f"state {_describe(block.get('state'))} is not known")
+            address += size
+
+        _each(record.get("blocks"), "blocks", read_block)
+
+    def _read_event(self, record: Record) -> None:
+        action = record.get("action")
+        if not isinstance(action, str):
+            raise ValueError(f"action must be text, not {_describe(action)}")
+        kind = _KINDS_OF_ANY_VERSION.get(action)
+        if kind is None:
+            return
+        event = _Event(
+            kind,
+            _whole(record.get("time_us") or 0, "time_us", -(2**53), 53) * 1000,
+            0 if kind is Kind.OUT_OF_MEMORY else _pointer(record.get("addr"), "addr"),
+            _whole(record.get("size"), "size", 0, 64),
+            _pointer(record.get("stream", 0), "stream"),
+            record,
+        )
+        if kind is Kind.FREE and self._events:  # most frees complete at once, and are one event
+            last = self._events[-1]
+            if last.kind is Kind.FREE_REQUESTED and last.address == event.address:
+                self._events.pop()
+        self._events.append(event)
+
+    def _pool_of(self, event: _Event) -> int:
+        if "pool_id" in event.record:
+            return _pool(event.record["pool_id"])
+        segment = self._last_segments.find(event.address) if self._has_pools else None
+        return segment.pool if segment else 0
+
+    def _segment_of(self, event: _Event) -> Segment:
+        if event.kind in (Kind.MAP, Kind.UNMAP):
+            later = self._last_segments.find(event.address)
+            flags = Flag.EXPANDABLE | (later.flags if later else 0)
+        else:
+            flags = Flag.SMALL if event.size == _SMALL_SEGMENT else Flag.LARGE
+        stack = self._stack(event.record.get("frames"))
+        return Segment(event.address, event.size, event.stream, self._pool_of(event), flags, stack)
+
+    # ---- What was there before ----
+
+    def _first_segments(self) -> Segments:
+        segments = Segments()
+        for segment in self._last_segments:
+            segments.add(segment)
+        for event in reversed(self._events):
+            if event.kind in _TAKES:
+                segments.remove(event.address, event.size)
+            elif event.kind in _GIVES_BACK:
+                segments.add(self._segment_of(event)._replace(stack=0))
+        return segments
+
+    def _first_blocks(self) -> Iterator[tuple[int, _Block]]:
+        """Those that are freed before any allocation at their address, or never mentioned."""
+        first: dict[int, _Event] = {}
+        replaced = set()
+        for event in self._events:
+            if event.kind <= Kind.FREE_REQUESTED:
+                first.setdefault(event.address, event)
+                if event.kind is not Kind.FREE_REQUESTED:
+                    replaced.add(event.address)
+        lasting = {at: block for at, block in self._last_blocks.items() if at not in replaced}
+        yield from lasting.items()
+        for address, event in first.items():
+            if event.kind is not Kind.ALLOCATE and address not in lasting:
+                stack = self._stack(event.record.get("frames"))
+                tag = b"older than the trace; the stack is that of its free" if stack else b""
+                yield address, _Block(event.size, event.stream, self._pool_of(event), stack, 0, tag)
+
+    def _add_initial_state(self) -> None:
+        time = self._events[0].time if self._events else 0
+        for segment in self._first_segments():
+            kind = Kind.MAP if segment.flags & Flag.EXPANDABLE else Kind.SEGMENT_ALLOCATE
+            self._add_segment(kind, time, segment, initial=True)
+        for address, (size, stream, pool, stack, padding, tag) in sorted(self._first_blocks()):
+            self.builder.add(
+                Kind.ALLOCATE, time, address, size, stream, pool, stack, tag, 0, padding, 0, True
+            )
+            self._live[address] = False
+
+    def _records_only_requests(self) -> bool:
+        """As PyTorch does when "free_completed" is among its skip_actions."""
+        frees = [event for event in self._events if Kind.FREE <= event.kind <= Kind.FREE_REQUESTED]
+        return all(event.kind is Kind.FREE_REQUESTED for event in frees) and any(
+            event.address not in self._last_blocks for event in frees
+        )
+
+    # ---- The events ----
+
+    def _add_segment(self, kind: Kind, time: int, segment: Segment, initial: bool = False) -> None:
+        address, size, stream, pool, flags, stack = segment
+        self.builder.add(kind, time, address, size, stream, pool, stack, b"", flags, 0, 0, initial)
+
+    def _add(self, event: _Event) -> None:
+        kind, time, address, size, stream, record = event
+        add, live = self.builder.add, self._live
+        if kind is Kind.ALLOCATE:
+            if address in live:
+                add(Kind.FREE, time, address)
+                self._faults += 1
+            live[address] = False
+            stack = self._stack(record.get("frames"))
+            note = record.get("user_metadata")
+            tag = _text(note, "user_metadata") if isinstance(note, str) else b""
+            add(kind, time, address, size, stream, self._pool_of(event), stack, tag)
+        elif kind is Kind.OUT_OF_MEMORY:
+            stack = self._stack(record.get("frames"))
+            free = _whole(record.get("device_free", 0), "device_free", 0, 64)
+            add(kind, time, 0, size, stream, _pool(record.get("pool_id")), stack, b"", 0, 0, free)
+        elif kind > Kind.FREE_REQUESTED:
+            self._add_segment(kind, time, self._segment_of(event))
+        elif address not in live or (kind is Kind.FREE_REQUESTED and live[address]):
+            self._faults += 1
+        elif kind is Kind.FREE or self._requests_free:
+            del live[address]
+            add(Kind.FREE, time, address)
+        else:
+            live[address] = True
+            add(kind, time, address)
+
+    def _add_warnings(self) -> None:
+        warn = self.builder.add_warning
+        if not self._events:
+            warn(
+                "the snapshot has no events, so this is only its final state; to get them, call "
+                "torch.cuda.memory._record_memory_history() before the run"
+            )
+        if self._faults:
+            warn(f"events are missing: {self._faults} allocations or frees have no partner")
+        if "segments" not in self._snapshot:
+            warn("the snapshot has no segments, so blocks that no event mentions are not counted")
+        elif differing := len(self._live.keys() ^ self._last_blocks.keys()):
+            warn(f"the events and the final state disagree about {differing} of the blocks")
+
+
+def _device_of(segment: Record) -> int:
+    return _whole(segment.get("device", 0), "device", 0, 10)
+
+
+def _add_settings(builder: _TraceBuilder, settings: object) -> None:
+    if not isinstance(settings, dict):
+        return
+    for name in _SETTINGS:
+        value = settings.get(name)
+        if isinstance(value, str | int | float):
+            text = str(int(value) if isinstance(value, bool) else value)[:4096]
+            builder.add_property(name, "".join(filter(str.isprintable, text)))
+    divisions = settings.get("roundup_power2_divisions")
+    if isinstance(divisions, dict):  # by the size, in MiB, from which each applies
+        pairs = [(str(size), count) for size, count in divisions.items() if type(count) is int]
+        listed = ",".join(f"{size}:{count}" for size, count in pairs[:64] if size.isdecimal())
+        builder.add_property("roundup_power2_divisions", listed)
+    if settings.get("trace_alloc_overflowed"):
+        builder.add_warning("the oldest events were dropped; a larger max_entries would keep them")
+
+
+def read(
+    snapshot: object, size: int, device: int | None, progress: Callable[[float], object]
+) -> Trace:
+    """`size` is that of the file. A ValueError says where the fault is; the caller names the file."""
+    if isinstance(snapshot, list):  # from torch.cuda.memory_snapshot()
+        snapshot = {"segments": snapshot}
+    if not isinstance(snapshot, dict) or not {"segments", "device_traces"} & snapshot.keys():
+        raise ValueError("it has no 'segments' or 'device_traces', so it is no PyTorch snapshot")
+    traces = _list(snapshot.get("device_traces"), "device_traces")
+    if len(traces) > _MOST_DEVICES:
+        raise ValueError(f"device_traces lists more than {_MOST_DEVICES} devices")
+    entries = {i: _list(each, f"device_traces[{i}]") for i, each in enumerate(traces) if each}
+    held: Counter[int] = Counter()
+    _each(
+        snapshot.get("segments"),
+        "segments",
+        lambda each: held.update({_device_of(each): _whole(each.get("total_size"), "total_size")}),
+    )
+    devices = sorted(entries.keys() | held.keys())
+    if device is None:
+        device = max(devices, key=lambda i: (len(entries.get(i, ())), held[i]), default=0)
+    elif device not in (devices or [0]):
+        others = ", ".join(map(str, devices or [0]))
+        raise ValueError(f"it records nothing for device {device}, only for {others}")
+
+    ours = entries.get(device, ())
+    has_times = any(isinstance(entry, dict) and entry.get("time_us") for entry in ours[:1])
+    reader = _Reader(snapshot, device, size, has_times)
+    for index in devices:
+        reader.builder.add_device(index, index == device)
+    _add_settings(reader.builder, snapshot.get("allocator_settings"))
+    reader.read(ours, progress)
+    return reader.builder.finish()

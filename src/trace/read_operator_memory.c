@@ -1,0 +1,208 @@
+// operator_memory.csv, from the Ascend profilers of PyTorch and MindSpore: one allocation a row,
+// with its life in microseconds. Older versions give a duration and no time of release.
+#include "trace/lifetimes.h"
+
+#include "base/text.h"
+
+enum {
+    SIZE,
+    START,
+    RELEASE,
+    ACTIVE_RELEASE,
+    DURATION,
+    NAME,
+    STREAM,
+    DEVICE_TYPE,
+    DEVICE,
+    ALLOCATED,
+    RESERVED,
+    RESERVED_AT_RELEASE,
+};
+
+static const hr_column columns[] = {
+    {"Size(KB)", false},
+    {"Allocation Time(us)", false},
+    {"Release Time(us)", true},
+    {"Active Release Time(us)", true},
+    {"Duration(us)", true},
+    {"Name", true},
+    {"Stream Ptr", true},
+    {"Device Type", true},
+    {"Device", true},
+    {"Allocation Total Allocated(MB)", true},
+    {"Allocation Total Reserved(MB)", true},
+    {"Release Total Reserved(MB)", true},
+};
+
+enum { NANOSECONDS = 1000 };
+
+typedef struct device {
+    size_t row_count;
+    uint64_t peak_reserved;
+    int64_t first_start;    // of the rows that give a total
+    uint64_t held_at_first; // allocated before that row
+} device;
+
+typedef struct reader {
+    hr_trace_builder *builder;
+    hr_table *table;
+    hr_lifetimes rows;
+    size_t host_row_count;
+    device devices[HR_TRACE_MOST_DEVICES];
+} reader;
+
+// A blank cell leaves the value as it is.
+static hr_status read_optional(hr_table *table, size_t column, uint32_t scale, int64_t *value) {
+    if (hr_table_is_blank(table, column)) return HR_OK;
+    HR_TRY(hr_table_scaled(table, column, scale, value));
+    if (*value == HR_NEVER) return hr_table_refuse(table, column, "is too large");
+    return *value < 0 ? hr_table_refuse(table, column, "is negative") : HR_OK;
+}
+
+static hr_status read_times(hr_table *table, hr_lifetime *row) {
+    int64_t duration = -1, active_end = HR_BEFORE_TRACE;
+    row->start = HR_BEFORE_TRACE;
+    row->requested = HR_NEVER;
+    HR_TRY(read_optional(table, START, NANOSECONDS, &row->start));
+    HR_TRY(read_optional(table, RELEASE, NANOSECONDS, &row->requested));
+    HR_TRY(read_optional(table, ACTIVE_RELEASE, NANOSECONDS, &active_end));
+    if (row->requested == HR_NEVER) {
+        if (row->start == HR_BEFORE_TRACE) return hr_table_refuse(table, START, "is no time");
+        HR_TRY(read_optional(table, DURATION, NANOSECONDS, &duration));
+        if (duration >= 0 && __builtin_add_overflow(row->start, duration, &row->requested))
+            return hr_table_refuse(table, DURATION, "is too large");
+    }
+    if (row->requested < row->start)
+        return hr_table_refuse(table, RELEASE, "is before the allocation");
+    // A block that other streams use stays active after its release.
+    row->end = active_end > row->requested ? active_end : row->requested;
+    return HR_OK;
+}
+
+// "NPU:3", or a name alone for device 0.
+static hr_status read_device(const hr_table *table, bool *out_is_host, uint16_t *out_index) {
+    size_t column = hr_table_has(table, DEVICE_TYPE) ? DEVICE_TYPE : DEVICE;
+    const char *text = hr_table_cell(table, column).text, *colon = strchr(text, ':');
+    uint64_t index = 0;
+    *out_is_host = hr_is_word(text, strcspn(text, ":"), "cpu");
+    if (colon && !*out_is_host &&
+        !hr_parse_natural(colon + 1, strlen(colon + 1), HR_TRACE_MOST_DEVICES - 1, &index))
+        return hr_table_refuse(table, column, "is not a device, such as NPU:0");
+    *out_index = (uint16_t)index;
+    return HR_OK;
+}
+
+static hr_status read_totals(hr_table *table, const hr_lifetime *row, device *totals) {
+    int64_t allocated = 0, reserved = 0, reserved_at_release = 0;
+    HR_TRY(read_optional(table, ALLOCATED, HR_MIB, &allocated));
+    HR_TRY(read_optional(table, RESERVED, HR_MIB, &reserved));
+    HR_TRY(read_optional(table, RESERVED_AT_RELEASE, HR_MIB, &reserved_at_release));
+    totals->row_count++;
+    totals->peak_reserved =
+        hr_max(totals->peak_reserved, hr_max((uint64_t)reserved, (uint64_t)reserved_at_release));
+    if (allocated && row->start > 0 && (!totals->first_start || row->start < totals->first_start)) {
+        totals->first_start = row->start;
+        totals->held_at_first = hr_subtract_or_zero((uint64_t)allocated, row->size);
+    }
+    return HR_OK;
+}
+
+static hr_status read_row(reader *self) {
+    hr_table *table = self->table;
+    hr_lifetime row = {0};
+    bool is_host;
+    HR_TRY(hr_table_check_whole(table));
+    HR_TRY(read_device(table, &is_host, &row.device));
+    self->host_row_count += is_host;
+    if (is_host) return HR_OK;
+    HR_TRY(read_times(table, &row)); // first, since times show which mark is the decimal one
+    int64_t size;
+    HR_TRY(hr_table_scaled(table, SIZE, HR_KIB, &size));
+    // A row that saw only the release may give the change in the total.
+    if (size < 0 && row.start != HR_BEFORE_TRACE)
+        return hr_table_refuse(table, SIZE, "is negative");
+    row.size = size < 0 ? 0 - (uint64_t)size : (uint64_t)size;
+    if (!hr_table_is_blank(table, STREAM)) HR_TRY(hr_table_natural(table, STREAM, &row.stream));
+    HR_TRY(read_totals(table, &row, &self->devices[row.device]));
+    hr_cell name = hr_table_text(table, NAME);
+    HR_TRY(hr_reading_blame(hr_trace_add_text(self->builder, name.text, name.length, &row.tag),
+                            table, hr_table_line(table)));
+    return hr_lifetimes_add(&self->rows, table, row);
+}
+
+// Drops the rows of all the others.
+static hr_status choose_device(reader *self, const hr_trace_options *options, device *out_chosen) {
+    int chosen = options->has_device_index ? options->device_index : 0;
+    for (int i = 0; !options->has_device_index && i < HR_TRACE_MOST_DEVICES; i++) {
+        if (self->devices[i].row_count > self->devices[chosen].row_count) chosen = i;
+    }
+    for (int i = 0; i < HR_TRACE_MOST_DEVICES; i++) {
+        if (self->devices[i].row_count) HR_TRY(hr_trace_add_device(self->builder, i, i == chosen));
+        if (i == chosen) *out_chosen = self->devices[i];
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < self->rows.count; i++) {
+        if (self->rows.rows[i].device == chosen) self->rows.rows[kept++] = self->rows.rows[i];
+    }
+    self->rows.count = kept;
+    return HR_OK;
+}
+
+static hr_status add_warnings(const reader *self, const device *chosen, size_t ties) {
+    hr_trace_builder *builder = self->builder;
+    uint64_t unlisted = chosen->held_at_first;
+    for (size_t i = 0; i < builder->trace.initial_event_count; i++) {
+        const hr_lifetime *row = &self->rows.rows[i];
+        if (row->requested > chosen->first_start)
+            unlisted = hr_subtract_or_zero(unlisted, row->size);
+    }
+    if (unlisted >= HR_MIB) {
+        HR_TRY(hr_trace_add_warning(builder,
+                                    "%s was allocated before profiling began and has no rows: the "
+                                    "recorded peak includes it, and live memory does not",
+                                    HR_SIZE(unlisted)));
+    }
+    if (ties) {
+        HR_TRY(hr_trace_add_warning(builder,
+                                    "%zu of the allocations have the same time as a release, which "
+                                    "is taken to come first; the times may have lost digits",
+                                    ties));
+    }
+    if (!self->host_row_count) return HR_OK;
+    return hr_trace_add_warning(builder, "the rows for the CPU, %zu in all, are left out",
+                                self->host_row_count);
+}
+
+static hr_status read_rows(reader *self, const hr_trace_options *options) {
+    for (;;) {
+        bool has_row;
+        HR_TRY(hr_table_next(self->table, &has_row));
+        if (!has_row) break;
+        HR_TRY(read_row(self));
+    }
+    device chosen = {0};
+    size_t ties;
+    HR_TRY(choose_device(self, options, &chosen));
+    hr_trace_add_reserved(self->builder, chosen.peak_reserved);
+    HR_TRY(hr_lifetimes_play(&self->rows, self->table, self->builder, &ties));
+    return add_warnings(self, &chosen, ties);
+}
+
+static hr_status read_operator_memory(hr_reading *reading, hr_table *table) {
+    if (!hr_table_has(table, RELEASE) && !hr_table_has(table, DURATION)) {
+        return hr_table_fail(table, hr_table_line(table), "the header has neither '%s' nor '%s'",
+                             columns[RELEASE].name, columns[DURATION].name);
+    }
+    HR_TRY(hr_reading_begin(reading, "operator_memory", HR_TRACE_HAS_TIMES));
+    reader *self = HR_NEW_ARRAY(reader, 1);
+    if (!self) return HR_NO_HOST_MEMORY();
+    self->builder = reading->builder;
+    self->table = table;
+    hr_status status = read_rows(self, &reading->options);
+    free(self->rows.rows);
+    free(self);
+    return status;
+}
+
+const hr_table_format hr_operator_memory_format = {{columns, HR_COUNT_OF(columns)},
+                                                   read_operator_memory};

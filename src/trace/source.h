@@ -1,0 +1,48 @@
+// The bytes of a trace file: unpacked if it is gzipped, held to a limit, and read only forwards,
+// so that a pipe will do. Messages do not name the file.
+#ifndef HR_TRACE_SOURCE_H
+#define HR_TRACE_SOURCE_H
+
+#include "base/table_input.h"
+
+#include <headrace/trace.h>
+
+// docs/traces.md states these.
+#define HR_LARGEST_TRACE_FILE (16 * HR_GIB)
+#define HR_LARGEST_SNAPSHOT (4 * HR_GIB)
+#define HR_GZIP_MOST_RATIO 400
+#define HR_GZIP_ALLOWANCE (32 * HR_MIB) // unpacked at any ratio
+
+typedef struct hr_gunzip hr_gunzip;
+
+// `packed` must outlive it. It loads zlib.
+hr_status hr_gunzip_open(hr_byte_source packed, hr_gunzip **out_gunzip);
+void hr_gunzip_close(hr_gunzip *self);
+hr_byte_source hr_gunzip_bytes(hr_gunzip *self);
+
+// A source whose first bytes have been looked at, and are still to be read.
+typedef struct hr_peeked {
+    hr_byte_source rest;
+    char head[256];
+    size_t count, taken;
+} hr_peeked;
+
+typedef struct hr_source {
+    const hr_trace_options *options;
+    int file;
+    uint64_t file_size; // 0 if unknown
+    uint64_t file_read, given, limit;
+    hr_peeked stored, content; // before and after unpacking
+    hr_gunzip *gunzip;
+} hr_source;
+
+// Close it even after a failure. It must stay where it is.
+hr_status hr_source_open(hr_source *self, const char *path, const hr_trace_options *options);
+void hr_source_close(hr_source *self);
+
+// Lowers the limit. It fails at once if the file is known to be larger.
+hr_status hr_source_limit(hr_source *self, uint64_t limit);
+
+hr_byte_source hr_source_bytes(hr_source *self);
+
+#endif
