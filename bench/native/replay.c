@@ -1,9 +1,8 @@
 // The time for each node of a graph of tiny kernels, from launch until the wait returns.
-#include "bench.h"
+#include "work.h"
 
 #include <headrace/kernel.h>
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -54,33 +53,13 @@ static void run_calls(void *list) {
 }
 
 static contender floor_contender(lattice shape) {
-    call *list = calloc((size_t)shape.nodes + 1, sizeof *list);
-    if (!list) exit(1);
+    call *list = allocate(((size_t)shape.nodes + 1) * sizeof *list);
     for (int node = 0; node < shape.nodes; node++)
         list[node] = (call){do_work, work_of(shape, node)};
-    return (contender){"a bare list of calls", list, run_calls, NULL, free, 0};
+    return (contender){"a bare list of calls", FLOOR, list, run_calls, .destroy = free};
 }
 
 // ---- The race ----
-
-static size_t add_peers(contender *next, lattice shape) {
-    contender *first = next;
-    (void)shape;
-#ifdef HAVE_TASKFLOW
-    *next++ = taskflow_contender("Taskflow, 1 worker", shape, 1);
-    *next++ = taskflow_contender("Taskflow, all CPUs", shape, 0);
-#else
-    puts("  Taskflow is absent");
-#endif
-#ifdef HAVE_TBB
-    *next++ = tbb_contender("oneTBB, 1 thread", shape, 1, false);
-    *next++ = tbb_contender("oneTBB, all CPUs", shape, 0, false);
-    *next++ = tbb_contender("oneTBB, lightweight nodes", shape, 1, true);
-#else
-    puts("  oneTBB is absent");
-#endif
-    return (size_t)(next - first);
-}
 
 static uint32_t result_of(const contender *self, lattice shape) {
     memset(shape.cells, 0, (size_t)(shape.nodes + shape.width) * sizeof(uint32_t));
@@ -90,8 +69,7 @@ static uint32_t result_of(const contender *self, lattice shape) {
     return sum;
 }
 
-void bench_replay(const char *title, int width) {
-    printf("Replay of %s, %d nodes: time for each, and against Headrace's\n", title, NODES);
+static void enter_all(race *self, int width) {
     hr_buffer cells;
     hr_buffer_desc desc = {.struct_size = sizeof desc, .flags = HR_BUFFER_HOST_ORDERED};
     hr_buffer_info info = {.struct_size = sizeof info};
@@ -99,22 +77,23 @@ void bench_replay(const char *title, int width) {
     check(hr_buffer_get_info(cells, &info));
     lattice shape = {info.host_pointer, width, NODES};
 
-    contender all[9] = {
-        graph_contender("Headrace", build(shape, cells, HR_DISPATCH_REPLAY, 1)),
-        graph_contender("Headrace, allowed 4 streams", build(shape, cells, HR_DISPATCH_REPLAY, 4)),
-        graph_contender("Headrace, not captured", build(shape, cells, HR_DISPATCH_NODES, 1)),
-        floor_contender(shape),
-    };
-    size_t count = 4 + add_peers(all + 4, shape);
-    race(all, count, RUNS);
-    uint32_t expected = result_of(&all[3], shape);
-    for (contender *each = all; each < all + count; each++) {
+    enter(self, floor_contender(shape));
+    enter(self, replayer("Headrace", HEADRACE, build(shape, cells, HR_DISPATCH_REPLAY, 1)));
+    enter(self, replayer("Headrace, allowed 4 streams", ASIDE, build(shape, cells, HR_DISPATCH_REPLAY, 4)));
+    enter(self, replayer("Headrace, node by node", ASIDE, build(shape, cells, HR_DISPATCH_NODES, 1)));
+    enter_taskflow_lattice(self, shape);
+    enter_tbb_lattice(self, shape);
+    self->units = NODES;
+    self->runs = RUNS;
+
+    uint32_t expected = result_of(self->contenders, shape);
+    for (const contender *each = self->contenders; each < self->contenders + self->count; each++) {
         if (result_of(each, shape) != expected) {
             check(hr_fail(HR_ERROR_EXECUTION, "%s gives another result", each->name));
         }
-        printf("  %-30s %8.1f ns %7.1f x\n", each->name, each->time / NODES,
-               each->time / all[0].time);
-        each->destroy(each->state);
     }
-    check(hr_buffer_release(cells));
+    check(hr_buffer_release(cells)); // the graphs hold it
 }
+
+void race_chain(race *self) { enter_all(self, 1); }
+void race_stencil(race *self) { enter_all(self, 8); }

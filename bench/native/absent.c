@@ -1,0 +1,17 @@
+// What stands in for a peer that was not found. Each of these gives way to the real one.
+#include "work.h"
+
+#define ABSENT(function, work_type, peer) \
+    __attribute__((weak)) void function(race *into, work_type work) { \
+        (void)work; \
+        name_as_absent(into, peer); \
+    }
+
+ABSENT(enter_tbb_sequence, sequence, "oneTBB")
+ABSENT(enter_tbb_loops, loops, "oneTBB")
+ABSENT(enter_tbb_lattice, lattice, "oneTBB")
+ABSENT(enter_taskflow_sequence, sequence, "Taskflow")
+ABSENT(enter_taskflow_lattice, lattice, "Taskflow")
+ABSENT(enter_openmp_loops, loops, "OpenMP")
+
+__attribute__((weak)) void race_opencl(race *self) { name_as_absent(self, "OpenCL"); }

@@ -1,0 +1,77 @@
+// The floor for handing work to another thread: a bare ring with one producer, whose consumer never
+// sleeps. It checks nothing, tracks nothing and is not thread-safe.
+#include "work.h"
+
+#include <pthread.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+enum { SLOTS = 1 << 14 }; // more than any run queues between two waits
+
+typedef struct slot {
+    void (*function)(void *buffer); // NULL ends the consumer
+    void *buffer;
+} slot;
+
+typedef struct ring {
+    alignas(64) _Atomic uint64_t written;
+    alignas(64) _Atomic uint64_t done;
+    alignas(64) slot slots[SLOTS];
+    sequence work;
+    pthread_t consumer;
+} ring;
+
+static void *consume(void *state) {
+    ring *self = state;
+    for (uint64_t next = self->done;;) {
+        uint64_t end = atomic_load_explicit(&self->written, memory_order_acquire);
+        if (next == end) continue;
+        for (; next < end; next++) {
+            slot taken = self->slots[next % SLOTS];
+            if (!taken.function) {
+                self->done = next + 1;
+                return NULL;
+            }
+            taken.function(taken.buffer);
+        }
+        atomic_store_explicit(&self->done, next, memory_order_release);
+    }
+}
+
+static void push_and_wait(ring *self, slot call, int count) {
+    uint64_t next = atomic_load_explicit(&self->written, memory_order_relaxed);
+    for (int i = 0; i < count; i++) {
+        self->slots[next % SLOTS] = call;
+        atomic_store_explicit(&self->written, ++next, memory_order_release);
+    }
+    while (atomic_load_explicit(&self->done, memory_order_acquire) < next) {
+    }
+}
+
+static void start(void *state) {
+    ring *self = state;
+    if (pthread_create(&self->consumer, NULL, consume, self)) {
+        check(hr_fail(HR_ERROR_SYSTEM, "cannot start a thread"));
+    }
+    push_and_wait(self, (slot){do_nothing, self}, 1);
+}
+
+static void produce(void *state) {
+    ring *self = state;
+    for (int round = 0; round < self->work.rounds; round++) {
+        push_and_wait(self, (slot){do_nothing, self}, self->work.launches);
+    }
+}
+
+static void stop(void *state) {
+    ring *self = state;
+    push_and_wait(self, (slot){NULL, NULL}, 1);
+    pthread_join(self->consumer, NULL);
+}
+
+void enter_ring(race *into, sequence work) {
+    ring *self = allocate(sizeof *self);
+    self->work = work;
+    enter(into, (contender){"a bare ring to another thread", FLOOR, self, produce, free, start, stop});
+}

@@ -1,0 +1,89 @@
+// The kernels, and the ways of driving Headrace, that several races share.
+#include "work.h"
+
+#include <headrace/kernel.h>
+
+#include <stdlib.h>
+
+__attribute__((noinline)) void do_nothing(void *buffer) { __asm__ volatile("" : : "r"(buffer)); }
+
+__attribute__((noinline)) void keep_busy(int64_t rounds) {
+    uint64_t value = (uint64_t)rounds;
+    for (int64_t i = 0; i < rounds; i++) value = (value ^ value >> 29) * 0x9e3779b97f4a7c15u + 1;
+    __asm__ volatile("" : : "r"(value));
+}
+
+int64_t rounds_for(double duration) {
+    enum { TRIAL = 10000000 };
+    double start = now();
+    keep_busy(TRIAL);
+    return (int64_t)(TRIAL * duration / (now() - start));
+}
+
+// ---- Launches ----
+
+HR_KERNEL(empty, HR_INOUT(float, y)) { (void)y; }
+
+hr_kernel *empty_kernel(void) {
+    hr_kernel_desc desc = HR_KERNEL_DESC(empty);
+    hr_kernel *kernel;
+    check(hr_kernel_create(NULL, &desc, &kernel));
+    return kernel;
+}
+
+typedef struct launches {
+    hr_stream *stream;
+    hr_kernel *kernel;
+    hr_buffer buffer;
+    int64_t items;
+    sequence work;
+} launches;
+
+static void run_launches(void *state) {
+    const launches *self = state;
+    for (int round = 0; round < self->work.rounds; round++) {
+        for (int i = 0; i < self->work.launches; i++) {
+            check(hr_launch(self->stream, self->kernel, self->items,
+                            HR_ARGS(hr_arg_buffer(self->buffer))));
+        }
+        check(hr_stream_synchronize(self->stream, HR_FOREVER));
+    }
+}
+
+static void destroy_launches(void *state) {
+    launches *self = state;
+    check(hr_buffer_release(self->buffer));
+    hr_kernel_release(self->kernel);
+    hr_stream_release(self->stream);
+    free(self);
+}
+
+contender launcher(const char *name, hr_kernel *kernel, int64_t items, sequence work) {
+    launches *self = allocate(sizeof *self);
+    *self = (launches){.kernel = kernel, .items = items, .work = work};
+    check(hr_stream_create(NULL, 0, &self->stream));
+    check(hr_buffer_allocate(self->stream, sizeof(float), &self->buffer));
+    return (contender){name, HEADRACE, self, run_launches, .destroy = destroy_launches};
+}
+
+// ---- Graphs ----
+
+hr_graph *new_graph(hr_graph_dispatch dispatch, int streams) {
+    hr_graph *graph;
+    check(hr_graph_create(NULL, "benchmark", &graph));
+    check(hr_graph_set_option(graph, HR_GRAPH_MEMORY, HR_MEMORY_PLANNED));
+    check(hr_graph_set_option(graph, HR_GRAPH_DISPATCH, dispatch));
+    check(hr_graph_set_option(graph, HR_GRAPH_STREAMS, streams));
+    return graph;
+}
+
+static void run_graph(void *graph) {
+    check(hr_graph_launch(graph, NULL));
+    check(hr_stream_synchronize(NULL, HR_FOREVER));
+}
+
+static void release_graph(void *graph) { hr_graph_release(graph); }
+
+contender replayer(const char *name, part role, hr_graph *graph) {
+    return (contender){name, role, graph, run_graph, .destroy = release_graph};
+}
