@@ -18,9 +18,12 @@
 // A graph's patch that is larger than this goes on the heap.
 #define LARGEST_INLINE_PATCH (CHUNK_SIZE / 2)
 
-// When the thread keeps catching up with a submitter, it stays away from the submitter's cache
-// lines for this many pauses, and then finds a batch.
-enum { BATCHING_PAUSES = 64, SMALL_BATCH = 64 };
+// Looking for the next record takes its cache line from the submitter. Once this many have come with
+// nobody waiting for any, the thread therefore pauses whenever it has caught up, and finds a batch.
+enum { UNAWAITED_RECORDS = 16, BATCHING_PAUSES = 128 };
+
+// How far ahead the submitter takes cache lines back from the thread.
+#define WRITE_AHEAD (8 * HR_CACHE_LINE)
 
 typedef enum record_kind {
     RECORD_TASK,
@@ -30,9 +33,15 @@ typedef enum record_kind {
 } record_kind;
 
 typedef struct record {
-    record_kind kind;
-    uint32_t size; // of the whole record
+    _Atomic uint64_t label; // 0 until the record is complete
 } record;
+
+// A label holds the size of the whole record, its kind, and whether anyone has waited for the queue
+// since the record before.
+enum { LABEL_KIND_SHIFT = 16, LABEL_AFTER_WAIT = 1 << 24 };
+
+static size_t size_in(uint64_t label) { return (uint16_t)label; }
+static record_kind kind_in(uint64_t label) { return (uint8_t)(label >> LABEL_KIND_SHIFT); }
 
 typedef struct task_record {
     record header;
@@ -56,22 +65,22 @@ typedef struct chunk {
     alignas(HR_CACHE_LINE) char records[CHUNK_SIZE - HR_CACHE_LINE];
 } chunk;
 
-// Invariant: there is a record for each number in (completed, published], and room in the last
-// chunk for a RECORD_NEXT_CHUNK. Each group of fields has its own cache line.
+// Invariant: there is a record for each number in (completed, published], and after the last an
+// empty label. Each group of fields has its own cache line.
 typedef struct cpu_queue {
     hr_runner runner;
     chunk *store;
     pthread_t thread;
     _Atomic uint64_t first_number; // 0 until the first submission
-    _Atomic bool is_stopping;
 
     // The submitter's own.
     alignas(HR_CACHE_LINE) char *write_at;
     chunk *last_chunk;
     chunk *spare_chunks;
     size_t chunks_carved;
+    hr_counter published;      // the thread comes here only to sleep
+    _Atomic bool was_awaited; // a hint, set by anyone
 
-    alignas(HR_CACHE_LINE) hr_counter published; // by the submitter
     alignas(HR_CACHE_LINE) hr_counter completed; // by the thread
 
     alignas(HR_CACHE_LINE) _Atomic(chunk *) finished_chunks; // from the thread to the submitter
@@ -100,16 +109,17 @@ static void run_control(cpu_queue *queue, const hr_command *command) {
     } else if (command->kind == HR_COMMAND_LIMIT) {
         hr_runner_limit(&queue->runner, &command->as.limit);
     } else {
-        hr_cpu_fence_wait(command->as.wait.fence, hr_spin_time(), HR_FOREVER);
-        release(command->as.wait.fence.handle);
+        cpu_queue *other = command->as.wait.fence.handle;
+        hr_counter_wait(&other->completed, command->as.wait.fence.value, hr_spin_time(), HR_FOREVER);
+        release(other);
     }
 }
 
-HR_INLINE void run_record(cpu_queue *queue, const record *entry, uint64_t number) {
-    if (HR_LIKELY(entry->kind == RECORD_TASK)) {
+HR_INLINE void run_record(cpu_queue *queue, const record *entry, record_kind kind, uint64_t number) {
+    if (HR_LIKELY(kind == RECORD_TASK)) {
         if (HR_UNLIKELY(is_skipping(queue))) return;
         hr_task_run(&((const task_record *)entry)->task, &queue->runner, number);
-    } else if (entry->kind == RECORD_GRAPH) {
+    } else if (kind == RECORD_GRAPH) {
         run_graph(queue, (const graph_record *)entry, number);
     } else {
         run_control(queue, &((const control_record *)entry)->command);
@@ -128,31 +138,40 @@ static chunk *leave_chunk(cpu_queue *queue, chunk *finished) {
     return next;
 }
 
+static uint64_t read_label(const record *entry) {
+    return atomic_load_explicit(&entry->label, memory_order_acquire); // partner: set_label
+}
+
+// The label of record `number`, or 0 if the queue is stopping.
+static uint64_t await_label(cpu_queue *queue, const record *entry, uint64_t number, bool in_batches) {
+    uint64_t spin = hr_spin_time();
+    if (in_batches && spin > 0) hr_cpu_relax_for(BATCHING_PAUSES);
+    if (!hr_spin_until(&entry->label, 1, spin)) {
+        hr_counter_wait(&queue->published, number, 0, HR_FOREVER);
+    }
+    return read_label(entry);
+}
+
 static void *run_queue(void *argument) {
     cpu_queue *queue = argument;
     chunk *current = queue->store;
     const char *read_at = current->records;
 
-    hr_counter_wait(&queue->published, 1, hr_spin_time(), HR_FOREVER);
-    for (uint64_t number = queue->first_number;;) {
-        uint64_t last = hr_counter_read(&queue->published);
-        if (HR_UNLIKELY(queue->is_stopping)) return NULL;
-        bool is_small_batch = last - number < SMALL_BATCH;
-        for (; number <= last; number++) {
-            if (HR_UNLIKELY(((const record *)read_at)->kind == RECORD_NEXT_CHUNK)) {
-                current = leave_chunk(queue, current);
-                read_at = current->records;
-            }
-            const record *entry = (const record *)read_at;
-            run_record(queue, entry, number);
-            read_at += entry->size;
-            hr_counter_set(&queue->completed, number);
+    await_label(queue, (const record *)read_at, 1, false);
+    for (uint64_t number = queue->first_number, unawaited = 0;;) {
+        const record *entry = (const record *)read_at;
+        uint64_t label = read_label(entry);
+        if (!label) label = await_label(queue, entry, number, unawaited > UNAWAITED_RECORDS);
+        if (HR_UNLIKELY(!label)) return NULL;
+        if (HR_UNLIKELY(kind_in(label) == RECORD_NEXT_CHUNK)) {
+            current = leave_chunk(queue, current);
+            read_at = current->records;
+            continue;
         }
-        if (hr_counter_read(&queue->published) < number) {
-            hr_counter_wait(&queue->published, number, hr_spin_time(), HR_FOREVER);
-        } else if (is_small_batch && hr_spin_time() > 0) {
-            for (int i = 0; i < BATCHING_PAUSES; i++) hr_cpu_relax();
-        }
+        run_record(queue, entry, kind_in(label), number);
+        read_at += size_in(label);
+        unawaited = label & LABEL_AFTER_WAIT ? 0 : unawaited + 1;
+        hr_counter_set(&queue->completed, number++);
     }
 }
 
@@ -170,73 +189,84 @@ static chunk *take_chunk(cpu_queue *queue) {
                                                           : NULL;
 }
 
+static void set_label(void *entry, uint64_t label) {
+    atomic_store_explicit(&((record *)entry)->label, label, memory_order_release);
+}
+
 static HR_NOINLINE bool start_chunk(cpu_queue *queue) {
     chunk *next = take_chunk(queue);
     if (!next) return false;
-    ((record *)queue->write_at)->kind = RECORD_NEXT_CHUNK;
+    for (size_t ahead = 0; ahead < WRITE_AHEAD; ahead += HR_CACHE_LINE) {
+        hr_prefetch_to_write(next->records + ahead);
+    }
+    set_label(next->records, 0);
     queue->last_chunk->next = next;
+    set_label(queue->write_at, RECORD_NEXT_CHUNK << LABEL_KIND_SHIFT);
     queue->last_chunk = next;
     queue->write_at = next->records;
     return true;
 }
 
-// NULL if the queue is full.
-HR_INLINE void *add_record(cpu_queue *queue, record_kind kind, size_t size) {
+// Where the next record goes, or NULL if the queue is full.
+HR_INLINE void *find_room(cpu_queue *queue, size_t size) {
     size_t room = (size_t)((char *)(queue->last_chunk + 1) - queue->write_at);
     if (HR_UNLIKELY(size + sizeof(record) > room) && !start_chunk(queue)) return NULL;
-    record *entry = (record *)queue->write_at;
-    *entry = (record){kind, (uint32_t)size};
-    queue->write_at += size;
-    return entry;
+    return queue->write_at;
 }
 
-HR_INLINE hr_status publish(cpu_queue *queue, uint64_t number) {
+HR_INLINE hr_status publish(cpu_queue *queue, record_kind kind, size_t size, uint64_t number) {
     if (HR_UNLIKELY(atomic_load_explicit(&queue->first_number, memory_order_relaxed) == 0)) {
         queue->first_number = number;
     }
+    bool was_awaited = atomic_load_explicit(&queue->was_awaited, memory_order_relaxed);
+    atomic_store_explicit(&queue->was_awaited, false, memory_order_relaxed);
+    char *entry = queue->write_at;
+    queue->write_at += size;
+    set_label(entry + size, 0);
+    set_label(entry, size | kind << LABEL_KIND_SHIFT | (was_awaited ? LABEL_AFTER_WAIT : 0));
     hr_counter_set(&queue->published, number);
+    hr_prefetch_to_write(entry + WRITE_AHEAD);
     return HR_OK;
 }
 
 hr_status hr_cpu_queue_launch(void *queue, const hr_command *command) {
-    size_t count = command->as.launch.info->parameter_count;
-    task_record *entry = add_record(queue, RECORD_TASK, sizeof *entry + count * sizeof(hr_value));
+    size_t size = sizeof(task_record) + command->as.launch.info->parameter_count * sizeof(hr_value);
+    task_record *entry = find_room(queue, size);
     if (HR_UNLIKELY(!entry)) return HR_ERROR_QUEUE_FULL;
     hr_task_init_launch(&entry->task, &command->as.launch);
-    return publish(queue, command->number);
+    return publish(queue, RECORD_TASK, size, command->number);
 }
 
 hr_status hr_cpu_queue_task(void *queue, const hr_command *command) {
-    task_record *entry = add_record(queue, RECORD_TASK, sizeof(record) + hr_task_size(command));
+    size_t size = sizeof(record) + hr_task_size(command);
+    task_record *entry = find_room(queue, size);
     if (!entry) return HR_ERROR_QUEUE_FULL;
     hr_task_init(&entry->task, command);
-    return publish(queue, command->number);
+    return publish(queue, RECORD_TASK, size, command->number);
 }
 
 hr_status hr_cpu_queue_graph(void *queue, const hr_command *command) {
-    size_t size = hr_cpu_patch_size(&command->as.graph);
-    char *on_heap = NULL;
-    if (size > LARGEST_INLINE_PATCH && !(on_heap = malloc(size))) return HR_NO_HOST_MEMORY();
-    graph_record *entry = add_record(queue, RECORD_GRAPH, sizeof *entry + (on_heap ? 0 : size));
-    if (!entry) {
-        free(on_heap);
-        return HR_ERROR_QUEUE_FULL;
-    }
+    size_t patch_size = hr_cpu_patch_size(&command->as.graph);
+    bool is_inline = patch_size <= LARGEST_INLINE_PATCH;
+    size_t size = sizeof(graph_record) + (is_inline ? patch_size : 0);
+    graph_record *entry = find_room(queue, size);
+    if (!entry) return HR_ERROR_QUEUE_FULL;
     entry->graph = command->as.graph.graph;
-    entry->patch = on_heap ? on_heap : (char *)(entry + 1);
-    entry->patch_size = size;
+    entry->patch = is_inline ? (char *)(entry + 1) : malloc(patch_size);
+    entry->patch_size = patch_size;
+    if (!entry->patch) return HR_NO_HOST_MEMORY();
     hr_cpu_patch_write(entry->patch, &command->as.graph);
-    return publish(queue, command->number);
+    return publish(queue, RECORD_GRAPH, size, command->number);
 }
 
 hr_status hr_cpu_queue_control(void *queue, const hr_command *command) {
-    control_record *entry = add_record(queue, RECORD_CONTROL, sizeof *entry);
+    control_record *entry = find_room(queue, sizeof *entry);
     if (!entry) return HR_ERROR_QUEUE_FULL;
     entry->command = *command;
     if (command->kind == HR_COMMAND_WAIT) {
         hr_refcount_retain(&((cpu_queue *)command->as.wait.fence.handle)->references);
     }
-    return publish(queue, command->number);
+    return publish(queue, RECORD_CONTROL, sizeof *entry, command->number);
 }
 
 // ---- Fences ----
@@ -248,6 +278,7 @@ hr_status hr_cpu_fence_query(hr_fence fence, bool *out_reached) {
 
 hr_status hr_cpu_fence_wait(hr_fence fence, uint64_t spin, uint64_t timeout) {
     cpu_queue *queue = fence.handle;
+    atomic_store_explicit(&queue->was_awaited, true, memory_order_relaxed);
     return hr_counter_wait(&queue->completed, fence.value, spin, timeout) ? HR_OK
                                                                           : HR_ERROR_TIMEOUT;
 }
@@ -278,7 +309,6 @@ hr_status hr_cpu_queue_create(const hr_core *core, hr_workers *workers, const hr
 
 void hr_cpu_queue_destroy(void *handle) {
     cpu_queue *queue = handle;
-    queue->is_stopping = true;
     hr_counter_set(&queue->published, UINT64_MAX);
     pthread_join(queue->thread, NULL);
     hr_pages_free(queue->store, STORE_SIZE);

@@ -12,7 +12,7 @@
 // A wait this short costs less than asking whether a CPU can be spared for it.
 #define FREE_SPIN (2 * HR_MICROSECOND)
 
-enum { POLLS_PER_CLOCK_READ = 8, LOCK_SPINS = 64 };
+enum { PAUSES_PER_CLOCK_READ = 32, STEPS_PER_PAUSE = 4, MOST_PAUSES = 64, LOCK_SPINS = 64 };
 
 uint64_t hr_now(void) {
     struct timespec now;
@@ -85,11 +85,17 @@ void hr_counter_wake(hr_counter *counter, int most) {
     if (futex_wake(&counter->wakes, most) == most) ask_for_wake(counter, 1);
 }
 
-static bool poll_for(const hr_counter *counter, uint64_t target, uint64_t duration) {
+// Each look takes the word's cache line from its writer, so one that is far off is left alone for
+// longer.
+static bool poll_for(const _Atomic uint64_t *word, uint64_t target, uint64_t duration) {
     for (uint64_t deadline = 0;;) {
-        for (int i = 0; i < POLLS_PER_CLOCK_READ; i++) {
-            if (hr_counter_read(counter) >= target) return true;
-            hr_cpu_relax();
+        for (uint64_t pauses = 0; pauses < PAUSES_PER_CLOCK_READ;) {
+            // Acquires whatever released this value.
+            uint64_t value = atomic_load_explicit(word, memory_order_acquire);
+            if (value >= target) return true;
+            uint64_t gap = hr_min(hr_divide_up(target - value, STEPS_PER_PAUSE), MOST_PAUSES);
+            hr_cpu_relax_for(gap);
+            pauses += gap;
         }
         uint64_t now = hr_now();
         if (deadline == 0) deadline = now + duration;
@@ -107,13 +113,13 @@ static void forget_spinners(hr_fork_guard *guard) {
 HR_FORK_GUARD(spinners, .in_child = forget_spinners)
 
 // Long spins are rationed, so that a crowd of waiters cannot starve the threads they wait for.
-static bool spin_for(const hr_counter *counter, uint64_t target, uint64_t spin) {
+bool hr_spin_until(const _Atomic uint64_t *word, uint64_t target, uint64_t spin) {
     int cpus = hr_cpus_in_use();
     if (spin == 0 || cpus == 1) return false;
-    if (poll_for(counter, target, hr_min(spin, FREE_SPIN))) return true;
+    if (poll_for(word, target, hr_min(spin, FREE_SPIN))) return true;
     if (spin <= FREE_SPIN) return false;
     bool reached = atomic_fetch_add_explicit(&spinners, 1, memory_order_relaxed) < cpus &&
-                   poll_for(counter, target, spin - FREE_SPIN);
+                   poll_for(word, target, spin - FREE_SPIN);
     atomic_fetch_sub_explicit(&spinners, 1, memory_order_relaxed);
     return reached;
 }
@@ -121,7 +127,7 @@ static bool spin_for(const hr_counter *counter, uint64_t target, uint64_t spin) 
 bool hr_counter_wait(hr_counter *counter, uint64_t target, uint64_t spin, uint64_t timeout) {
     if (hr_counter_read(counter) >= target) return true;
     uint64_t deadline = hr_deadline_after(timeout);
-    if (spin_for(counter, target, hr_min(spin, timeout))) return true;
+    if (hr_spin_until(&counter->value, target, hr_min(spin, timeout))) return true;
     while (hr_counter_read(counter) < target) {
         uint64_t left = hr_time_until(deadline);
         if (left == 0) return false;

@@ -25,6 +25,22 @@ static inline void hr_cpu_relax(void) {
 #endif
 }
 
+static inline void hr_cpu_relax_for(uint64_t pauses) {
+    while (pauses--) hr_cpu_relax();
+}
+
+// Starts taking a cache line from whichever CPU has it. Any address will do.
+static inline void hr_prefetch_to_write(const void *address) {
+#if defined(__x86_64__)
+    __asm__("prefetchw (%0)" : : "r"(address)); // the builtin only reads, without -mprfchw
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
+// Waits for *word >= target without sleeping. False after `spin`, or if no CPU can be spared.
+bool hr_spin_until(const _Atomic uint64_t *word, uint64_t target, uint64_t spin);
+
 // ---- Mutex ----
 
 // All zeros is unlocked. Inlined, since it is most of what a launch or an allocation costs.
