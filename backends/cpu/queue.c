@@ -18,9 +18,14 @@
 // A graph's patch that is larger than this goes on the heap.
 #define LARGEST_INLINE_PATCH (CHUNK_SIZE / 2)
 
-// Looking for the next record takes its cache line from the submitter. Once this many have come with
-// nobody waiting for any, the thread therefore pauses whenever it has caught up, and finds a batch.
-enum { UNAWAITED_RECORDS = 16, BATCHING_PAUSES = 128 };
+// Looking for the next record takes its cache line from the submitter. Once this many have come
+// with nobody waiting for any, the thread therefore pauses whenever it has caught up, and finds a
+// batch.
+enum { UNAWAITED_RECORDS = 16, BATCHING_PAUSES = 64 };
+
+// After this many, it also spares the submitter the fence that announces each record, and pays for
+// a heavy one itself when it next goes to sleep.
+enum { UNANNOUNCED_AFTER = 256 };
 
 // How far ahead the submitter takes cache lines back from the thread.
 #define WRITE_AHEAD (8 * HR_CACHE_LINE)
@@ -29,7 +34,8 @@ typedef enum record_kind {
     RECORD_TASK,
     RECORD_GRAPH,
     RECORD_CONTROL,
-    RECORD_NEXT_CHUNK
+    RECORD_NEXT_CHUNK,
+    RECORD_END,
 } record_kind;
 
 typedef struct record {
@@ -65,8 +71,8 @@ typedef struct chunk {
     alignas(HR_CACHE_LINE) char records[CHUNK_SIZE - HR_CACHE_LINE];
 } chunk;
 
-// Invariant: there is a record for each number in (completed, published], and after the last an
-// empty label. Each group of fields has its own cache line.
+// Invariant: there is a record for each number that was submitted and has not completed, and after
+// the last an empty label. Each group of fields has its own cache line.
 typedef struct cpu_queue {
     hr_runner runner;
     chunk *store;
@@ -78,10 +84,13 @@ typedef struct cpu_queue {
     chunk *last_chunk;
     chunk *spare_chunks;
     size_t chunks_carved;
-    hr_counter published;      // the thread comes here only to sleep
+    hr_counter announced;     // what the thread sleeps on
+    _Atomic bool is_watched;  // written by the thread, which needs no announcements meanwhile
     _Atomic bool was_awaited; // a hint, set by anyone
 
-    alignas(HR_CACHE_LINE) hr_counter completed; // by the thread
+    // The thread's own.
+    alignas(HR_CACHE_LINE) hr_counter completed;
+    bool is_watching; // its copy of is_watched
 
     alignas(HR_CACHE_LINE) _Atomic(chunk *) finished_chunks; // from the thread to the submitter
     hr_refcount references; // the core's, and one for each queued wait on this queue
@@ -110,12 +119,14 @@ static void run_control(cpu_queue *queue, const hr_command *command) {
         hr_runner_limit(&queue->runner, &command->as.limit);
     } else {
         cpu_queue *other = command->as.wait.fence.handle;
-        hr_counter_wait(&other->completed, command->as.wait.fence.value, hr_spin_time(), HR_FOREVER);
+        hr_counter_wait(&other->completed, command->as.wait.fence.value, hr_spin_time(),
+                        HR_FOREVER);
         release(other);
     }
 }
 
-HR_INLINE void run_record(cpu_queue *queue, const record *entry, record_kind kind, uint64_t number) {
+HR_INLINE void run_record(cpu_queue *queue, const record *entry, record_kind kind,
+                          uint64_t number) {
     if (HR_LIKELY(kind == RECORD_TASK)) {
         if (HR_UNLIKELY(is_skipping(queue))) return;
         hr_task_run(&((const task_record *)entry)->task, &queue->runner, number);
@@ -142,13 +153,21 @@ static uint64_t read_label(const record *entry) {
     return atomic_load_explicit(&entry->label, memory_order_acquire); // partner: set_label
 }
 
-// The label of record `number`, or 0 if the queue is stopping.
-static uint64_t await_label(cpu_queue *queue, const record *entry, uint64_t number, bool in_batches) {
+static uint64_t await_label(cpu_queue *queue, const record *entry, uint64_t number,
+                            uint64_t unawaited) {
     uint64_t spin = hr_spin_time();
-    if (in_batches && spin > 0) hr_cpu_relax_for(BATCHING_PAUSES);
-    if (!hr_spin_until(&entry->label, 1, spin)) {
-        hr_counter_wait(&queue->published, number, 0, HR_FOREVER);
+    if (unawaited > UNAWAITED_RECORDS && spin > 0) {
+        if (unawaited > UNANNOUNCED_AFTER && !queue->is_watching && hr_heavy_fence_is_ready()) {
+            queue->is_watched = queue->is_watching = true;
+        }
+        hr_cpu_relax_for(BATCHING_PAUSES);
     }
+    if (hr_spin_until(&entry->label, 1, spin)) return read_label(entry);
+    if (queue->is_watching) {
+        queue->is_watched = queue->is_watching = false;
+        hr_heavy_fence(); // with the light one in publish
+    }
+    if (!read_label(entry)) hr_counter_wait(&queue->announced, number, 0, HR_FOREVER);
     return read_label(entry);
 }
 
@@ -157,13 +176,13 @@ static void *run_queue(void *argument) {
     chunk *current = queue->store;
     const char *read_at = current->records;
 
-    await_label(queue, (const record *)read_at, 1, false);
+    await_label(queue, (const record *)read_at, 1, 0);
     for (uint64_t number = queue->first_number, unawaited = 0;;) {
         const record *entry = (const record *)read_at;
         uint64_t label = read_label(entry);
-        if (!label) label = await_label(queue, entry, number, unawaited > UNAWAITED_RECORDS);
-        if (HR_UNLIKELY(!label)) return NULL;
-        if (HR_UNLIKELY(kind_in(label) == RECORD_NEXT_CHUNK)) {
+        if (!label) label = await_label(queue, entry, number, unawaited);
+        if (HR_UNLIKELY(kind_in(label) >= RECORD_NEXT_CHUNK)) {
+            if (kind_in(label) == RECORD_END) return NULL;
             current = leave_chunk(queue, current);
             read_at = current->records;
             continue;
@@ -224,7 +243,10 @@ HR_INLINE hr_status publish(cpu_queue *queue, record_kind kind, size_t size, uin
     queue->write_at += size;
     set_label(entry + size, 0);
     set_label(entry, size | kind << LABEL_KIND_SHIFT | (was_awaited ? LABEL_AFTER_WAIT : 0));
-    hr_counter_set(&queue->published, number);
+    hr_light_fence();
+    if (!atomic_load_explicit(&queue->is_watched, memory_order_relaxed)) {
+        hr_counter_set(&queue->announced, number);
+    }
     hr_prefetch_to_write(entry + WRITE_AHEAD);
     return HR_OK;
 }
@@ -309,7 +331,8 @@ hr_status hr_cpu_queue_create(const hr_core *core, hr_workers *workers, const hr
 
 void hr_cpu_queue_destroy(void *handle) {
     cpu_queue *queue = handle;
-    hr_counter_set(&queue->published, UINT64_MAX);
+    set_label(queue->write_at, RECORD_END << LABEL_KIND_SHIFT);
+    hr_counter_set(&queue->announced, UINT64_MAX);
     pthread_join(queue->thread, NULL);
     hr_pages_free(queue->store, STORE_SIZE);
     release(queue);

@@ -3,7 +3,6 @@
 
 #include <headrace/kernel.h>
 
-
 enum { CHAIN_LENGTH = 50, GROUPED_NODES = 1000, RUNS = 4 };
 
 HR_KERNEL(busy, HR_INOUT(uint64_t, state), HR_I64(rounds)) {
@@ -32,9 +31,12 @@ static hr_graph *build(int chains, int length, int64_t rounds, hr_graph_dispatch
 
 void race_streams(race *self) {
     int64_t rounds = rounds_for(MILLISECOND / 10);
-    enter(self, replayer("Headrace", HEADRACE, build(2, CHAIN_LENGTH, rounds, HR_DISPATCH_REPLAY, 2)));
-    enter(self, replayer("Headrace, node by node", ASIDE, build(2, CHAIN_LENGTH, rounds, HR_DISPATCH_NODES, 2)));
-    enter(self, replayer("Headrace, one stream", PEER, build(2, CHAIN_LENGTH, rounds, HR_DISPATCH_REPLAY, 1)));
+    enter(self,
+          replayer("Headrace", HEADRACE, build(2, CHAIN_LENGTH, rounds, HR_DISPATCH_REPLAY, 2)));
+    enter(self, replayer("Headrace, node by node", ASIDE,
+                         build(2, CHAIN_LENGTH, rounds, HR_DISPATCH_NODES, 2)));
+    enter(self, replayer("Headrace, one stream", PEER,
+                         build(2, CHAIN_LENGTH, rounds, HR_DISPATCH_REPLAY, 1)));
     self->units = 2 * CHAIN_LENGTH;
     self->runs = RUNS;
 }
@@ -43,7 +45,8 @@ void race_groups(race *self) {
     check(hr_device_configure(NULL, "launch_cost", "5us"));
     check(hr_setting_set("launch_threads", "2"));
     enter(self, replayer("Headrace", HEADRACE, build(1, GROUPED_NODES, 1, HR_DISPATCH_GROUPS, 1)));
-    enter(self, replayer("Headrace, one thread", PEER, build(1, GROUPED_NODES, 1, HR_DISPATCH_NODES, 1)));
+    enter(self,
+          replayer("Headrace, one thread", PEER, build(1, GROUPED_NODES, 1, HR_DISPATCH_NODES, 1)));
     self->units = GROUPED_NODES;
     self->runs = RUNS;
 }

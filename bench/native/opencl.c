@@ -26,7 +26,8 @@ static void run_directly(void *state) {
     const size_t one = 1;
     for (int i = 0; i < LAUNCHES; i++) {
         check_cl(clSetKernelArg(self->kernel, 0, sizeof(cl_mem), &self->memory));
-        check_cl(clEnqueueNDRangeKernel(self->queue, self->kernel, 1, NULL, &one, &one, 0, NULL, NULL));
+        check_cl(
+            clEnqueueNDRangeKernel(self->queue, self->kernel, 1, NULL, &one, &one, 0, NULL, NULL));
     }
     check_cl(clFinish(self->queue));
 }

@@ -9,7 +9,7 @@ static int64_t rounds_in_item;
 
 HR_KERNEL(spread, HR_INOUT(float, y)) {
     (void)y;
-    HR_FOR(i) keep_busy(rounds_in_item);
+    HR_FOR (i) keep_busy(rounds_in_item);
 }
 
 static void run_alone(void *state) {

@@ -42,8 +42,8 @@ void enter(race *self, contender entrant) {
 }
 
 void name_as_absent(const race *self, const char *peer) {
-    printf("{\"race\": \"%s\", \"name\": \"%s\", \"role\": \"peer\", \"samples\": []}\n", self->name,
-           peer);
+    printf("{\"race\": \"%s\", \"name\": \"%s\", \"role\": \"peer\", \"samples\": []}\n",
+           self->name, peer);
 }
 
 // Lets the threads of the contender before stop spinning, however long they keep that up.

@@ -16,7 +16,7 @@ void check(hr_status status);
 // Zeroed and aligned to a cache line. Ends the program if there is no memory.
 void *allocate(size_t size);
 
-double now(void); // in nanoseconds, as are all times here
+double now(void);      // in nanoseconds, as are all times here
 double cpu_time(void); // of the whole process
 void rest(double duration);
 

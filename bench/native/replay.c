@@ -79,8 +79,10 @@ static void enter_all(race *self, int width) {
 
     enter(self, floor_contender(shape));
     enter(self, replayer("Headrace", HEADRACE, build(shape, cells, HR_DISPATCH_REPLAY, 1)));
-    enter(self, replayer("Headrace, allowed 4 streams", ASIDE, build(shape, cells, HR_DISPATCH_REPLAY, 4)));
-    enter(self, replayer("Headrace, node by node", ASIDE, build(shape, cells, HR_DISPATCH_NODES, 1)));
+    enter(self, replayer("Headrace, allowed 4 streams", ASIDE,
+                         build(shape, cells, HR_DISPATCH_REPLAY, 4)));
+    enter(self,
+          replayer("Headrace, node by node", ASIDE, build(shape, cells, HR_DISPATCH_NODES, 1)));
     enter_taskflow_lattice(self, shape);
     enter_tbb_lattice(self, shape);
     self->units = NODES;

@@ -73,5 +73,6 @@ static void stop(void *state) {
 void enter_ring(race *into, sequence work) {
     ring *self = allocate(sizeof *self);
     self->work = work;
-    enter(into, (contender){"a bare ring to another thread", FLOOR, self, produce, free, start, stop});
+    enter(into,
+          (contender){"a bare ring to another thread", FLOOR, self, produce, free, start, stop});
 }

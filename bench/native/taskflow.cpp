@@ -15,7 +15,8 @@ struct DependentTasks {
         auto task = [this] { do_nothing(this); };
         for (int round = 0; round < work.rounds; round++) {
             tf::AsyncTask last = executor.silent_dependent_async(task);
-            for (int i = 1; i < work.launches; i++) last = executor.silent_dependent_async(task, last);
+            for (int i = 1; i < work.launches; i++)
+                last = executor.silent_dependent_async(task, last);
             executor.wait_for_all();
         }
     }

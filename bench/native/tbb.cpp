@@ -50,7 +50,8 @@ struct Loops {
     void run() const {
         for (int loop = 0; loop < work.count; loop++) {
             tbb::parallel_for(
-                0, work.threads, [this](int) { keep_busy(work.rounds); }, tbb::static_partitioner());
+                0, work.threads, [this](int) { keep_busy(work.rounds); },
+                tbb::static_partitioner());
         }
     }
 };
@@ -90,7 +91,9 @@ void enter_tbb_sequence(race *into, sequence work) {
     enter_new<SerialNode>(into, "oneTBB, serial node on the caller's thread", ASIDE, work, 1);
 }
 
-void enter_tbb_loops(race *into, loops work) { enter_new<Loops>(into, "oneTBB", PEER, Loops{work}); }
+void enter_tbb_loops(race *into, loops work) {
+    enter_new<Loops>(into, "oneTBB", PEER, Loops{work});
+}
 
 void enter_tbb_lattice(race *into, lattice shape) {
     enter_new<Lattice<flow::queueing>>(into, "oneTBB, 1 thread", PEER, shape, 1);

@@ -46,10 +46,4 @@ void hr_fork_enlist(hr_fork_guard *guard);
 // How many forks lie between this process and the one that loaded the library.
 unsigned hr_fork_count(void);
 
-// For in_child: frees a lock that has no guard. True if it was held.
-static inline bool hr_mutex_inherit(hr_mutex *mutex) {
-    // Read first, so that a child copies no page needlessly.
-    return mutex->state != HR_MUTEX_FREE && atomic_exchange(&mutex->state, HR_MUTEX_FREE);
-}
-
 #endif

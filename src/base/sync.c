@@ -1,18 +1,13 @@
-// Spinning and sleeping, on Linux futexes.
+// Time, spinning, and counters.
 #include "base/sync.h"
 
 #include "base/cpus.h"
 #include "base/fork.h"
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
-
 // A wait this short costs less than asking whether a CPU can be spared for it.
 #define FREE_SPIN (2 * HR_MICROSECOND)
 
-enum { PAUSES_PER_CLOCK_READ = 32, STEPS_PER_PAUSE = 4, MOST_PAUSES = 64, LOCK_SPINS = 64 };
+enum { PAUSES_PER_CLOCK_READ = 32, STEPS_PER_PAUSE = 4, MOST_PAUSES = 64 };
 
 uint64_t hr_now(void) {
     struct timespec now;
@@ -20,12 +15,8 @@ uint64_t hr_now(void) {
     return (uint64_t)now.tv_sec * HR_SECOND + (uint64_t)now.tv_nsec;
 }
 
-static struct timespec to_timespec(uint64_t duration) {
-    return (struct timespec){(time_t)(duration / HR_SECOND), (long)(duration % HR_SECOND)};
-}
-
 void hr_sleep(uint64_t duration) {
-    struct timespec time = to_timespec(duration);
+    struct timespec time = hr_timespec(duration);
     nanosleep(&time, NULL);
 }
 
@@ -39,34 +30,6 @@ uint64_t hr_time_until(uint64_t deadline) {
     if (deadline == 0 || deadline == HR_FOREVER) return deadline;
     return hr_subtract_or_zero(deadline, hr_now());
 }
-
-// May return early; callers look again.
-static void futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t timeout) {
-    struct timespec time = to_timespec(timeout);
-    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, expected, timeout == HR_FOREVER ? NULL : &time);
-}
-
-static long futex_wake(_Atomic uint32_t *word, int most) {
-    return syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, most);
-}
-
-// ---- Mutex ----
-
-void hr_mutex_lock_contended(hr_mutex *mutex) {
-    for (int i = 0; i < LOCK_SPINS; i++) {
-        hr_cpu_relax();
-        if (atomic_load_explicit(&mutex->state, memory_order_relaxed) == HR_MUTEX_FREE &&
-            hr_mutex_try_lock(mutex))
-            return;
-    }
-    // Taken as CONTENDED, since this thread cannot know whether others still sleep.
-    while (atomic_exchange_explicit(&mutex->state, HR_MUTEX_CONTENDED, memory_order_acquire) !=
-           HR_MUTEX_FREE) {
-        futex_wait(&mutex->state, HR_MUTEX_CONTENDED, HR_FOREVER);
-    }
-}
-
-void hr_mutex_wake(hr_mutex *mutex) { futex_wake(&mutex->state, 1); }
 
 // ---- Counter ----
 
@@ -82,7 +45,7 @@ void hr_counter_wake(hr_counter *counter, int most) {
     // read `wakes`, so it cannot go to sleep on the new value.
     atomic_store(&counter->wake_at, 0);
     atomic_fetch_add(&counter->wakes, 1);
-    if (futex_wake(&counter->wakes, most) == most) ask_for_wake(counter, 1);
+    if (hr_futex_wake(&counter->wakes, most) == most) ask_for_wake(counter, 1);
 }
 
 // Each look takes the word's cache line from its writer, so one that is far off is left alone for
@@ -134,7 +97,7 @@ bool hr_counter_wait(hr_counter *counter, uint64_t target, uint64_t spin, uint64
         uint32_t wakes = atomic_load(&counter->wakes);
         ask_for_wake(counter, target);
         if (atomic_load(&counter->value) >= target) break;
-        futex_wait(&counter->wakes, wakes, left);
+        hr_futex_wait(&counter->wakes, wakes, left);
     }
     return true;
 }

@@ -1,14 +1,20 @@
-// Time, a lock, and the one way in which the library's threads wait for each other.
+// Time, and the one way in which the library's threads wait for each other.
 #ifndef HR_BASE_SYNC_H
 #define HR_BASE_SYNC_H
 
-#include "base/common.h"
+#include "base/mutex.h"
+
+#include <time.h>
 
 // ---- Time, in nanoseconds ----
 
 #define HR_MICROSECOND ((uint64_t)1000)
 #define HR_MILLISECOND (1000 * HR_MICROSECOND)
 #define HR_SECOND (1000 * HR_MILLISECOND)
+
+static inline struct timespec hr_timespec(uint64_t duration) {
+    return (struct timespec){(time_t)(duration / HR_SECOND), (long)(duration % HR_SECOND)};
+}
 
 uint64_t hr_now(void);
 void hr_sleep(uint64_t duration);
@@ -40,34 +46,6 @@ static inline void hr_prefetch_to_write(const void *address) {
 
 // Waits for *word >= target without sleeping. False after `spin`, or if no CPU can be spared.
 bool hr_spin_until(const _Atomic uint64_t *word, uint64_t target, uint64_t spin);
-
-// ---- Mutex ----
-
-// All zeros is unlocked. Inlined, since it is most of what a launch or an allocation costs.
-typedef struct hr_mutex {
-    _Atomic uint32_t state;
-} hr_mutex;
-
-enum { HR_MUTEX_FREE, HR_MUTEX_HELD, HR_MUTEX_CONTENDED };
-
-void hr_mutex_lock_contended(hr_mutex *mutex);
-void hr_mutex_wake(hr_mutex *mutex);
-
-static inline bool hr_mutex_try_lock(hr_mutex *mutex) {
-    uint32_t expected = HR_MUTEX_FREE;
-    // Acquires what hr_mutex_unlock released.
-    return atomic_compare_exchange_strong_explicit(&mutex->state, &expected, HR_MUTEX_HELD,
-                                                   memory_order_acquire, memory_order_relaxed);
-}
-
-static inline void hr_mutex_lock(hr_mutex *mutex) {
-    if (HR_UNLIKELY(!hr_mutex_try_lock(mutex))) hr_mutex_lock_contended(mutex);
-}
-
-static inline void hr_mutex_unlock(hr_mutex *mutex) {
-    uint32_t state = atomic_exchange_explicit(&mutex->state, HR_MUTEX_FREE, memory_order_release);
-    if (HR_UNLIKELY(state == HR_MUTEX_CONTENDED)) hr_mutex_wake(mutex);
-}
 
 // ---- Counter ----
 

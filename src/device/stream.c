@@ -85,6 +85,7 @@ static hr_stream *take_stream(hr_device *device, uint64_t id, hr_queue_desc desc
         stream->device = device;
         stream->slot = atomic_fetch_add(&slots_taken, 1);
         stream->sink = hr_sink_to_backend;
+        stream->submit_lock.favours = &stream->submit_favours;
         hr_list_init(&stream->fences);
         stream->guard = (hr_fork_guard){
             .lock = &stream->failure_lock, .rank = HR_RANK_DEVICE, .in_child = hr_stream_inherit};

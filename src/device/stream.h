@@ -61,6 +61,7 @@ struct hr_stream {
     _Atomic bool is_shared;         // others may queue work that has no numbers
     _Atomic bool is_prepared;       // the queue is open and has the present limit; see limit.h
     hr_limit_command queue_limit;   // submit_lock; the latest sent, as asked for; zeros for none
+    hr_favours submit_favours;
 
     // Written by those who wait and ask.
     alignas(HR_CACHE_LINE) hr_mutex order_lock;

@@ -15,14 +15,10 @@ HR_INLINE hr_status submit_locked(hr_stream *stream, hr_operation *operation) {
         command->as.launch.entry = atomic_load_explicit(operation->entry, memory_order_acquire);
         if (HR_UNLIKELY(!command->as.launch.entry)) return HR_STALE_ENTRY;
     }
-    uint64_t number = atomic_load_explicit(&stream->submitted, memory_order_relaxed) + 1;
-    command->number = number;
+    uint64_t number = hr_stream_next_number(stream);
     if (operation->out_number) *operation->out_number = number;
-    HR_TRY(stream->device->submit[command->kind](stream->queue, command));
-
-    if (operation->may_fail) stream->last_fallible = number;
-    atomic_store_explicit(&stream->submitted, number, memory_order_release);
-    for (size_t i = 0; i < operation->access_count; i++) hr_use_note(operation->uses[i], number);
+    HR_TRY(hr_stream_queue(stream, command, operation->uses, operation->access_count,
+                           operation->may_fail));
     if (operation->name) {
         HR_OBSERVE(HR_OBSERVED_COMMAND, .name = operation->name, .point = {stream, number},
                    .accesses = operation->accesses, .access_count = operation->access_count);

@@ -3,6 +3,7 @@
 #define HR_DEVICE_SUBMIT_H
 
 #include "base/settings.h"
+#include "device/observer.h"
 #include "device/recorder.h"
 #include "device/uses.h"
 
@@ -32,6 +33,31 @@ hr_status hr_sink_to_backend(hr_stream *stream, hr_operation *operation);
 // around a call of hr_sink_untimed.
 extern _Atomic(hr_sink) hr_timing_sink;
 hr_status hr_sink_untimed(hr_stream *stream, hr_operation *operation);
+
+// The next three are for the holder of submit_lock.
+
+static inline uint64_t hr_stream_next_number(const hr_stream *stream) {
+    return atomic_load_explicit(&stream->submitted, memory_order_relaxed) + 1;
+}
+
+// Whether hr_stream_queue is all that the stream's sink would do with a command.
+static inline bool hr_stream_is_plain(const hr_stream *stream) {
+    return atomic_load_explicit(&stream->sink, memory_order_relaxed) == hr_sink_to_backend &&
+           atomic_load_explicit(&stream->is_prepared, memory_order_relaxed) &&
+           !atomic_load_explicit(&hr_timing_sink, memory_order_relaxed) &&
+           !hr_is_observed(HR_OBSERVED_COMMAND);
+}
+
+// Numbers the command, hands it to the back end and notes its uses.
+HR_INLINE hr_status hr_stream_queue(hr_stream *stream, hr_command *command, hr_use *const *uses,
+                                    size_t use_count, bool may_fail) {
+    uint64_t number = command->number = hr_stream_next_number(stream);
+    HR_TRY(stream->device->submit[command->kind](stream->queue, command));
+    if (may_fail) stream->last_fallible = number;
+    atomic_store_explicit(&stream->submitted, number, memory_order_release);
+    for (size_t i = 0; i < use_count; i++) hr_use_note(uses[i], number);
+    return HR_OK;
+}
 
 static inline hr_status hr_stream_submit(hr_stream *stream, hr_operation *operation) {
     return atomic_load_explicit(&stream->sink, memory_order_acquire)(stream, operation);

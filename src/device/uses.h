@@ -48,16 +48,18 @@ static inline bool hr_uses_are_none(const hr_uses *uses) {
     return !uses->birth.stream && !atomic_load_explicit(&uses->first.stream, memory_order_relaxed);
 }
 
+static inline bool hr_use_is_for(const hr_use *use, const hr_stream *stream) {
+    // Acquires the claim, and with it the wait that was queued before.
+    return atomic_load_explicit(&use->stream, memory_order_acquire) == stream;
+}
+
 hr_status hr_uses_claim_slowly(hr_uses *uses, hr_stream *stream, hr_use **out_use);
 
 // The stream's entry. The first time, the stream is made to follow the birth, so that memory from
 // one stream's pool order is safe on any other. The caller holds no stream's lock.
 static inline hr_status hr_uses_claim(hr_uses *uses, hr_stream *stream, hr_use **out_use) {
     *out_use = &uses->first;
-    // Acquires the claim, and with it the wait that was queued before.
-    if (HR_LIKELY(atomic_load_explicit(&uses->first.stream, memory_order_acquire) == stream)) {
-        return HR_OK;
-    }
+    if (HR_LIKELY(hr_use_is_for(&uses->first, stream))) return HR_OK;
     return hr_uses_claim_slowly(uses, stream, out_use);
 }
 

@@ -14,8 +14,8 @@ hr_status hr_kernel_submit(hr_stream *stream, hr_kernel *kernel, int64_t items, 
     }
 }
 
-static hr_status launch(hr_stream *stream, hr_kernel *kernel, int64_t items, const hr_grid *grid,
-                        const hr_arg *args, size_t arg_count) {
+static HR_NOINLINE hr_status launch(hr_stream *stream, hr_kernel *kernel, int64_t items,
+                                    const hr_grid *grid, const hr_arg *args, size_t arg_count) {
     hr_status status = hr_stream_resolve(&stream, kernel->device);
     if (HR_UNLIKELY(status != HR_OK)) return hr_explain(status, "kernel '%s'", kernel->info.name);
     HR_TRY(hr_kernel_check_count(kernel, args, arg_count));
@@ -47,15 +47,78 @@ static hr_status launch(hr_stream *stream, hr_kernel *kernel, int64_t items, con
     return hr_stream_after_launch(stream);
 }
 
+// ---- The usual launch ----
+
+// A span of the kernel's own device, in a buffer whose first use was on this stream. NULL for any
+// other argument.
+HR_INLINE hr_use *take_familiar_span(const hr_stream *stream, const hr_arg *arg,
+                                     hr_value *out_value) {
+    if (HR_UNLIKELY(arg->kind != HR_ARG_BUFFER)) return NULL;
+    const hr_span *span = &arg->as.span;
+    hr_buffer_record *record = hr_record_at(span->buffer);
+    if (HR_UNLIKELY(!hr_record_is(record, span->buffer) || !hr_span_fits(*span, record->size) ||
+                    record->space->device != stream->device || record->space->is_pinned ||
+                    (record->pool && hr_pool_state_of(record->pool) != HR_POOL_ACTIVE) ||
+                    !hr_use_is_for(&record->uses.first, stream)))
+        return NULL;
+    out_value->address = record->address + span->offset;
+    return &record->uses.first;
+}
+
+// With no observer to tell and no wait to queue. Whatever it does not expect, it leaves undone for
+// launch(), which also has the messages.
+HR_INLINE bool launch_at_once(hr_stream *stream, hr_kernel *kernel, int64_t items,
+                              const hr_arg *args, size_t arg_count, hr_status *out_status) {
+    if (HR_UNLIKELY(!stream || stream->device != kernel->device || kernel->native ||
+                    arg_count != kernel->info.parameter_count || (arg_count && !args)))
+        return false;
+    hr_value values[HR_MAX_PARAMETERS];
+    hr_use *uses[HR_MAX_PARAMETERS];
+    size_t use_count = 0;
+    for (size_t i = 0; i < arg_count; i++) {
+        if (hr_parameter_is_buffer(kernel->info.parameters[i].kind)) {
+            if (!(uses[use_count++] = take_familiar_span(stream, &args[i], &values[i])))
+                return false;
+        } else if (hr_kernel_convert(kernel, i, &args[i], &values[i]) != HR_OK) {
+            return false;
+        }
+    }
+
+    hr_mutex_lock(&stream->submit_lock);
+    hr_status status = HR_STALE_ENTRY;
+    // Acquires the store in kernel.c, and with it the loaded module.
+    void *entry = atomic_load_explicit(&kernel->symbol.entry, memory_order_acquire);
+    if (HR_LIKELY(entry && hr_stream_is_plain(stream))) {
+        hr_command command;
+        command.kind = HR_COMMAND_LAUNCH;
+        command.as.launch = (hr_launch_command){&kernel->info, entry, values, items, NULL};
+        status = hr_stream_queue(stream, &command, uses, use_count, false);
+    }
+    hr_mutex_unlock(&stream->submit_lock);
+    if (HR_LIKELY(status == HR_OK)) {
+        *out_status = hr_stream_after_launch(stream);
+        return true;
+    }
+    if (status == HR_STALE_ENTRY || status == HR_ERROR_QUEUE_FULL) return false;
+    *out_status = hr_explain(status, "kernel '%s'", kernel->info.name);
+    return true;
+}
+
 hr_status hr_launch(hr_stream *stream, hr_kernel *kernel, int64_t items, const hr_arg *args,
                     size_t arg_count) {
     HR_REQUIRE(kernel);
-    if (HR_UNLIKELY(items < 0)) {
+    hr_status status;
+    if (HR_LIKELY(items > 0 && launch_at_once(stream, kernel, items, args, arg_count, &status))) {
+        return status;
+    }
+    if (items < 0) {
         return HR_ERROR(HR_ERROR_INVALID, "kernel '%s' cannot run over %" PRId64 " items",
                         kernel->info.name, items);
     }
     return launch(stream, kernel, items, NULL, args, arg_count);
 }
+
+// ---- Grids ----
 
 hr_status hr_kernel_check_grid(const hr_kernel *kernel, const hr_grid *grid, int64_t *out_items) {
     HR_TRY(hr_device_require(kernel->device, HR_CAN_LAUNCH_GRID, "launch a grid"));

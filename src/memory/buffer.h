@@ -112,6 +112,10 @@ typedef struct hr_place {
     hr_access access;
 } hr_place;
 
+static inline bool hr_span_fits(hr_span span, uint64_t size) {
+    return span.offset <= size && (span.size == HR_TO_END || span.size <= size - span.offset);
+}
+
 // Sets the message for a span that lies outside a buffer of `size` bytes.
 void hr_span_explain(hr_span span, uint64_t size) __attribute__((cold));
 
@@ -119,12 +123,12 @@ void hr_span_explain(hr_span span, uint64_t size) __attribute__((cold));
 static inline hr_status hr_span_resolve(hr_span span, unsigned mode, hr_place *out_place) {
     hr_buffer_record *record;
     HR_TRY(hr_buffer_resolve(span.buffer, &record));
-    uint64_t rest = record->size - span.offset, size = span.size == HR_TO_END ? rest : span.size;
-    if (HR_UNLIKELY(span.offset > record->size || size > rest)) {
+    if (HR_UNLIKELY(!hr_span_fits(span, record->size))) {
         hr_span_explain(span, record->size);
         return HR_ERROR_INVALID;
     }
     if (record->pool) HR_TRY(hr_pool_require_unpaused(record->pool));
+    uint64_t size = span.size == HR_TO_END ? record->size - span.offset : span.size;
     *out_place = (hr_place){record, {span.buffer, record->address + span.offset, size, mode}};
     return HR_OK;
 }

@@ -88,6 +88,7 @@ static hr_status give_back(hr_device_part *part) {
 }
 
 static void init_space(hr_space *space, hr_device *device, bool is_pinned) {
+    space->lock.favours = &space->favours;
     space->device = device;
     space->is_pinned = is_pinned;
     hr_ledger_init(&space->ledger);

@@ -33,6 +33,7 @@ typedef struct hr_pool_counts {
 // each other's idle pages, so one lock covers them all: every field here and in them, unless noted.
 typedef struct hr_space {
     hr_mutex lock;
+    hr_favours favours;
     struct hr_buffer_record *spare_records;
     bool is_indexed; // since the first hr_buffer_find
     hr_node *index;  // the live buffers, by address

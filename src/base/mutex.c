@@ -1,0 +1,97 @@
+// Taking a mutex by its state, and granting and withdrawing its favour.
+#include "base/mutex.h"
+
+#include "base/sync.h"
+
+enum { SPINS = 64, MOST_DOUBLINGS = 12 };
+
+static bool take_state(hr_mutex *mutex) {
+    uint32_t expected = HR_MUTEX_FREE;
+    // Acquires what hr_mutex_unlock_by_state released.
+    return atomic_compare_exchange_strong_explicit(&mutex->state, &expected, HR_MUTEX_HELD,
+                                                   memory_order_acquire, memory_order_relaxed);
+}
+
+static HR_NOINLINE void wait_for_state(hr_mutex *mutex) {
+    for (int i = 0; i < SPINS; i++) {
+        hr_cpu_relax();
+        if (atomic_load_explicit(&mutex->state, memory_order_relaxed) == HR_MUTEX_FREE &&
+            take_state(mutex))
+            return;
+    }
+    // Taken as CONTENDED, since this thread cannot know whether others still sleep.
+    while (atomic_exchange_explicit(&mutex->state, HR_MUTEX_CONTENDED, memory_order_acquire) !=
+           HR_MUTEX_FREE) {
+        hr_futex_wait(&mutex->state, HR_MUTEX_CONTENDED, HR_FOREVER);
+    }
+}
+
+void hr_mutex_unlock_by_state(hr_mutex *mutex) {
+    uint32_t state = atomic_exchange_explicit(&mutex->state, HR_MUTEX_FREE, memory_order_release);
+    if (HR_UNLIKELY(state == HR_MUTEX_CONTENDED)) hr_futex_wake(&mutex->state, 1);
+}
+
+// ---- With `state` taken ----
+
+static bool is_taken(hr_seat *seat) {
+    return atomic_load_explicit(&seat->is_taken, memory_order_acquire); // from hr_mutex_leave_seat
+}
+
+// Returns the seat that was favoured, or NULL. Its thread may still be inside, but cannot return.
+static hr_seat *withdraw_favour(hr_mutex *mutex) {
+    hr_seat *seat = atomic_load_explicit(&mutex->favoured, memory_order_relaxed);
+    if (HR_LIKELY(!seat) || seat->thread == hr_thread_identity()) return seat;
+    atomic_store(&mutex->favoured, NULL);
+    hr_heavy_fence();
+    if (mutex->favours->withdrawals < MOST_DOUBLINGS) mutex->favours->withdrawals++;
+    return seat;
+}
+
+static void consider_favour(hr_mutex *mutex) {
+    hr_favours *favours = mutex->favours;
+    uintptr_t self = hr_thread_identity();
+    favours->streak = favours->last_thread == self ? favours->streak + 1 : 1;
+    favours->last_thread = self;
+    if (favours->streak < (uint32_t)HR_FAVOURING_STREAK << favours->withdrawals) return;
+    favours->streak = 0;
+    if (!hr_heavy_fence_is_ready()) return;
+    for (hr_seat *seat = favours->seats; seat < favours->seats + HR_COUNT_OF(favours->seats);
+         seat++) {
+        if (!seat->thread) seat->thread = self;
+        if (seat->thread != self) continue;
+        atomic_store_explicit(&mutex->favoured, seat, memory_order_release);
+        return;
+    }
+}
+
+void hr_mutex_lock_by_state(hr_mutex *mutex) {
+    if (HR_UNLIKELY(!take_state(mutex))) wait_for_state(mutex);
+    if (!mutex->favours) return;
+    for (hr_seat *seat = withdraw_favour(mutex); seat && is_taken(seat);) {
+        hr_futex_wait(&seat->is_taken, true, HR_FOREVER);
+    }
+    consider_favour(mutex);
+}
+
+bool hr_mutex_try_lock(hr_mutex *mutex) {
+    if (!take_state(mutex)) return false;
+    hr_seat *seat = withdraw_favour(mutex);
+    if (!seat || !is_taken(seat)) return true;
+    // The next to come must wait for that seat too.
+    atomic_store_explicit(&mutex->favoured, seat, memory_order_release);
+    hr_mutex_unlock_by_state(mutex);
+    return false;
+}
+
+// ---- Fork ----
+
+bool hr_mutex_inherit(hr_mutex *mutex) {
+    // Each is read first, so that a child copies no page needlessly.
+    bool was_held = mutex->state != HR_MUTEX_FREE || mutex->held_from;
+    if (was_held) *mutex = (hr_mutex){.favours = mutex->favours};
+    if (mutex->favours && mutex->favours->seats[0].thread) {
+        mutex->favoured = NULL;
+        *mutex->favours = (hr_favours){0};
+    }
+    return was_held;
+}
