@@ -1,0 +1,167 @@
+"""The report as one page that needs nothing else. Its script and style are in viewer/."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import html
+import itertools
+import json
+import operator
+import os
+import re
+import zlib
+from array import array
+from collections.abc import Sequence
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from .._native import parse_size
+from ._replay import ALLOCATORS, LeastLimit, Replay
+from ._replay_holders import source_line
+from ._replay_study import Study, study
+from ._trace import Frame, Kind, Trace
+
+_VIEWER = Path(__file__).with_name("viewer")
+_SCRIPTS = ("format", "data", "view", "canvas", "chart", "map", "holders", "page")
+_GROWTH = {Kind.SEGMENT_ALLOCATE: 1, Kind.MAP: 1, Kind.SEGMENT_FREE: -1, Kind.UNMAP: -1}
+
+Steps = list[tuple[int, int]]  # each event after which a figure changed, and its new value
+
+
+def _events_of(trace: Trace, *kinds: Kind) -> list[int]:
+    wanted = re.compile(b"[%s]" % re.escape(bytes(kinds)))
+    return [found.start() for found in wanted.finditer(trace.events.kind)]
+
+
+def _recorded_reserved(trace: Trace) -> Steps:
+    events, sizes = trace.events, trace.ranges.size
+    kinds, subjects, values = events.kind, events.subject, events.value
+    steps, in_ranges, in_pools = [], 0, {}
+    for event in _events_of(trace, Kind.RESERVED, *_GROWTH):
+        if kinds[event] == Kind.RESERVED:
+            in_pools[subjects[event]] = values[event]
+        else:
+            in_ranges += _GROWTH[Kind(kinds[event])] * sizes[subjects[event]]
+        steps.append((event, sum(in_pools.values()) if in_pools else max(in_ranges, 0)))
+    return steps
+
+
+def _steps_of(column: memoryview) -> Steps:
+    changes = map(operator.ne, column, itertools.chain([None], column))
+    return [(event, column[event]) for event in itertools.compress(itertools.count(), changes)]
+
+
+def _flat(steps: Steps) -> memoryview:
+    return memoryview(array("Q", itertools.chain.from_iterable(steps)))
+
+
+def _describe(replay: Replay, least: LeastLimit | None) -> dict[str, Any]:
+    return {
+        "name": replay.allocator,
+        "isModel": replay.is_model,
+        "limit": replay.limit,
+        "failure": replay.failure and replay.failure._asdict(),
+        "peakReserved": replay.peak_reserved_bytes,
+        "waste": replay.waste_bytes,
+        "driverCalls": replay.driver_calls,
+        "waits": replay.stream_waits + replay.host_waits,
+        "leastLimit": least and least.limit,
+    }
+
+
+def _source_lines(trace: Trace) -> tuple[list[Frame | None], memoryview]:
+    """Returns the different source lines, and the index of each stack's among them."""
+    indexes: dict[Frame | None, int] = {None: 0}
+    of_stack = array("I", bytes(4 * len(trace.frames)))
+    for stack in set(trace.blocks.stack):
+        of_stack[stack] = indexes.setdefault(source_line(trace.stack(stack)), len(indexes))
+    return list(indexes), memoryview(of_stack)
+
+
+def _pack(name: str, column: memoryview) -> str:
+    text = base64.b64encode(zlib.compress(column, 1)).decode()
+    return f'<script type="text/plain" id="{name}" data-type="{column.format}">{text}</script>\n'
+
+
+def _allow(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def _read(name: str) -> str:
+    return (_VIEWER / name).read_text("utf-8")
+
+
+def write_report(found: Study, path: str | os.PathLike[str], title: str) -> None:
+    """Writes the page for a study that was made with `columns`."""
+    trace = found.trace
+    lines, line_of_stack = _source_lines(trace)
+    columns = {"frames.source": line_of_stack, "events.time": trace.events.time}
+    for field in ("size", "allocated", "freed", "stack", "tag", "stream"):
+        columns[f"blocks.{field}"] = getattr(trace.blocks, field)
+    for field in ("file", "function", "line", "caller"):
+        columns[f"frames.{field}"] = getattr(trace.frames, field)
+
+    allocators: list[dict[str, Any]] = []
+    for number, outcome in enumerate(found.outcomes):
+        replay = outcome.replay
+        assert replay.addresses is not None
+        assert replay.reserved is not None
+        columns[f"addresses.{number}"] = replay.addresses
+        columns[f"reserved.{number}"] = _flat(_steps_of(replay.reserved[: replay.failed_event]))
+        allocators.append(_describe(replay, outcome.least))
+    if trace.has_addresses or trace.recorded_peak_reserved_bytes:
+        if trace.has_addresses:
+            columns[f"addresses.{len(allocators)}"] = trace.blocks.address
+        columns[f"reserved.{len(allocators)}"] = _flat(_recorded_reserved(trace))
+        peak = trace.recorded_peak_reserved_bytes
+        waste = peak and max(peak - trace.peak_live_bytes, 0)
+        allocators.append(
+            {"name": "recorded", "isRecorded": True, "peakReserved": peak, "waste": waste}
+        )
+
+    facts = {
+        "format": trace.format,
+        "device": trace.device_index,
+        "events": trace.event_count,
+        "initialEvents": trace.initial_event_count,
+        "peakLive": trace.peak_live_bytes,
+        "peakEvent": trace.peak_event,
+        "steps": _events_of(trace, Kind.STEP),
+        "refusals": [
+            {"event": event, "size": trace.ranges.size[trace.events.subject[event]]}
+            for event in _events_of(trace, Kind.OUT_OF_MEMORY)
+        ],
+        "streams": [f"{name:#x}" if name >> 16 else str(name) for name in trace.streams],
+        "texts": trace.texts,
+        "lines": [line and line._asdict() for line in lines],
+        "warnings": trace.warnings,
+        "notes": found.notes,
+        "allocators": allocators,
+    }
+    script = '"use strict";\n' + "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
+    style = _read("style.css")
+    page = Template(_read("page.html")).substitute(
+        title=html.escape(title),
+        policy=f"default-src 'none'; script-src {_allow(script)}; style-src {_allow(style)}",
+        style=style,
+        # With no "<", no name in the trace can end the element that holds it.
+        facts=json.dumps(facts, separators=(",", ":")).replace("<", "\\u003c"),
+        columns="".join(itertools.starmap(_pack, columns.items())),
+        script=script,
+    )
+    Path(path).write_text(page, "utf-8", errors="replace")
+
+
+def write_html(
+    trace: Trace,
+    path: str | os.PathLike[str],
+    allocators: Sequence[str] = ALLOCATORS[:4],
+    *,
+    limit: int | str | None = None,
+    title: str = "Memory report",
+) -> None:
+    """Replays the trace through each allocator, and writes the page of `headrace replay --html`."""
+    nbytes = parse_size(limit) if isinstance(limit, str) else limit
+    write_report(study(trace, allocators, limit=nbytes, columns=True), path, title)

@@ -1,0 +1,91 @@
+// The heading, the allocators' cards, and starting it all.
+
+const ALLOCATOR_COLORS = ["#12a5b8", "#f0772b", "#9a6cf0", "#e0559a", "#6fa82f"];
+const RECORDED_COLOR = "#7b879b";
+const FORMATS = {
+  headrace: "Headrace recording",
+  events: "Allocation events",
+  memory_block: "MindSpore memory blocks",
+  operator_memory: "Ascend operator memory",
+  pytorch: "PyTorch snapshot",
+};
+
+function showHeading() {
+  byId("subtitle").textContent = [
+    FORMATS[facts.format] ?? facts.format,
+    facts.device !== null && `device ${facts.device}`,
+    counted(facts.events, "event"),
+    counted(trace.blocks.size.length, "allocation"),
+    counted(facts.streams.length, "stream"),
+    facts.steps.length && counted(facts.steps.length, "step"),
+  ]
+    .filter(Boolean)
+    .join(" · ");
+  byId("notes").append(
+    ...facts.warnings.map((warning) => make("li.warning", warning)),
+    ...facts.notes.map((note) => make("li", note)),
+  );
+  byId("peak").append(make("b", size(facts.peakLive)), make("small", "live at the peak"));
+  byId("legend").append(make("span", swatch("var(--live)"), "live"), make("span", "lines: reserved"));
+}
+
+function cardOf(allocator, most) {
+  const { name, color, failure, limit, peakReserved, waste, leastLimit } = allocator;
+  const kind = allocator.isRecorded ? "as the file has it" : allocator.isModel ? "model" : "real pool";
+  const part = (bytes) => styled(make("span"), { width: percent(bytes, most) });
+  const note = (text) => make("small", text);
+  const figure = failure
+    ? make("span.figure.fails", make("b", "Does not fit"), ` in ${size(limit ?? failure.reserved_bytes)}`)
+    : peakReserved !== null && make("span.figure", make("b", size(peakReserved)), note(" reserved"));
+  const outcome = failure
+    ? `fails at event ${count(failure.event)}, asked for ${size(failure.size)}`
+    : peakReserved !== null && `${size(waste)} wasted (${percent(waste, peakReserved)})`;
+  const card = make(
+    "button.allocator",
+    make("span.name", swatch(color), `${name} `, note(kind)),
+    figure,
+    peakReserved !== null && make("span.meter", part(peakReserved - waste), part(waste)),
+    outcome && note(outcome),
+    !allocator.isRecorded && note(`${counted(allocator.driverCalls, "driver call")} · ${counted(allocator.waits, "wait")}`),
+    leastLimit && note(`fits in ${size(leastLimit)}`),
+  );
+  card.disabled = !byId(`addresses.${facts.allocators.indexOf(allocator)}`);
+  card.onclick = () => showMapOf(allocator);
+  return styled(card, { "--color": color });
+}
+
+function startCards() {
+  const most = Math.max(...facts.allocators.map(({ peakReserved }) => peakReserved ?? 0));
+  facts.allocators.forEach((allocator, number) => {
+    allocator.color = allocator.isRecorded ? RECORDED_COLOR : ALLOCATOR_COLORS[number % ALLOCATOR_COLORS.length];
+    allocator.card = byId("allocators").appendChild(cardOf(allocator, most));
+  });
+  const paint = () => {
+    for (const each of facts.allocators) each.card.setAttribute("aria-pressed", each === view.allocator);
+    byId("map-title").textContent = view.allocator ? `Address map: ${view.allocator.name}` : "No addresses";
+    byId("reset").disabled = view.time.isWhole && view.addresses.isWhole;
+  };
+  painters.set(paint, ["allocator", "time", "addresses"]);
+  byId("reset").onclick = showAll;
+}
+
+async function start() {
+  await loadTrace();
+  showHeading();
+  startCards();
+  startChart();
+  startMap();
+  startHolders();
+  const first = facts.allocators.find(({ card }) => !card.disabled);
+  if (first) await showMapOf(first);
+  update({ moment: facts.peakEvent }, "size", "allocator");
+  repaint();
+  matchMedia("(prefers-color-scheme: dark)").onchange = () => update({}, "size");
+  document.body.dataset.state = "ready";
+}
+
+start().catch((error) => {
+  byId("subtitle").textContent = `This browser could not open the report: ${error}`;
+  document.body.dataset.state = "failed";
+  throw error;
+});
