@@ -3,7 +3,7 @@
 # Runs the C tests and then, whatever came of those, the Python tests.
 source "$(dirname "$0")/common.sh"
 
-tools/install-system.sh test python
+tools/install-system.sh test browser python
 tools/install-python.sh test
 tools/install-cuda.sh
 tools/build.sh release all -DHEADRACE_BUILD_TESTS=ON

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ._html import write_html
 from ._load import load
 from ._replay import ALLOCATORS, Failure, LeastLimit, Replay, find_limit, replay
 from ._replay_holders import Holder, Holdings, Refusal, holdings, last_refusal
@@ -28,6 +29,7 @@ __all__ = [
     "replay",
     "sample",
     "samples",
+    "write_html",
 ]
 
 Trace.__module__ = __name__
