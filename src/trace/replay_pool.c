@@ -55,6 +55,11 @@ static hr_status follow(hr_stream *stream, hr_point point) {
     return status;
 }
 
+static hr_status wait_for(const lane *waiter, hr_point point) {
+    HR_TRY(follow(waiter->work, point));
+    return follow(waiter->claimant, point);
+}
+
 // The point that has a recorded number. All the work up to it now counts as queued.
 static hr_status reach(const lane *on, uint64_t number, hr_point *out_point) {
     if (number > MOST_NUMBER) {
@@ -68,10 +73,12 @@ static hr_status reach(const lane *on, uint64_t number, hr_point *out_point) {
     return on->claimant == on->work ? HR_OK : follow(on->claimant, *out_point);
 }
 
-static hr_status note_use(hr_buffer buffer, hr_point point) {
+static hr_status note_use(const lane *on, hr_buffer buffer, hr_point point) {
     hr_buffer_record *record;
     hr_use *use;
     HR_TRY(hr_buffer_resolve(buffer, &record));
+    // As claiming would, had the buffer lain here when the use was recorded.
+    if (record->uses.birth.stream) HR_TRY(wait_for(on, record->uses.birth));
     HR_TRY(hr_uses_claim(&record->uses, point.stream, &use));
     hr_use_note(use, point.number);
     return HR_OK;
@@ -83,11 +90,10 @@ static hr_status play_work(pool_player *self, const hr_trace_event *event) {
     switch (event->kind) {
     case HR_TRACE_USE:
         HR_TRY(reach(own, event->value, &point));
-        return note_use(self->buffers[event->subject], point);
+        return note_use(own, self->buffers[event->subject], point);
     case HR_TRACE_WAIT:
         HR_TRY(reach(lane_at(self, event->subject), event->value, &point));
-        HR_TRY(follow(own->work, point));
-        return follow(own->claimant, point);
+        return wait_for(own, point);
     case HR_TRACE_HOST_WAIT:
     case HR_TRACE_COMPLETED:
         HR_TRY(reach(own, event->value, &point));
@@ -165,7 +171,11 @@ static hr_status allocate(hr_player *player, const hr_trace_block *block, size_t
                                       : hr_buffer_allocate_with(&desc, block->size, buffer);
         if (status != HR_OK) return is_shortage(status) ? HR_DOES_NOT_FIT : status;
     }
-    *out_address = hr_record_at(*buffer)->address;
+    hr_buffer_record *record = hr_record_at(*buffer);
+    if (own->claimant != own->work && record->uses.birth.stream == own->claimant) {
+        record->uses.birth = hr_stream_latest(own->work); // which is where its work is numbered
+    }
+    *out_address = record->address;
     self->has_strayed |= block->size && *out_address != block->address;
     return HR_OK;
 }

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Sequence
 
 from ..trace import Failure, Frame, Holder, Holdings, LeastLimit, Refusal, Replay
-from ..trace._replay_holders import is_python, source_line
+from ..trace._replay_holders import source_line, telling_frames
 from ..trace._replay_study import Outcome, Shortage, Study
 from .output import format_size
 
@@ -85,7 +85,7 @@ def _print_holders(held: Holdings, most: int = _MOST_HOLDERS, indent: str = "  "
 
 
 def _print_stack(stack: Sequence[Frame]) -> None:
-    frames = [frame for frame in stack if is_python(frame)] or list(stack)
+    frames = telling_frames(stack)
     own = source_line(frames)
     shown = frames[:_MOST_FRAMES]
     for frame in shown:
@@ -159,9 +159,9 @@ def _print_results(found: Study) -> None:
 def _cause(size: int, live: int, memory: int) -> str:
     if live + size > memory:
         return (
-            f"With what is live that is {_size(live + size - memory)} too much for any allocator."
+            f"With what is live that is {_size(live + size - memory)} too much for any allocator:"
         )
-    return f"Only {_size(live)} of the {_size(memory)} is live, so the cause is fragmentation."
+    return f"Only {_size(live)} of the {_size(memory)} is live, but the rest is in unusable pieces:"
 
 
 def _print_failure(
@@ -209,7 +209,7 @@ def _print_refusal(found: Study, refusal: Refusal) -> None:
     _print_stack(refusal.stack)
     available, reserved = refusal.available_bytes, refusal.held.recorded_reserved_bytes or live
     if available is None:
-        _say("The device had enough free, so a limit on the allocator refused it.", "  ")
+        _say("The device had enough free, so a limit on the allocator refused it:", "  ")
     else:
         _say(_cause(refusal.size, live, available), "  ")
     rows = [(live, "live"), (reserved - live, "reserved, but not live")]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -12,9 +13,9 @@ from ._trace import Frame, Kind, Trace
 
 # Settings under which PyTorch places blocks otherwise than its model does, and their defaults.
 _PYTORCH_DEFAULTS = {
-    "max_split_size": ("-1",),
-    "garbage_collection_threshold": ("0", "0.0"),
-    "roundup_power2_divisions": ("", "0"),
+    "max_split_size": r"-1",
+    "garbage_collection_threshold": r"0(\.0)?",
+    "roundup_power2_divisions": r"((\d+:)?0,?)*",
 }
 
 
@@ -63,8 +64,8 @@ def _pytorch_notes(trace: Trace) -> list[str]:
     settings = trace.properties
     notes = [
         f"The run set {name} to {settings[name]}; the models of PyTorch have its default."
-        for name, defaults in _PYTORCH_DEFAULTS.items()
-        if settings.get(name, defaults[0]) not in defaults
+        for name, default in _PYTORCH_DEFAULTS.items()
+        if name in settings and not re.fullmatch(default, settings[name])
     ]
     if settings.get("expandable_segments") == "1":
         return [*notes, "The run had expandable segments: pytorch-expandable is its model."]
