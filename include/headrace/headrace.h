@@ -30,6 +30,7 @@
 #include <headrace/observer.h>
 #include <headrace/plan.h>
 #include <headrace/pool.h>
+#include <headrace/record.h>
 #include <headrace/replay.h>
 #include <headrace/schedule.h>
 #include <headrace/settings.h>

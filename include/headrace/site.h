@@ -26,7 +26,8 @@ typedef enum hr_site_depth {
 HR_API void hr_site_want(hr_site_depth depth);
 HR_API void hr_site_unwant(hr_site_depth depth);
 
-// Where the calling thread's present call was made. It waits for nothing, so observers may call it.
+// Where the calling thread's present call was made. While any sites are wanted it
+// waits for nothing, so observers may call it, and the two below.
 HR_API const hr_site *hr_site_here(hr_site_depth depth);
 
 // NULL after the outermost frame.
@@ -40,7 +41,7 @@ typedef struct hr_source_line {
 } hr_source_line;
 
 // The site's innermost frame. The first call for a native frame reads the module's debug
-// information with libdw, if that is installed, so it is slow and takes the loader's lock.
+// information with libdw, if that is installed, which takes milliseconds.
 HR_API hr_source_line hr_site_source(const hr_site *site);
 
 // ---- For language bindings and allocator hooks ----

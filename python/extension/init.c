@@ -37,6 +37,7 @@ PyMODINIT_FUNC PyInit__native(void) {
                  PyModule_AddFunctions(module, limit_functions) == 0 &&
                  PyModule_AddFunctions(module, numpy_functions) == 0 &&
                  PyModule_AddFunctions(module, plan_functions) == 0 &&
+                 PyModule_AddFunctions(module, record_functions) == 0 &&
                  PyModule_AddFunctions(module, replay_functions) == 0 &&
                  PyModule_AddStringConstant(module, "__version__", hr_version()) == 0 &&
                  PyModule_AddIntConstant(module, "_MOST_STREAMS", HR_MAX_GRAPH_STREAMS) == 0 &&

@@ -36,7 +36,7 @@ extern PyType_Spec device_spec, stream_spec, event_spec, pool_spec, watcher_spec
 extern PyTypeObject *device_type, *stream_type, *event_type, *pool_type, *watcher_type,
     *buffer_type, *module_type, *kernel_type, *graph_type, *operand_type;
 extern PyMethodDef affinity_functions[], device_functions[], limit_functions[], numpy_functions[],
-    plan_functions[], replay_functions[], settings_functions[];
+    plan_functions[], record_functions[], replay_functions[], settings_functions[];
 
 // The Py_tp_members of a type whose objects begin with a handle_object.
 extern PyMemberDef handle_members[];

@@ -110,6 +110,7 @@ static void prepare_unwinding(void) {
     void *address;
     backtrace(&address, 1); // the first call loads the unwinder
     dl_iterate_phdr(find_own_code, NULL);
+    hr_symbols_prepare();
 }
 
 static void ensure_unwinding(void) {
@@ -172,7 +173,8 @@ hr_source_line hr_site_source(const hr_site *site) {
     const hr_site *resolved = frame->resolved;
     if (!resolved) {
         hr_symbol symbol;
-        hr_symbol_find((const char *)frame->address - 1, &symbol); // within the call itself
+        const char *call = (const char *)frame->address - 1;
+        hr_symbol_find(call, !hr_this_thread.is_observing, &symbol);
         frame->resolved = resolved =
             hr_site_of_source((hr_source_line){symbol.file.text, symbol.function, symbol.line});
     }

@@ -112,6 +112,8 @@ static void destroy(void *object) {
     free(stamp);
 }
 
+void hr_stamp_retain(hr_stamp *stamp) { hr_refcount_retain(&stamp->references); }
+
 void hr_stamp_release(hr_stamp *stamp) {
     if (!stamp || !hr_refcount_release(&stamp->references)) return;
     if (stamp->owner && hr_this_thread.inside.stream) {
@@ -138,3 +140,5 @@ hr_status hr_stamp_elapsed(hr_stamp *start, hr_stamp *end, double *out_milliseco
     hr_mutex_unlock(&owner->lock);
     return status;
 }
+
+uint64_t hr_stamp_host_time(const hr_stamp *stamp) { return stamp->host_time; }

@@ -5,6 +5,7 @@
 #include "base/text.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <link.h>
 #include <pthread.h>
@@ -43,6 +44,11 @@ static void load_libdw(void) {
                 FIND(getscopes) && FIND(tag) && FIND(diename);
 }
 
+void hr_symbols_prepare(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_libdw);
+}
+
 static void replace(char *buffer, size_t capacity, const char *text) {
     buffer[0] = '\0';
     hr_append(buffer, capacity, "%s", text);
@@ -70,8 +76,6 @@ static void read_unit(entry *unit, uint64_t address, hr_symbol *symbol) {
 
 // Tries each unit, since not every compiler writes an index of their addresses.
 static void read_module(const char *path, uint64_t address, hr_symbol *symbol) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_libdw);
     int file = has_libdw ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     if (file < 0) return;
     void *dwarf = dw.begin(file, DWARF_READ);
@@ -87,17 +91,39 @@ static void read_module(const char *path, uint64_t address, hr_symbol *symbol) {
     close(file);
 }
 
-void hr_symbol_find(const void *code, hr_symbol *out_symbol) {
+typedef struct module_search {
+    uintptr_t address; // then relative to the module
+    hr_path path;      // empty for the program itself
+} module_search;
+
+static int find_module(struct dl_phdr_info *module, size_t size, void *argument) {
+    (void)size;
+    module_search *search = argument;
+    for (size_t i = 0; i < module->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &module->dlpi_phdr[i];
+        uintptr_t offset = search->address - module->dlpi_addr - segment->p_vaddr;
+        if (segment->p_type != PT_LOAD || offset >= segment->p_memsz) continue;
+        search->address -= module->dlpi_addr;
+        replace(search->path.text, sizeof search->path.text, module->dlpi_name);
+        return 1;
+    }
+    return 0;
+}
+
+void hr_symbol_find(const void *code, bool may_wait, hr_symbol *out_symbol) {
     *out_symbol = (hr_symbol){0};
     char *file = out_symbol->file.text;
-    Dl_info info;
-    struct link_map *module;
-    if (!dladdr1(code, &info, (void **)&module, RTLD_DL_LINKMAP)) {
+    module_search search = {.address = (uintptr_t)code};
+    if (!dl_iterate_phdr(find_module, &search)) {
         hr_append(file, sizeof(hr_path), "%p", code);
         return;
     }
-    uint64_t address = hr_address_of(code) - module->l_addr;
-    hr_append(file, sizeof(hr_path), "%s+%#" PRIx64, info.dli_fname, address);
-    if (info.dli_sname) replace(out_symbol->function, sizeof out_symbol->function, info.dli_sname);
-    read_module(*module->l_name ? module->l_name : "/proc/self/exe", address, out_symbol);
+    const char *path = search.path.text;
+    hr_append(file, sizeof(hr_path), "%s+%#" PRIxPTR, *path ? path : program_invocation_name,
+              search.address);
+    Dl_info info;
+    if (may_wait && dladdr(code, &info) && info.dli_sname) {
+        replace(out_symbol->function, sizeof out_symbol->function, info.dli_sname);
+    }
+    read_module(*path ? path : "/proc/self/exe", search.address, out_symbol);
 }

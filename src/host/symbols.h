@@ -10,7 +10,11 @@ typedef struct hr_symbol {
     uint32_t line;
 } hr_symbol;
 
-// Fills in as much as can be learnt.
-void hr_symbol_find(const void *code, hr_symbol *out_symbol);
+// Loads libdw, if it is installed. It must precede the first search.
+void hr_symbols_prepare(void);
+
+// Fills in as much as can be learnt. Only the loader names a function that has no debug
+// information, and asking it waits for any library that another thread is loading.
+void hr_symbol_find(const void *code, bool may_wait, hr_symbol *out_symbol);
 
 #endif

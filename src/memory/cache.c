@@ -1,6 +1,7 @@
 // Measuring, shrinking and growing a pool's cache.
 #include "memory/cache.h"
 
+#include "device/observer.h"
 #include "host/resources.h"
 
 // Steps through the gaps that are large enough to cover a page, from the largest of each arena.
@@ -107,6 +108,7 @@ uint64_t hr_cache_trim(hr_pool *pool, uint64_t target) {
     uint64_t size = hr_cache_release(pool, &(hr_cache_view){0},
                                      hr_subtract_or_zero(pool->ledger.now.reserved, target));
     HR_ARENAS_EACH (arena, pool) hr_regions_prune(arena);
+    HR_OBSERVE(HR_OBSERVED_TRIM, .name = "", .pool = pool, .amount = target);
     return size;
 }
 

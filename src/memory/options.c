@@ -69,16 +69,10 @@ hr_status hr_pool_get_option(hr_pool *pool, hr_pool_option option, uint64_t *out
     return HR_OK;
 }
 
-static uint64_t trim(hr_pool *pool, uint64_t target) {
-    uint64_t released = hr_cache_trim(pool, target);
-    HR_OBSERVE(HR_OBSERVED_TRIM, .name = "", .pool = pool, .amount = target);
-    return released;
-}
-
 hr_status hr_pool_trim(hr_pool *pool, uint64_t target, uint64_t *out_released) {
     HR_REQUIRE(pool);
     hr_pool_lock(pool);
-    uint64_t released = trim(pool, target);
+    uint64_t released = hr_cache_trim(pool, target);
     hr_segments_return(pool->space);
     hr_pool_unlock(pool);
     if (out_released) *out_released = released;
@@ -88,7 +82,7 @@ hr_status hr_pool_trim(hr_pool *pool, uint64_t target, uint64_t *out_released) {
 static uint64_t trim_all(hr_space *space) {
     uint64_t released = 0;
     hr_mutex_lock(&space->lock);
-    HR_LIST_EACH (hr_pool, pool, &space->pools, link) released += trim(pool, 0);
+    HR_LIST_EACH (hr_pool, pool, &space->pools, link) released += hr_cache_trim(pool, 0);
     hr_segments_return(space);
     hr_mutex_unlock(&space->lock);
     return released;

@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "trace/format.h"
 #include "trace/source.h"
 
 hr_status hr_reading_begin(hr_reading *self, const char *format, unsigned features) {
@@ -125,8 +126,8 @@ static hr_status read_source(hr_reading *self, hr_source *source, const hr_trace
     if (is_pickle(content) || is_json(content))
         return hr_explain(read_snapshot(source, out_trace), "%s", self->name);
     self->source = hr_source_bytes(source);
-    HR_TRY(
-        read_table(self)); // record: starts_with(content, MAGIC) ? yours(self) : read_table(self)
+    HR_TRY(starts_with(content, HR_FORMAT_MAGIC) ? hr_trace_read_recording(self)
+                                                 : read_table(self));
     HR_TRY(check_device(self));
     hr_trace_builder *builder = self->builder;
     self->builder = NULL;

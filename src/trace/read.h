@@ -15,6 +15,8 @@ typedef struct hr_reading {
 
 hr_status hr_reading_begin(hr_reading *self, const char *format, unsigned features);
 
+hr_status hr_trace_read_recording(hr_reading *reading);
+
 // A format that is a table. `read` is given one that stands at its header.
 typedef struct hr_table_format {
     hr_table_layout layout;

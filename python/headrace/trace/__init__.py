@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from ._html import write_html
 from ._load import load
+from ._record import Recording, note, record, step
 from ._replay import ALLOCATORS, Failure, LeastLimit, Replay, find_limit, replay
 from ._replay_holders import Holder, Holdings, Refusal, holdings, last_refusal
 from ._samples import sample, samples
+from ._timeline import Timeline, timeline
 from ._trace import NONE, Flag, Frame, Kind, Trace
 
 __all__ = [
@@ -19,16 +21,22 @@ __all__ = [
     "Holdings",
     "Kind",
     "LeastLimit",
+    "Recording",
     "Refusal",
     "Replay",
+    "Timeline",
     "Trace",
     "find_limit",
     "holdings",
     "last_refusal",
     "load",
+    "note",
+    "record",
     "replay",
     "sample",
     "samples",
+    "step",
+    "timeline",
     "write_html",
 ]
 

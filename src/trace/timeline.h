@@ -1,0 +1,69 @@
+// What a timeline has kept.
+#ifndef HR_TRACE_TIMELINE_H
+#define HR_TRACE_TIMELINE_H
+
+#include "device/stamp.h"
+#include "trace/claim.h"
+#include "trace/index.h"
+
+// A command, and when it ran.
+typedef struct hr_interval {
+    hr_point point;
+    uint64_t stream_id; // that its handle then had
+    hr_point awaited;   // of a wait
+    uint64_t amount;    // items of a kernel, bytes of a copy or fill, nodes of a graph
+    uint64_t queued;    // by the host's clock
+    union {
+        struct {
+            hr_stamp *first, *last;
+            uint64_t last_number; // a command at or after `last`
+        } stamps;                 // until it is settled
+        struct {
+            int64_t start, end;
+            uint32_t clock;
+        } times; // if it is timed
+    };
+    uint32_t name;
+    uint32_t next_unsettled; // of its stream, plus one
+    hr_command_kind kind;
+    bool is_timed;
+} hr_interval;
+
+// A device's time, from one start of the device to its release. No command starts before it is
+// queued, and one on an idle stream starts at once, so the greatest difference that any command
+// shows is taken for `offset`.
+typedef struct hr_device_clock {
+    const hr_device *device;
+    int64_t offset;   // from its times to the host's
+    hr_stamp *anchor; // a recent one, since drivers measure long times coarsely; NULL once released
+    int64_t anchor_time;
+} hr_device_clock;
+
+typedef struct hr_timeline_note {
+    uint64_t time;
+    bool is_step;
+    char *text;
+} hr_timeline_note;
+
+typedef struct hr_timeline {
+    hr_claim claim;
+    uint64_t start;
+
+    hr_interval *intervals;
+    size_t interval_count, interval_capacity;
+    struct hr_backlog *backlogs; // by the stream's slot
+    size_t backlog_capacity;
+    hr_device_clock *clocks; // a time whose clock is 0 is the host's, and n means clocks[n - 1]
+    size_t clock_count, clock_capacity;
+    char **names;
+    size_t name_count, name_capacity;
+    hr_index name_index;
+
+    hr_timeline_note *notes; // the observers' lock
+    size_t note_count, note_capacity;
+} hr_timeline;
+
+// Writes and closes the file. Only timed intervals are left, in any order, and by the host's clock.
+hr_status hr_timeline_write(hr_timeline *self, uint64_t dropped);
+
+#endif
