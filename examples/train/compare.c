@@ -16,7 +16,7 @@ typedef struct contender {
 
 static hr_status start(contender *c, hr_module *module, const step *s, mode m) {
     trainer *t = &c->trainer;
-    TRY(trainer_open(t, module, s, m));
+    TRY(trainer_open(t, module, s, m, NULL));
     TRY(trainer_queue_batch(t));
     TRY(trainer_queue_step(t));
     TRY(hr_stream_synchronize(t->stream, HR_FOREVER));

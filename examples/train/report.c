@@ -34,12 +34,15 @@ void print_heading(const run *r) {
     printf("Learning which of %d spiral arms a point is on\n\n", CLASSES);
     printf("  device   %s (%s)\n", hr_device_name(r->device),
            hr_device_get_properties(r->device)->name);
+    if (r->step->ranks > 1)
+        printf("  ranks    %d, each with %" PRId64 " of the points\n", r->step->ranks,
+               r->step->rows);
     printf("  network  %d", layer_widths[0]);
     for (int i = 1; i <= LAYERS; i++) printf("-%d", layer_widths[i]);
     printf(", %" PRId64 " parameters\n", r->step->parameter_count);
-    printf("  step     one graph of %" PRIu32 " kernels and %" PRIu32
-           " tensors, on %d new points\n\n",
-           r->step->node_count, r->step->tensor_count, BATCH_SIZE);
+    printf("  step     one graph of %" PRIu32 " %s and %" PRIu32 " tensors, on %d new points\n\n",
+           r->step->node_count, r->step->ranks > 1 ? "nodes" : "kernels", r->step->tensor_count,
+           BATCH_SIZE);
     printf("  %7s  %8s  %8s  %8s  %7s\n", "step", "ms/step", "peak MiB", "accuracy", "loss");
 }
 
@@ -83,6 +86,16 @@ void print_comparison(const run *r) {
     printf("\n  The weights and the losses are %s.\n", c->identical ? "identical" : "DIFFERENT");
 }
 
+void print_overlap(const run *r) {
+    printf("\nEach step's all-reduces, and the kernels that its schedule runs beside each\n\n");
+    printf("  %8s  %7s  %s\n", "bytes", "kernels", "of");
+    for (const exchange_figures *e = r->overlap.exchanges;
+         e < r->overlap.exchanges + r->overlap.count; e++) {
+        printf("  %8" PRId64 "  %7d  %s%s\n", e->bytes, e->kernels_beside, e->name,
+               e->is_fused ? ", fused with its bias's" : "");
+    }
+}
+
 // JSON has no way to write a number that is not finite.
 static void print_loss(const char *key, float loss) {
     printf(isfinite(loss) ? "\"%s\": %.9g, " : "\"%s\": null, ", key, loss);
@@ -102,6 +115,15 @@ static void print_modes_json(const comparison *c) {
     }
 }
 
+static void print_overlap_json(const overlap *o) {
+    printf("\"exchanges\": [");
+    for (int i = 0; i < o->count; i++) {
+        const exchange_figures *e = &o->exchanges[i];
+        printf("{\"name\": \"%s\", \"bytes\": %" PRId64 ", \"kernels_beside\": %d}%s", e->name,
+               e->bytes, e->kernels_beside, i + 1 < o->count ? ", " : "], ");
+    }
+}
+
 void print_json(const run *r) {
     const sample *last = latest(r);
     printf("{\"device\": \"%s\", \"steps\": %" PRId64 ", ", hr_device_name(r->device), last->steps);
@@ -111,7 +133,12 @@ void print_json(const run *r) {
            milliseconds_per_step(r, 0));
     printf("\"peak_allocated_bytes\": %" PRIu64 ", \"peak_reserved_bytes\": %" PRIu64 ", ",
            last->memory.peak.allocated, last->memory.peak.reserved);
-    print_modes_json(&r->comparison);
+    printf("\"ranks\": %d, ", r->step->ranks);
+    if (r->step->ranks > 1) {
+        print_overlap_json(&r->overlap);
+    } else {
+        print_modes_json(&r->comparison);
+    }
     printf("\"history\": [");
     for (const sample *s = r->samples; s <= last; s++) {
         printf("{\"step\": %" PRId64 ", ", s->steps);

@@ -3,6 +3,7 @@
 #define TRAIN_REPORT_H
 
 #include "compare.h"
+#include "ranks.h"
 
 #include <headrace/pool.h>
 
@@ -22,13 +23,15 @@ typedef struct run {
     const step *step;
     sample samples[MOST_SAMPLES];
     int sample_count;
-    comparison comparison;
+    comparison comparison; // of one rank
+    overlap overlap;       // of several
 } run;
 
 void print_heading(const run *r);
 void print_latest_sample(const run *r);
 void print_summary(const run *r);
 void print_comparison(const run *r);
+void print_overlap(const run *r);
 
 void print_json(const run *r);
 

@@ -45,6 +45,10 @@ static void add_node(step *s, const char *kernel, int64_t items, const hr_arg *a
     memcpy(node->args, args, count * sizeof *args);
 }
 
+static void exchange(step *s, const hr_arg *tensors, size_t count) {
+    if (s->ranks > 1) add_node(s, NULL, 0, tensors, count);
+}
+
 static parameter add_parameter(step *s, const char *name, int number, int64_t count, float bound) {
     const hr_tensor value = add_tensor(s, HR_TENSOR_WEIGHT, name, number, count);
     s->tensors[value.id].initial_bound = bound;
@@ -83,46 +87,46 @@ static void multiply(step *s, hr_arg c, hr_arg a, layout a_layout, hr_arg b, int
 
 // Returns the layer's output.
 static hr_arg forward(step *s, const layer *l) {
-    const hr_arg output = add_temp(s, "output", l->number, BATCH_SIZE * l->outputs);
-    multiply(s, output, l->input, AS_STORED, l->weight.value, BATCH_SIZE, l->inputs, l->outputs);
-    add_node(s, "add_bias", BATCH_SIZE, HR_ARGS(output, l->bias.value, hr_arg_int(l->outputs)));
-    if (l->number < LAYERS) add_node(s, "relu", BATCH_SIZE * l->outputs, HR_ARGS(output));
+    const hr_arg output = add_temp(s, "output", l->number, s->rows * l->outputs);
+    multiply(s, output, l->input, AS_STORED, l->weight.value, s->rows, l->inputs, l->outputs);
+    add_node(s, "add_bias", s->rows, HR_ARGS(output, l->bias.value, hr_arg_int(l->outputs)));
+    if (l->number < LAYERS) add_node(s, "relu", s->rows * l->outputs, HR_ARGS(output));
     return output;
 }
 
 // Writes the step's result, and returns the gradient of the logits.
 static hr_arg measure_loss(step *s, hr_arg logits) {
-    const int64_t count = (int64_t)BATCH_SIZE * CLASSES;
+    const int64_t count = s->rows * CLASSES;
     const int64_t measures = sizeof(step_result) / sizeof(float);
     const hr_arg gradient = add_temp(s, "gradient of output", LAYERS, count);
-    const hr_arg marks = add_temp(s, "marks", 0, BATCH_SIZE * measures);
+    const hr_arg marks = add_temp(s, "marks", 0, s->rows * measures);
     const hr_tensor scratch = add_tensor(s, HR_TENSOR_WORKSPACE, "odds", 0, count);
     s->result = add_tensor(s, HR_TENSOR_OUTPUT, "result", 0, measures);
 
-    add_node(s, "cross_entropy", BATCH_SIZE,
+    add_node(s, "cross_entropy", s->rows,
              HR_ARGS(gradient, marks, hr_arg_tensor(scratch), logits, hr_arg_tensor(s->labels),
                      hr_arg_int(CLASSES)));
     add_node(s, "average_rows", measures,
-             HR_ARGS(hr_arg_tensor(s->result), marks, hr_arg_int(BATCH_SIZE)));
+             HR_ARGS(hr_arg_tensor(s->result), marks, hr_arg_int(s->rows)));
+    exchange(s, HR_ARGS(hr_arg_tensor(s->result)));
     return gradient;
 }
 
 // `gradient` is that of the layer's output, in this function and the next.
 static void find_parameter_gradients(step *s, const layer *l, hr_arg gradient) {
-    multiply(s, l->weight.gradient, l->input, TRANSPOSED, gradient, l->inputs, BATCH_SIZE,
-             l->outputs);
+    multiply(s, l->weight.gradient, l->input, TRANSPOSED, gradient, l->inputs, s->rows, l->outputs);
     add_node(s, "sum_columns", l->outputs,
-             HR_ARGS(l->bias.gradient, gradient, hr_arg_int(BATCH_SIZE)));
+             HR_ARGS(l->bias.gradient, gradient, hr_arg_int(s->rows)));
 }
 
 // Returns the gradient of the previous layer's output, from before its ReLU.
 static hr_arg backward(step *s, const layer *l, hr_arg gradient) {
     const hr_arg transposed = add_temp(s, "transposed weight", l->number, l->weight.count);
-    const hr_arg earlier = add_temp(s, "gradient of output", l->number - 1, BATCH_SIZE * l->inputs);
+    const hr_arg earlier = add_temp(s, "gradient of output", l->number - 1, s->rows * l->inputs);
     add_node(s, "transpose", l->outputs,
              HR_ARGS(transposed, l->weight.value, hr_arg_int(l->inputs)));
-    multiply(s, earlier, gradient, AS_STORED, transposed, BATCH_SIZE, l->outputs, l->inputs);
-    add_node(s, "relu_backward", BATCH_SIZE * l->inputs, HR_ARGS(earlier, l->input));
+    multiply(s, earlier, gradient, AS_STORED, transposed, s->rows, l->outputs, l->inputs);
+    add_node(s, "relu_backward", s->rows * l->inputs, HR_ARGS(earlier, l->input));
     return earlier;
 }
 
@@ -132,10 +136,12 @@ static void update(step *s, const parameter *p) {
              HR_ARGS(p->value, p->velocity, p->gradient, rate, hr_arg_float(momentum)));
 }
 
-void describe_step(step *s) {
+void describe_step(step *s, int ranks) {
     memset(s, 0, sizeof *s);
-    s->points = add_tensor(s, HR_TENSOR_INPUT, "points", 0, (int64_t)BATCH_SIZE * FEATURES);
-    s->labels = add_tensor(s, HR_TENSOR_INPUT, "labels", 0, BATCH_SIZE);
+    s->ranks = ranks;
+    s->rows = BATCH_SIZE / ranks;
+    s->points = add_tensor(s, HR_TENSOR_INPUT, "points", 0, s->rows * FEATURES);
+    s->labels = add_tensor(s, HR_TENSOR_INPUT, "labels", 0, s->rows);
 
     layer layers[LAYERS];
     hr_arg values = hr_arg_tensor(s->points);
@@ -147,10 +153,12 @@ void describe_step(step *s) {
     hr_arg gradient = measure_loss(s, values);
     for (int i = LAYERS - 1; i >= 0; i--) {
         find_parameter_gradients(s, &layers[i], gradient);
+        // Nothing needs these until the update, so they travel while the backward pass goes on.
+        exchange(s, HR_ARGS(layers[i].weight.gradient, layers[i].bias.gradient));
         if (i > 0) gradient = backward(s, &layers[i], gradient);
     }
 
-    for (int i = 0; i < LAYERS; i++) {
+    for (int i = LAYERS - 1; i >= 0; i--) {
         update(s, &layers[i].weight);
         update(s, &layers[i].bias);
     }

@@ -24,7 +24,7 @@ typedef struct step_tensor {
 } step_tensor;
 
 // A tensor argument's id is an index into the step's tensors. The only variable is the learning
-// rate.
+// rate. A node with no kernel is an exchange: it averages its tensors over all the ranks.
 typedef struct step_node {
     const char *kernel; // its name in kernels.c
     int64_t items;
@@ -38,9 +38,12 @@ typedef struct step {
     uint32_t tensor_count, node_count;
     hr_tensor points, labels, result;
     int64_t parameter_count;
+    int ranks;
+    int64_t rows; // of each batch, for each rank
 } step;
 
-void describe_step(step *s);
+// `ranks` must divide the batch.
+void describe_step(step *s, int ranks);
 
 // The learning rate of step `number`, counted from 0.
 double learning_rate(int64_t number);

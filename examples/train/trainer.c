@@ -68,6 +68,22 @@ static hr_status capture_graph(trainer *t) {
 
 // ---- Built by hand ----
 
+// Several tensors become a group, so their kernels write straight into what one all-reduce takes.
+static hr_status add_exchange(trainer *t, const step_node *node) {
+    hr_tensor members[MOST_ARGUMENTS], all = {node->args[0].as.node.id};
+    for (size_t i = 0; i < node->arg_count; i++) members[i].id = node->args[i].as.node.id;
+    if (node->arg_count > 1)
+        TRY(hr_graph_add_group(t->graph, "gradients", members, node->arg_count, 0, &all));
+    const hr_arg target = hr_arg_tensor(all);
+    const hr_collective average = {.struct_size = sizeof average,
+                                   .kind = HR_ALL_REDUCE,
+                                   .dtype = HR_FLOAT32,
+                                   .reduction = HR_REDUCE_MEAN,
+                                   .targets = &target,
+                                   .target_count = 1};
+    return hr_graph_add_collective(t->graph, t->comm, &average);
+}
+
 // `tensors` are the graph's, by the step's.
 static hr_status add_node(trainer *t, uint32_t index, const hr_tensor *tensors) {
     step_node node = t->step->nodes[index];
@@ -75,6 +91,7 @@ static hr_status add_node(trainer *t, uint32_t index, const hr_tensor *tensors) 
         if (arg->kind == HR_ARG_VARIABLE) *arg = hr_arg_variable(t->rate);
         if (arg->kind == HR_ARG_TENSOR) *arg = hr_arg_tensor(tensors[arg->as.node.id]);
     }
+    if (!node.kernel) return add_exchange(t, &node);
     return hr_graph_add_launch(t->graph, t->kernels[index], hr_fixed(node.items), node.args,
                                node.arg_count);
 }
@@ -108,14 +125,16 @@ static hr_status set_initial_weights(trainer *t, uint32_t index) {
     return status;
 }
 
-hr_status trainer_open(trainer *t, hr_module *module, const step *s, mode m) {
-    *t = (trainer){.step = s, .mode = m};
+hr_status trainer_open(trainer *t, hr_module *module, const step *s, mode m, hr_comm *comm) {
+    *t = (trainer){.step = s, .mode = m, .comm = comm};
     hr_device *device = hr_module_device(module);
     TRY(hr_current_stream(device, &t->stream));
     TRY(hr_pool_create(device, NULL, &t->pool));
     TRY(hr_set_current_pool(t->pool));
-    for (uint32_t i = 0; i < s->node_count; i++)
-        TRY(hr_kernel_create_from_module(module, s->nodes[i].kernel, &t->kernels[i]));
+    for (uint32_t i = 0; i < s->node_count; i++) {
+        const char *name = s->nodes[i].kernel;
+        if (name) TRY(hr_kernel_create_from_module(module, name, &t->kernels[i]));
+    }
     for (uint32_t i = 0; i < s->tensor_count; i++) {
         if (!is_scratch(&s->tensors[i])) TRY(allocate(t, i));
         if (s->tensors[i].kind == HR_TENSOR_WEIGHT) TRY(set_initial_weights(t, i));
@@ -139,9 +158,12 @@ void trainer_close(trainer *t) {
 hr_status trainer_queue_batch(trainer *t) {
     batch next;
     make_batch((uint64_t)t->steps_queued, &next);
-    TRY(hr_copy_from_host(t->stream, span_of(t, t->step->points), next.points, sizeof next.points));
-    return hr_copy_from_host(t->stream, span_of(t, t->step->labels), next.labels,
-                             sizeof next.labels);
+    const size_t rows = (size_t)t->step->rows;
+    const size_t first = t->comm ? rows * (size_t)hr_comm_rank(t->comm) : 0;
+    TRY(hr_copy_from_host(t->stream, span_of(t, t->step->points), &next.points[first],
+                          rows * sizeof next.points[0]));
+    return hr_copy_from_host(t->stream, span_of(t, t->step->labels), &next.labels[first],
+                             rows * sizeof next.labels[0]);
 }
 
 hr_status trainer_queue_step(trainer *t) {

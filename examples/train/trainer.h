@@ -4,6 +4,8 @@
 
 #include "step.h"
 
+#include <headrace/comm.h>
+
 // Passes a failure on to the caller.
 #define TRY(call) \
     do { \
@@ -22,6 +24,7 @@ typedef enum mode {
 typedef struct trainer {
     const step *step;
     mode mode;
+    hr_comm *comm; // NULL for one rank
     hr_stream *stream;
     hr_pool *pool;                   // its own, so that its memory is counted apart
     hr_kernel *kernels[MOST_NODES];  // by the step's nodes
@@ -32,11 +35,11 @@ typedef struct trainer {
 } trainer;
 
 // Sets the initial weights and makes the graph. `s` must outlive the trainer, which needs
-// trainer_close even if this fails.
-hr_status trainer_open(trainer *t, hr_module *module, const step *s, mode m);
+// trainer_close even if this fails. A step for several ranks needs `comm`, and O0 or O1.
+hr_status trainer_open(trainer *t, hr_module *module, const step *s, mode m, hr_comm *comm);
 void trainer_close(trainer *t);
 
-// Queue the upload of the next batch, and then the step that trains on it.
+// Queue the upload of this rank's share of the next batch, and then the step that trains on it.
 hr_status trainer_queue_batch(trainer *t);
 hr_status trainer_queue_step(trainer *t);
 

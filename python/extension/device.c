@@ -164,6 +164,8 @@ static PyGetSetDef device_properties[] = {
     {"is_started", device_get_is_started, NULL, "Whether it holds threads or a context.", NULL},
     {"default_stream", device_get_stream, NULL, "The stream of threads that chose no other.",
      hr_default_stream},
+    {"communication_stream", device_get_stream, NULL, "Where collectives go by default.",
+     hr_communication_stream},
     {"current_stream", device_get_stream, NULL, "Where the calling thread's work goes.",
      hr_current_stream},
     {"pool", device_get_pool, NULL, "The pool of threads that chose no other.", hr_default_pool},

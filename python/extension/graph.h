@@ -2,7 +2,7 @@
 #ifndef HEADRACE_PYTHON_GRAPH_H
 #define HEADRACE_PYTHON_GRAPH_H
 
-#include "objects.h"
+#include "kernel.h"
 
 // A converter for "O&", from (factor, (dimension id, ...)).
 int to_extent(PyObject *object, void *out_extent);
@@ -14,6 +14,17 @@ typedef struct id_list {
 } id_list;
 
 int to_id_list(PyObject *object, void *out_id_list);
+
+// The items of a tuple as arguments, which stay pinned until operands_close.
+typedef struct operands {
+    PyObject **objects;
+    hr_arg *args;
+    size_t count; // 0 until they are pinned
+} operands;
+
+// Give it zeroed, and close it in any case. `kernel` is as in arguments_pin.
+bool operands_open(operands *list, const kernel_instance *kernel, PyObject *tuple);
+void operands_close(operands *list);
 
 // The methods that nodes.c and schedule.c define.
 PyObject *graph_add_node(PyObject *self, PyObject *args);

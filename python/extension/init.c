@@ -3,19 +3,27 @@
 #include "trace.h"
 
 PyTypeObject *device_type, *stream_type, *event_type, *pool_type, *watcher_type, *buffer_type,
-    *module_type, *kernel_type, *graph_type, *operand_type, *trace_type, *trace_builder_type;
+    *module_type, *kernel_type, *graph_type, *comm_type, *operand_type, *trace_type,
+    *trace_builder_type;
 
 static bool add_types(PyObject *module) {
     static const struct {
         PyType_Spec *spec;
         PyTypeObject **type;
     } types[] = {
-        {&device_spec, &device_type},   {&stream_spec, &stream_type},
-        {&event_spec, &event_type},     {&pool_spec, &pool_type},
-        {&watcher_spec, &watcher_type}, {&buffer_spec, &buffer_type},
-        {&module_spec, &module_type},   {&kernel_spec, &kernel_type},
-        {&graph_spec, &graph_type},     {&operand_spec, &operand_type},
-        {&trace_spec, &trace_type},     {&trace_builder_spec, &trace_builder_type},
+        {&device_spec, &device_type},
+        {&stream_spec, &stream_type},
+        {&event_spec, &event_type},
+        {&pool_spec, &pool_type},
+        {&watcher_spec, &watcher_type},
+        {&buffer_spec, &buffer_type},
+        {&module_spec, &module_type},
+        {&kernel_spec, &kernel_type},
+        {&graph_spec, &graph_type},
+        {&comm_spec, &comm_type},
+        {&operand_spec, &operand_type},
+        {&trace_spec, &trace_type},
+        {&trace_builder_spec, &trace_builder_type},
     };
     for (size_t i = 0; i < COUNT_OF(types); i++) {
         *types[i].type = (PyTypeObject *)PyType_FromSpec(types[i].spec);

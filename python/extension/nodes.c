@@ -12,14 +12,7 @@ PyObject *graph_get_node_count(PyObject *self, void *Py_UNUSED(closure)) {
     return PyLong_FromUnsignedLong(last.id);
 }
 
-// The items of a tuple as arguments, which stay pinned until operands_close.
-typedef struct operands {
-    PyObject **objects;
-    hr_arg *args;
-    size_t count; // 0 until they are pinned
-} operands;
-
-static bool operands_open(operands *list, const kernel_instance *kernel, PyObject *tuple) {
+bool operands_open(operands *list, const kernel_instance *kernel, PyObject *tuple) {
     Py_ssize_t count = PyTuple_Size(tuple);
     list->objects = (PyObject **)PyMem_Calloc((size_t)count, sizeof(PyObject *));
     list->args = PyMem_Calloc((size_t)count, sizeof *list->args);
@@ -30,7 +23,7 @@ static bool operands_open(operands *list, const kernel_instance *kernel, PyObjec
     return true;
 }
 
-static void operands_close(operands *list) {
+void operands_close(operands *list) {
     arguments_unpin(list->objects, (Py_ssize_t)list->count, list->args);
     PyMem_Free(list->args);
     PyMem_Free((void *)list->objects);

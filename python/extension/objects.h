@@ -32,9 +32,9 @@ static inline PyObject *none_if(bool succeeded) { return succeeded ? Py_NewRef(P
 
 // Each is defined in the file of its name, and init.c makes the types from them.
 extern PyType_Spec device_spec, stream_spec, event_spec, pool_spec, watcher_spec, buffer_spec,
-    module_spec, kernel_spec, graph_spec, operand_spec;
+    module_spec, kernel_spec, graph_spec, comm_spec, operand_spec;
 extern PyTypeObject *device_type, *stream_type, *event_type, *pool_type, *watcher_type,
-    *buffer_type, *module_type, *kernel_type, *graph_type, *operand_type;
+    *buffer_type, *module_type, *kernel_type, *graph_type, *comm_type, *operand_type;
 extern PyMethodDef affinity_functions[], device_functions[], limit_functions[], numpy_functions[],
     plan_functions[], record_functions[], replay_functions[], settings_functions[];
 

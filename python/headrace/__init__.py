@@ -5,6 +5,7 @@ from __future__ import annotations
 from . import _native, affinity
 from ._array import Array
 from ._capture import capture
+from ._comm import Communicator
 from ._default_device import set_device
 from ._errors import (
     CompileError,
@@ -55,6 +56,7 @@ __all__ = [
     "Array",
     "Block",
     "Buffer",
+    "Communicator",
     "CompileError",
     "ComputeLimit",
     "Device",

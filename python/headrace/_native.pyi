@@ -126,6 +126,8 @@ class Device:
     @property
     def default_stream(self) -> Stream: ...
     @property
+    def communication_stream(self) -> Stream: ...
+    @property
     def current_stream(self) -> Stream: ...
     @property
     def pool(self) -> Pool: ...
@@ -396,6 +398,45 @@ class Kernel:
 @disjoint_base
 class _Operand:
     def __new__(cls, id: int, span: tuple[int, int | None] | None, /) -> Self: ...
+
+@disjoint_base
+class _Communicator:
+    def __new__(
+        cls,
+        device: _DeviceLike,
+        transport: int,
+        timeout: float,
+        mpi_comm: int,
+        id: bytes | None,
+        rank: int,
+        size: int,
+        /,
+    ) -> Self: ...
+    @property
+    def device(self) -> Device: ...
+    @property
+    def rank(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def _transport(self) -> int: ...
+    def wait(self, stream: Stream | None = None) -> None: ...
+    @staticmethod
+    def make_id(device: _DeviceLike = None) -> bytes: ...
+    @staticmethod
+    def _check(device: _DeviceLike, transport: int, /) -> None: ...
+    def _issue(
+        self,
+        where: _Graph | Stream | None,
+        kind: int,
+        dtype: int,
+        reduction: int,
+        to: int,
+        from_: int,
+        targets: tuple[object, ...],
+        sources: tuple[object, ...],
+        /,
+    ) -> int | None: ...
 
 @disjoint_base
 class _Graph:

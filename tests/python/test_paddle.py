@@ -98,7 +98,7 @@ def test_the_inventory_grows_with_the_plugins(in_new_process, build_plugin, tmp_
             paddle.cuda.Stream()
 
         def compiled():
-            names = "cuda rocm xpu ipu distribute cinn".split()
+            names = "cuda rocm xpu ipu cinn".split()
             return [name for name in names if getattr(paddle, "is_compiled_with_" + name)()]
 
         assert compiled() == ["cuda"]

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import argparse
 import json
+from typing import Literal
 
 import headrace as hr
 
 from .output import format_size, print_table
+
+_WAYS: dict[Literal["device", "mpi"], str] = {"device": "its own library", "mpi": "MPI"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +26,17 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _transports(device: hr.Device) -> list[str]:
+    return [transport for transport in _WAYS if not hr.Communicator.absence(device, transport)]
+
+
+def _absences() -> dict[str, str]:
+    reasons = {"on MPI": hr.Communicator.absence("cpu", "mpi")}
+    if hr.device_count("gpu"):
+        reasons["on NCCL"] = hr.Communicator.absence("gpu:0", "device")
+    return {how: why for how, why in reasons.items() if why}
+
+
 def _print_json(default: hr.Device) -> None:
     report = {
         "version": hr.__version__,
@@ -32,6 +46,8 @@ def _print_json(default: hr.Device) -> None:
             for each in hr.devices()
         ],
         "absent": [{"type": name, "reason": why} for name, why in hr.absent_backends().items()],
+        "collectives": {each.name: _transports(each) for each in hr.devices()},
+        "collectives_absences": _absences(),
         "affinity_absence": hr.affinity.absence(),
         "refused_plugins": hr.plugin_refusals(),
     }
@@ -54,6 +70,11 @@ def _print_text(default: hr.Device) -> None:
     print_table(rows)
     notes = [f"No {name} devices: {why}" for name, why in hr.absent_backends().items()]
     notes += [f"Refused plug-in: {why}" for why in hr.plugin_refusals()]
+    for device in hr.devices():
+        ways = [_WAYS[transport] for transport in _transports(device)]
+        if ways:
+            notes.append(f"Collectives on {device}: {' or '.join(ways)}")
+    notes += [f"No collectives {how}: {why}" for how, why in _absences().items()]
     if hr.affinity.absence():
         notes.append(f"No NUMA-aware CPU affinity: {hr.affinity.absence()}")
     if notes:

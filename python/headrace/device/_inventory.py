@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 
 from .. import _default_device, _native
+from .._comm import Communicator
 from .._compat import devices_of, has_backend
 from .._inventory import devices
 from ._places import DeviceLike, Place, place_of, resolve
@@ -81,8 +82,8 @@ def is_compiled_with_custom_device(device_type: str) -> bool:
 
 
 def is_compiled_with_distribute() -> bool:
-    """False, since Headrace has no collectives."""
-    return False
+    """Whether collectives can run here: on MPI, or on some device's own library."""
+    return any(Communicator.absence(device) is None for device in devices())
 
 
 def is_compiled_with_cinn() -> bool:

@@ -7,12 +7,10 @@ from typing import Any, Self
 
 from .. import _native
 from .._compat import Scope, driver_handle
-from .._native import Device, get_current_device
+from .._native import get_current_device
 from ._rules import require
 
 _MOST_PRIORITY = 2**31 - 1  # that C takes; a device clamps it further
-
-_communication_streams: dict[Device, _native.Stream] = {}
 
 
 class Event(_native.Event):
@@ -132,10 +130,7 @@ def default_stream() -> Stream:
 
 def communication_stream() -> Stream:
     """The current device's one stream for communication, which is made when first asked for."""
-    device = get_current_device()
-    if device not in _communication_streams:
-        _communication_streams.setdefault(device, _native.Stream(device))
-    return Stream._alias_of(_communication_streams[device])
+    return Stream._alias_of(get_current_device().communication_stream)
 
 
 def set_cur_stream(stream: _native.Stream | None) -> None:

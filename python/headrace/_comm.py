@@ -1,0 +1,196 @@
+"""Communicator."""
+
+from __future__ import annotations
+
+import sys
+
+from . import _dtypes
+from ._errors import UnsupportedError
+from ._graph import Graph, _index_of
+from ._native import Buffer, _Communicator, get_setting
+from ._tensors import Tensor, TensorSlice
+
+TYPE_CHECKING = False  # importing `typing` would cost more than the rest of the package
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Literal, Self, TypeAlias, TypedDict, Unpack
+
+    from ._native import Stream, _DeviceLike
+
+    _Piece: TypeAlias = Buffer | Tensor | TensorSlice
+    _Data: TypeAlias = _Piece | Sequence[_Piece]
+    _Transport: TypeAlias = Literal["best", "mpi", "device"]
+    _Reduction: TypeAlias = Literal["sum", "product", "min", "max", "mean"]
+
+    class _Options(TypedDict, total=False):
+        stream: Stream | None
+        graph: Graph | None
+
+
+# Each is in the order of its enumeration in comm.h.
+_TRANSPORTS: tuple[_Transport, ...] = ("best", "mpi", "device")
+_ALL_REDUCE, _ALL_GATHER, _REDUCE_SCATTER, _BROADCAST, _SEND, _RECEIVE, _SEND_RECEIVE = range(7)
+_INTEGERS = ("uint8", "int8", "uint32", "int32", "uint64", "int64")
+_DTYPES = (*_INTEGERS, "float16", "bfloat16", "float32", "float64")
+_REDUCTIONS = ("sum", "product", "min", "max", "mean")
+
+
+class Communicator(_Communicator):
+    """The processes of a job, its ranks, and the collectives that they run together.
+
+    Every rank makes one, which waits for them all. They are those that `mpirun` started, those of
+    an mpi4py communicator, or those that give the same `id`, each with its `rank` and the `size`.
+    `timeout` is the seconds to wait for other ranks, now and in each collective.
+
+    Every rank must queue the same collectives in the same order. Each takes these options:
+
+    stream  where it is queued. By default that is the communication stream, after the current
+            stream's work so far; `wait()` leads back
+    graph   adds it to this graph instead, and returns the node's number
+
+    A list of buffers from `Buffer.contiguous`, or a graph's group, is fused into one collective.
+    """
+
+    __slots__ = ()
+
+    def __new__(
+        cls,
+        device: _DeviceLike = None,
+        *,
+        transport: _Transport = "best",
+        timeout: float | None = None,
+        mpi_comm: object = None,
+        id: bytes | None = None,
+        rank: int = 0,
+        size: int = 0,
+    ) -> Self:
+        if timeout is None:
+            timeout = int(get_setting("comm_timeout_seconds"))
+        if timeout == 0:
+            raise ValueError("the timeout must be more than 0")
+        how = _index_of(transport, _TRANSPORTS, "transport")
+        return super().__new__(cls, device, how, timeout, _address_of(mpi_comm), id, rank, size)
+
+    def __repr__(self) -> str:
+        return f"<Communicator on {self.device}: rank {self.rank} of {self.size}>"
+
+    @staticmethod
+    def absence(device: _DeviceLike = None, transport: _Transport = "best") -> str | None:
+        """Why the device's collectives cannot run that way here, or None if they can."""
+        try:
+            Communicator._check(device, _index_of(transport, _TRANSPORTS, "transport"))
+        except UnsupportedError as error:
+            return str(error)
+        return None
+
+    @property
+    def transport(self) -> _Transport:
+        """What it runs on: "mpi", or "device" for the device's own library, such as NCCL."""
+        return _TRANSPORTS[self._transport]
+
+    def all_reduce(
+        self,
+        target: _Data,
+        source: _Data | None = None,
+        *,
+        op: _Reduction = "sum",
+        dtype: object = None,
+        **options: Unpack[_Options],
+    ) -> int | None:
+        """Gives every rank the reduction of all the sources. With no source it is in place.
+
+        Arrays have their own `dtype`; buffers and tensors need one.
+        """
+        return self._queue(_ALL_REDUCE, target, source, (op, dtype), **options)
+
+    def reduce_scatter(
+        self,
+        target: _Data,
+        source: _Data,
+        *,
+        op: _Reduction = "sum",
+        dtype: object = None,
+        **options: Unpack[_Options],
+    ) -> int | None:
+        """Gives rank r part r of the reduction of all the sources."""
+        return self._queue(_REDUCE_SCATTER, target, source, (op, dtype), **options)
+
+    def all_gather(self, target: _Data, source: _Data, **options: Unpack[_Options]) -> int | None:
+        """Gives every rank all the sources, in the order of their ranks."""
+        return self._queue(_ALL_GATHER, target, source, **options)
+
+    def broadcast(self, data: _Data, root: int = 0, **options: Unpack[_Options]) -> int | None:
+        """Gives every rank the data of rank `root`."""
+        return self._queue(_BROADCAST, data, None, None, 0, root, **options)
+
+    def send(self, source: _Data, to: int, **options: Unpack[_Options]) -> int | None:
+        """Sends to one rank. Later collectives may be held up until that has received it."""
+        return self._queue(_SEND, None, source, None, to, **options)
+
+    def receive(self, target: _Data, from_: int, **options: Unpack[_Options]) -> int | None:
+        """Receives from one rank."""
+        return self._queue(_RECEIVE, target, None, None, 0, from_, **options)
+
+    def send_receive(
+        self, source: _Data, to: int, target: _Data, from_: int, **options: Unpack[_Options]
+    ) -> int | None:
+        """Does both at once, so that a ring of ranks cannot deadlock."""
+        return self._queue(_SEND_RECEIVE, target, source, None, to, from_, **options)
+
+    def _queue(
+        self,
+        kind: int,
+        target: _Data | None,
+        source: _Data | None,
+        arithmetic: tuple[str, object] | None = None,
+        to: int = 0,
+        from_: int = 0,
+        /,
+        *,
+        stream: Stream | None = None,
+        graph: Graph | None = None,
+    ) -> int | None:
+        targets, sources = _pieces_of(target), _pieces_of(source)
+        dtype = _common_dtype(targets + sources, arithmetic[1] if arithmetic else None)
+        element = reduction = 0  # the rest only move bytes
+        if arithmetic:
+            if dtype is None:
+                raise TypeError("only an Array knows its dtype, so give one: dtype='float32'")
+            element = _index_of(dtype, _DTYPES, "the dtype of a reduction")
+            reduction = _index_of(arithmetic[0], _REDUCTIONS, "op")
+        if graph is not None:
+            if not isinstance(graph, Graph):
+                raise TypeError(f"expected a Graph, not {type(graph).__name__}")
+            if stream is not None:
+                raise ValueError("a collective goes on a stream or in a graph, not both")
+            graph._own_all(targets + sources)
+        where = stream if graph is None else graph
+        return self._issue(where, kind, element, reduction, to, from_, targets, sources)
+
+
+def _pieces_of(data: _Data | None) -> tuple[_Piece, ...]:
+    if data is None:
+        return ()
+    pieces = tuple(data) if isinstance(data, list | tuple) else (data,)
+    for piece in pieces:
+        if not isinstance(piece, Buffer | Tensor | TensorSlice):
+            raise TypeError(f"expected a Buffer or a tensor, not {type(piece).__name__}")
+    return pieces
+
+
+def _common_dtype(pieces: tuple[_Piece, ...], given: object) -> str | None:
+    names = {name for piece in pieces if (name := getattr(piece, "_dtype", None))}
+    if given is not None:
+        names.add(_dtypes.name_of(given))
+    if len(names) > 1:
+        raise TypeError(f"a collective has one dtype, not {' and '.join(sorted(names))}")
+    return names.pop() if names else None
+
+
+def _address_of(mpi_comm: object) -> int:
+    if mpi_comm is None:
+        return 0
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is None or not isinstance(mpi_comm, mpi.Comm):
+        raise TypeError(f"expected a communicator of mpi4py, not {type(mpi_comm).__name__}")
+    return int(mpi._addressof(mpi_comm))

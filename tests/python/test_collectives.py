@@ -1,0 +1,218 @@
+"""Collectives on real MPI. The ranks' own cases are in collective_cases.py."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import headrace as hr
+
+ROOT = Path(__file__).parents[2]
+BUILD = Path(os.environ.get("HEADRACE_BUILD_DIR", ROOT / "build" / "release")).absolute()
+TRAIN = BUILD / "bin" / "headrace-train"
+DEVICES = os.environ.get("HEADRACE_TEST_DEVICES", "cpu sim opencl").split()
+
+PRELUDE = """
+import os, signal, sys, headrace as hr
+rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
+
+def reduce(comm, count=4):
+    x = hr.Array.from_host([1.0] * count, dtype="float32")
+    comm.all_reduce(x)
+    comm.wait()
+    return x.tolist()[0]
+"""
+
+
+def mpirun(ranks, *command, **variables):
+    return subprocess.run(
+        [ROOT / "tools" / "mpirun.sh", str(ranks), *command],
+        env={**os.environ, "HEADRACE_DEVICE": "cpu", **variables},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=200,  # less than the communicators' own, so that a wait for that fails
+    )
+
+
+def on_ranks(ranks, script, **variables):
+    return mpirun(ranks, sys.executable, "-c", PRELUDE + textwrap.dedent(script), **variables)
+
+
+def output_of(result):
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_the_cases_pass_on_three_ranks():
+    cases = Path(__file__).with_name("collective_cases.py")
+    assert output_of(mpirun(3, sys.executable, cases, *DEVICES)).count("all passed") == 3
+
+
+# ---- Ranks that fail ----
+
+
+def test_a_rank_that_is_killed_ends_the_job():
+    result = on_ranks(
+        2,
+        """
+        comm = hr.Communicator()
+        reduce(comm)
+        if rank == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        print("got", reduce(comm))
+        """,
+    )
+    assert result.returncode != 0
+    assert "got" not in result.stdout
+
+
+def test_a_rank_that_exits_cleanly_is_named_by_the_others():
+    result = on_ranks(2, "comm = hr.Communicator()\nif rank == 0: reduce(comm)")
+    assert result.returncode != 0
+    assert "rank 1 has exited" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("signal.pause() if rank else hr.Communicator(timeout=0.2)", "all ranks to start MPI"),
+        (
+            "first = hr.Communicator()\nsignal.pause() if rank else hr.Communicator(timeout=0.2)",
+            "timed out after 0.2 s, waiting for other ranks",
+        ),
+    ],
+    ids=["at the start", "at a second communicator"],
+)
+def test_a_rank_that_never_arrives_times_the_others_out(script, cause):
+    result = on_ranks(2, script)
+    assert result.returncode != 0
+    assert cause in result.stderr
+
+
+def test_waiting_for_a_rank_that_never_arrives_sleeps_and_then_fails():
+    result = on_ranks(
+        2,
+        """
+        import time
+        first = hr.Communicator()
+        reduce(first)
+        hr.set_setting("comm_timeout_seconds", 2)
+        comm = hr.Communicator()
+        if rank == 1:
+            signal.pause()
+        start = time.process_time()
+        try:
+            reduce(comm)
+        finally:
+            print(time.process_time() - start, flush=True)
+        """,
+    )
+    assert result.returncode != 0
+    assert "'all_reduce' failed" in result.stderr
+    assert "rank 0 timed out after 2 s" in result.stderr
+    assert float(result.stdout.split()[0]) < 0.5  # CPU seconds
+
+
+# ---- Beside another user of MPI ----
+
+
+@pytest.mark.parametrize("level", ["multiple", "single"])
+def test_mpi4py_may_start_mpi_and_choose_the_ranks(level):
+    script = f"""
+        import mpi4py
+        mpi4py.rc.thread_level = "{level}"
+        from mpi4py import MPI
+        world = hr.Communicator()
+        part = hr.Communicator(mpi_comm=MPI.COMM_WORLD.Split(rank // 2))
+        assert (reduce(world), MPI.COMM_WORLD.allreduce(1)) == (3, 3)
+        assert (part.rank, reduce(part)) == [(0, 2), (1, 2), (0, 1)][rank]
+        MPI.Finalize()
+        try:
+            reduce(world)
+        except RuntimeError as error:
+            print(error)
+        """
+    assert output_of(on_ranks(3, script)).count("MPI has been finalised") == 3
+
+
+def test_mpi4py_may_come_second():
+    script = """
+        comm = hr.Communicator()
+        from mpi4py import MPI
+        assert (reduce(comm), MPI.COMM_WORLD.allreduce(1)) == (2, 2)
+        """
+    output_of(on_ranks(2, script))
+
+
+# ---- What is installed ----
+
+
+def test_mpi_is_loaded_only_on_request(in_new_process):
+    in_new_process("""
+        def has_mpi():
+            with open("/proc/self/maps") as maps:
+                return "libmpi" in maps.read()
+
+        hr.Buffer(16)
+        assert not has_mpi()
+        assert hr.device.is_compiled_with_distribute() and has_mpi()
+        assert "no collectives of its own" in hr.Communicator.absence("cpu", "device")
+        with raises(hr.UnsupportedError, "no collectives of its own"):
+            hr.Communicator.make_id("cpu")
+        with raises(ValueError, "128 bytes"):
+            hr.Communicator(id=b"short", size=1)
+        with raises(ValueError, "transport is one of"):
+            hr.Communicator(transport="nccl")
+        with raises(TypeError, "mpi4py"):
+            hr.Communicator(mpi_comm=1)
+    """)
+
+
+def test_the_inventory_says_whether_mpi_works(headrace, in_new_process, build_library):
+    assert "Collectives on cpu: MPI" in headrace("devices").stdout
+    useless = build_library("int nothing;")
+    hidden = {"LD_LIBRARY_PATH": str(useless.rename(useless.with_name("libmpi.so.40")).parent)}
+    report = json.loads(headrace("devices", "--json", **hidden).stdout)
+    assert report["collectives"]["cpu"] == []
+    assert "libmpi" in report["collectives_absences"]["on MPI"]
+    in_new_process(
+        """
+        assert hr.device.is_compiled_with_distribute() == (hr.device_count("gpu") > 0)
+        with raises(hr.UnsupportedError, "libmpi"):
+            hr.Communicator("cpu")
+        """,
+        **hidden,
+    )
+
+
+def test_the_communication_stream_is_the_runtimes(cpu):
+    assert hr.runtime.communication_stream().id == cpu.communication_stream.id
+
+
+# ---- The examples ----
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    path = tmp_path_factory.mktemp("train") / "weights"
+    command = [TRAIN, "--device", "cpu", "--steps", "10", "--json", "--save", path]
+    report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    return report, np.fromfile(path, np.float32)
+
+
+@pytest.mark.parametrize(("ranks", "name"), [(2, "cpu"), (4, "cpu"), (2, "sim")])
+def test_ranks_reach_the_weights_of_one_on_the_whole_batch(ranks, name, alone, tmp_path):
+    options = ["--steps", "10", "--json", "--save", tmp_path / "weights"]
+    report = json.loads(output_of(mpirun(ranks, TRAIN, *options, HEADRACE_DEVICE=name)))
+    expected, weights = alone
+    assert report["ranks"] == ranks
+    assert report["final_loss"] == pytest.approx(expected["final_loss"], rel=1e-5)
+    assert len(weights) == 34053
+    np.testing.assert_allclose(np.fromfile(tmp_path / "weights", np.float32), weights, atol=1e-6)
+    assert [each["kernels_beside"] > 0 for each in report["exchanges"]] == [True] * 5
