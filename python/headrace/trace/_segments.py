@@ -46,6 +46,15 @@ class Segments:
         found = self._items[index] if index < len(self._items) else None
         return found if found and found.address <= address else None
 
+    def gaps(self, start: int, end: int) -> list[tuple[int, int]]:
+        """The parts of that range which are not held."""
+        gaps, index = [], self._first_ending_after(start)
+        while index < len(self._items) and (held := self._items[index]).address < end:
+            if held.address > start:
+                gaps.append((start, held.address))
+            start, index = held.end, index + 1
+        return [*gaps, (start, end)] if start < end else gaps
+
     def remove(self, address: int, size: int) -> list[Segment]:
         """Gives the ranges that lost anything, as they were."""
         end = address + size

@@ -26,6 +26,7 @@ KINDS = {
     "oom": Kind.OUT_OF_MEMORY,
 }
 _KINDS_OF_ANY_VERSION = {**KINDS, "free": Kind.FREE}
+_MARKERS = ("snapshot", "annotate")
 _TAKES = (Kind.SEGMENT_ALLOCATE, Kind.MAP)
 _GIVES_BACK = (Kind.SEGMENT_FREE, Kind.UNMAP)
 _SETTINGS = (
@@ -70,6 +71,8 @@ def _whole(value: Any, name: str, least: int = 0, bits: int = 63) -> int:
         if abs(value) < 2**53:
             return int(value)
         raise ValueError(f"{name} {value} has lost digits; write the number in full")
+    if isinstance(value, str) and len(value) <= 20 and value.isdecimal():  # to spare JavaScript
+        return _whole(int(value), name, least, bits)
     if value is None:
         raise ValueError(f"{name} is missing")
     wanted = f"a whole number {'' if least else 'from 0 and '}below 2**{bits}"
@@ -168,6 +171,7 @@ class _Reader:
         self._live: dict[int, bool] = {}  # whether its free has been requested
         self._requests_free = False
         self._faults = 0
+        self._unknown_actions: Counter[str] = Counter()
 
     def read(self, entries: object, progress: Callable[[float], object]) -> None:
         def read_entry(entry: Record) -> None:
@@ -238,8 +242,10 @@ class _Reader:
         action = record.get("action")
         if not isinstance(action, str):
             raise ValueError(f"action must be text, not {_describe(action)}")
-        kind = _KINDS_OF_ANY_VERSION.get(action)
+        kind = _KINDS_OF_ANY_VERSION.get(action[:64].strip().lower())
         if kind is None:
+            if action not in _MARKERS:
+                self._unknown_actions[action] += 1
             return
         event = _Event(
             kind,
@@ -358,6 +364,8 @@ class _Reader:
                 "the snapshot has no events, so this is only its final state; to get them, call "
                 "torch.cuda.memory._record_memory_history() before the run"
             )
+        for action, count in self._unknown_actions.most_common(3):
+            warn(f"the action {_describe(action)} is not known; {count} such events are left out")
         if self._faults:
             warn(f"events are missing: {self._faults} allocations or frees have no partner")
         if "segments" not in self._snapshot:
