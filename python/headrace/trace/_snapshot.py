@@ -154,6 +154,7 @@ class _Event(NamedTuple):
     size: int
     stream: int
     record: Record
+    stack: int = 0
 
 
 class _Reader:
