@@ -3,7 +3,7 @@
 
 PYTHON_IN_VENV := .venv/bin/python
 
-.PHONY: help demo gpt2 test test-install test-numpy test-torch test-models test-peers bench-gpt2 bench-pool bench-graph bench-hooks sanitize gpu-check lint format clean
+.PHONY: help demo gpt2 test test-install test-numpy test-torch test-models test-peers bench-gpt2 bench-pool bench-traces bench-graph bench-hooks sanitize gpu-check lint format clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -51,6 +51,10 @@ bench-pool: ## Measure the pool's memory on traces, and time it against four all
 	tools/install-system.sh bench python
 	tools/build.sh release bench-alloc -DHEADRACE_BUILD_BENCHMARKS=ON
 	python3 bench/alloc/run.py build/release/bin/bench-alloc $(ARGS)
+
+bench-traces: ## Time reading and replaying 10 million CSV events, and measure the memory
+	tools/install-python.sh
+	$(PYTHON_IN_VENV) bench/traces.py $(ARGS)
 
 bench-graph: ## Time graph replay against Taskflow and oneTBB, streams, and launch groups
 	tools/install-system.sh bench

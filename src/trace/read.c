@@ -22,7 +22,8 @@ static hr_status read_table(hr_reading *self) {
     hr_status status = hr_table_read_header(table, layouts, HR_COUNT_OF(layouts), &found);
     if (status == HR_OK) status = formats[found]->read(self, table);
     hr_table_close(table);
-    return status;
+    if (status != HR_OK || self->builder->trace.event_count) return status;
+    return hr_trace_add_warning(self->builder, "the table has no rows to replay");
 }
 
 // ---- Snapshots ----

@@ -1,4 +1,4 @@
-"""The types of the arguments that several subcommands take."""
+"""The arguments that several subcommands take."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import os
 from pathlib import Path
 
 from .._native import parse_size
+
+_SAMPLE = "sample:"
 
 
 def size(text: str) -> int:
@@ -26,3 +28,25 @@ def writable(text: str) -> str:
     if not os.access(path if path.exists() else path.parent, os.W_OK):
         raise argparse.ArgumentTypeError(f"{text!r} may not be written")
     return text
+
+
+def add_trace(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        help="a recording, a PyTorch snapshot or a CSV trace, gzipped or not; "
+        f"or one that comes with Headrace, such as {_SAMPLE}moe_train",
+    )
+    parser.add_argument(
+        "--device-index",
+        metavar="N",
+        type=int,
+        help="of a file with several devices (default: the one with the most events)",
+    )
+
+
+def trace_path(name: str) -> Path:
+    from ..trace import sample  # here, so that the other commands start without it
+
+    is_sample = name.startswith(_SAMPLE) and not os.path.exists(name)
+    return sample(name.removeprefix(_SAMPLE)) if is_sample else Path(name)

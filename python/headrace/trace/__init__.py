@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ._export import to_snapshot, write_memory_block, write_snapshot
 from ._html import write_html
 from ._load import load
 from ._record import Recording, note, record, step
@@ -37,7 +38,10 @@ __all__ = [
     "samples",
     "step",
     "timeline",
+    "to_snapshot",
     "write_html",
+    "write_memory_block",
+    "write_snapshot",
 ]
 
 Trace.__module__ = __name__

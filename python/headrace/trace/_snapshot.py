@@ -7,7 +7,7 @@ The state at the first of them is found by undoing the rest.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -58,7 +58,7 @@ def _record(value: object) -> Record:
     return value
 
 
-def _list(value: object, name: str) -> list[Any] | tuple[Any, ...]:
+def _list(value: object, name: str) -> Sequence[Any]:
     if not isinstance(value, list | tuple | None):
         raise ValueError(f"{name} must be a list, not {_describe(value)}")
     return value or ()
@@ -154,7 +154,7 @@ class _Event(NamedTuple):
     size: int
     stream: int
     record: Record
-    stack: int = 0
+    place: int  # in the file's list
 
 
 class _Reader:
@@ -174,25 +174,25 @@ class _Reader:
         self._faults = 0
         self._unknown_actions: Counter[str] = Counter()
 
-    def read(self, entries: object, progress: Callable[[float], object]) -> None:
-        def read_entry(entry: Record) -> None:
-            self._read_event(entry)
-            if len(self._events) % _PROGRESS_STEP == _PROGRESS_STEP - 1:
-                progress(len(self._events) / count / 2)
-
-        name = f"device_traces[{self._device}]"
-        count = len(_list(entries, name))
+    def read(self, entries: Sequence[object], progress: Callable[[float], object]) -> None:
         _each(self._snapshot.get("segments"), "segments", self._read_segment)
-        _each(entries, name, read_entry)
-        self._requests_free = self._records_only_requests()
+        place: int | None = None
         try:
+            for place, entry in enumerate(entries):
+                self._read_event(_record(entry), place)
+                if place % _PROGRESS_STEP == 0:
+                    progress(place / len(entries) / 2)
+            place = None
+            self._requests_free = self._records_only_requests()
             self._add_initial_state()
             for index, event in enumerate(self._events):
+                place = event.place
                 self._add(event)
-                if index % _PROGRESS_STEP == _PROGRESS_STEP - 1:
-                    progress((1 + index / len(self._events)) / 2)
+                if index % _PROGRESS_STEP == 0:
+                    progress((1 + place / len(entries)) / 2)
         except ValueError as error:
-            raise ValueError(f"{name}: {error}") from None
+            entry = "" if place is None else f"[{place}]"
+            raise ValueError(f"device_traces[{self._device}]{entry}: {error}") from None
         self._add_warnings()
 
     # ---- What the file says ----
@@ -239,7 +239,7 @@ class _Reader:
 
         _each(record.get("blocks"), "blocks", read_block)
 
-    def _read_event(self, record: Record) -> None:
+    def _read_event(self, record: Record, place: int) -> None:
         action = record.get("action")
         if not isinstance(action, str):
             raise ValueError(f"action must be text, not {_describe(action)}")
@@ -255,6 +255,7 @@ class _Reader:
             _whole(record.get("size"), "size", 0, 64),
             _pointer(record.get("stream", 0), "stream"),
             record,
+            place,
         )
         if kind is Kind.FREE and self._events:  # most frees complete at once, and are one event
             last = self._events[-1]
@@ -332,7 +333,7 @@ class _Reader:
         self.builder.add(kind, time, address, size, stream, pool, stack, b"", flags, 0, 0, initial)
 
     def _add(self, event: _Event) -> None:
-        kind, time, address, size, stream, record = event
+        kind, time, address, size, stream, record, _ = event
         add, live = self.builder.add, self._live
         if kind is Kind.ALLOCATE:
             if address in live:
