@@ -72,7 +72,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=AT_EVENTS, help="in the largest trace")
     most = parser.parse_args().events
-    print(f"{'format':<18}{'events':>12}{'seconds':>9}{'ns/event':>10}{'MiB':>9}{'/ Python csv':>16}")
+    print(
+        f"{'format':<18}{'events':>12}{'seconds':>9}{'ns/event':>10}{'MiB':>9}{'/ Python csv':>16}"
+    )
     with tempfile.TemporaryDirectory() as folder:
         events, blocks = Path(folder, "events.csv"), Path(folder, "memory_block.csv")
         events.write_text("action,id,size,stream\n")

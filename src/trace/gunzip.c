@@ -29,7 +29,7 @@ struct hr_gunzip {
     int (*end)(stream *);
     stream stream;
     bool is_between_members; // a gzip file may be several, one after the other
-    char input[64 * HR_KIB];
+    char input[16 * HR_KIB];
 };
 
 static hr_status start(hr_gunzip *self) {

@@ -67,7 +67,9 @@ static hr_status read_times(hr_table *table, hr_lifetime *row) {
     HR_TRY(read_optional(table, RELEASE, NANOSECONDS, &row->requested));
     HR_TRY(read_optional(table, ACTIVE_RELEASE, NANOSECONDS, &active_end));
     if (row->requested == HR_NEVER) {
-        if (row->start == HR_BEFORE_TRACE) return hr_table_fail(table, hr_table_line(table), "the row has neither a time of allocation nor one of release");
+        if (row->start == HR_BEFORE_TRACE)
+            return hr_table_fail(table, hr_table_line(table),
+                                 "the row has neither a time of allocation nor one of release");
         HR_TRY(read_optional(table, DURATION, NANOSECONDS, &duration));
         if (duration >= 0 && __builtin_add_overflow(row->start, duration, &row->requested))
             return hr_table_refuse(table, DURATION, "is too large");

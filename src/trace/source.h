@@ -10,7 +10,8 @@
 // docs/traces.md states these.
 #define HR_LARGEST_TRACE_FILE (16 * HR_GIB)
 #define HR_LARGEST_SNAPSHOT (4 * HR_GIB)
-#define HR_GZIP_MOST_RATIO 400
+#define HR_GZIP_MOST_RATIO \
+    150 // twice that of the most repetitive snapshot that we have seen as JSON
 #define HR_GZIP_ALLOWANCE (32 * HR_MIB) // unpacked at any ratio
 
 typedef struct hr_gunzip hr_gunzip;

@@ -94,8 +94,9 @@ TEST(blocks_are_found_however_they_come_and_go) {
     for (uint64_t i = 0, state = 1; i < 100000; i++) {
         state = state * 6364136223846793005U + 1;
         uint64_t name = (state >> 33) % NAMES;
-        assert_ok(is_live[name] ? ADD(builder, FREE, .block = name, .value = name)
-                                : ADD(builder, ALLOCATE, .block = name, .value = name, .size = name));
+        assert_ok(is_live[name]
+                      ? ADD(builder, FREE, .block = name, .value = name)
+                      : ADD(builder, ALLOCATE, .block = name, .value = name, .size = name));
         is_live[name] = !is_live[name];
     }
     const hr_trace *trace = finished(builder);
@@ -127,8 +128,8 @@ TEST(equal_texts_and_stacks_are_held_once) {
 
 // "action,id,size\nalloc,1,512\n"
 static const char gzipped[] = "\x1f\x8b\x08\x00\x00\x00\x00\x00\x02\x03\x4b\x4c\x2e\xc9\xcc\xcf"
-"\xd3\xc9\x4c\xd1\x29\xce\xac\x4a\xe5\x4a\xcc\xc9\xc9\x4f\xd6\x31"
-"\xd4\x31\x35\x34\xe2\x02\x00\xfe\x6b\xca\xef\x1b\x00\x00\x00";
+                              "\xd3\xc9\x4c\xd1\x29\xce\xac\x4a\xe5\x4a\xcc\xc9\xc9\x4f\xd6\x31"
+                              "\xd4\x31\x35\x34\xe2\x02\x00\xfe\x6b\xca\xef\x1b\x00\x00\x00";
 
 TEST(gzip_is_read_whole_or_not_at_all) {
     const hr_trace *trace;
@@ -141,7 +142,8 @@ TEST(gzip_is_read_whole_or_not_at_all) {
     hr_trace_release(trace);
 }
 
-static hr_status count_bytes(void *user, const char *bytes, size_t size, const hr_trace **out_trace) {
+static hr_status count_bytes(void *user, const char *bytes, size_t size,
+                             const hr_trace **out_trace) {
     assert_memory_equal(bytes, "{}", 2);
     *(size_t *)user = size;
     return hr_trace_create(new_builder(0), out_trace);
@@ -174,7 +176,8 @@ TEST(a_table_with_any_one_byte_changed_is_read_or_refused) {
                 memcpy(text, tables[i], length);
                 text[at] = *byte;
                 const hr_trace *trace = NULL;
-                hr_status status = hr_trace_create_from_file(scratch_bytes(text, length), NULL, &trace);
+                hr_status status =
+                    hr_trace_create_from_file(scratch_bytes(text, length), NULL, &trace);
                 if (status != HR_OK) assert_fails(status, HR_ERROR_INVALID, "bytes, line ");
                 read += status == HR_OK;
                 hr_trace_release(trace);

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from trace_support import MIB, expected_figures, load_content, others, stacks, story, tags
 
 from headrace import trace
+from trace_support import MIB, expected_figures, load_content, others, stacks, story, tags
 
 NEVER = str(2**63 - 1)
 
@@ -113,12 +113,17 @@ def test_time_stamps_undo_a_sorting(tmp_path, name):
 
 def test_sorted_events_are_refused_or_doubted(tmp_path):
     header, *rows = EVENTS.replace("alloc,7,512", "alloc,9,512").splitlines(True)
-    assert "as if the rows were sorted" in load_content(tmp_path, header + "".join(sorted(rows))).warnings[0]
+    assert (
+        "as if the rows were sorted"
+        in load_content(tmp_path, header + "".join(sorted(rows))).warnings[0]
+    )
     with pytest.raises(ValueError, match=r"line 4: id '8' is freed while .* program order"):
         load_content(tmp_path, header + "".join(sorted(rows, reverse=True)))
 
 
-@pytest.mark.parametrize("never", ["9.22337E+18", "9.22E+18", "9223372036854780000", '"9,22337E+18"'])
+@pytest.mark.parametrize(
+    "never", ["9.22337E+18", "9.22E+18", "9223372036854780000", '"9,22337E+18"']
+)
 def test_a_rounded_end_still_means_never(tmp_path, never):
     assert story(load_content(tmp_path, MEMORY_BLOCK.replace(NEVER, never))) == STORY
 
@@ -126,7 +131,12 @@ def test_a_rounded_end_still_means_never(tmp_path, never):
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("events", ",2048,3\nfree,7", ",9.22337E+18,3\nfree,7", "line 3: size '9.22337E.18' may have lost"),
+        (
+            "events",
+            ",2048,3\nfree,7",
+            ",9.22337E+18,3\nfree,7",
+            "line 3: size '9.22337E.18' may have lost",
+        ),
         ("events", "alloc,8,2048", "alloc,8,2.048", "line 3: size '2.048' may have a decimal mark"),
         ("events", "alloc,8,2048", "alloc,8,-2048", "line 3: size '-2048' is negative"),
         ("events", "alloc,8,2048", "alloc,8,", "line 3: size is missing"),
@@ -165,7 +175,9 @@ def test_a_header_alone_is_an_empty_trace_with_a_warning(tmp_path, name):
 
 
 def test_events_may_have_names_for_ids_and_no_streams(tmp_path):
-    source = load_content(tmp_path, "action,id,size\nalloc,x,1\nalloc,2,2\nalloc,y,4\nfree,x\nstep\n")
+    source = load_content(
+        tmp_path, "action,id,size\nalloc,x,1\nalloc,2,2\nalloc,y,4\nfree,x\nstep\n"
+    )
     assert (story(source), source.step_count, source.streams) == ("+1 +2 +4 -1", 1, [0])
 
 
@@ -216,7 +228,9 @@ def test_times_that_were_rounded_together_are_doubted(tmp_path):
 
 
 def test_one_device_is_read_at_a_time(tmp_path):
-    text = OPERATOR_MEMORY.replace("NPU:0", "NPU:5").replace("3,NPU:5", "3,NPU:2") + "x,9,1,2,0,CPU\n"
+    text = (
+        OPERATOR_MEMORY.replace("NPU:0", "NPU:5").replace("3,NPU:5", "3,NPU:2") + "x,9,1,2,0,CPU\n"
+    )
     busiest = load_content(tmp_path, text)
     assert (busiest.device_index, busiest.devices) == (5, [2, 5])
     assert story(busiest) == "+65536000 -65536000 +512"
@@ -274,9 +288,9 @@ def test_a_gzip_bomb_is_refused_near_its_start(tmp_path, start, filling):
     part = gzip.compress(filling.encode() * (8 * MIB // len(filling)))
     path, reached = tmp_path / "bomb", []
     path.write_bytes(gzip.compress(start.encode("latin-1")) + part * 1024)
-    with pytest.raises(ValueError, match="more than 400 times its size"):
+    with pytest.raises(ValueError, match="more than 150 times its size"):
         trace.load(path, progress=reached.append)
-    assert len(reached) < 32  # of 2048
+    assert len(reached) < 12  # of 2048
 
 
 @pytest.mark.parametrize(("start", "limit"), [(EVENTS.encode(), 16), (b"\x80\x04}", 4)])

@@ -10,7 +10,8 @@ from typing import Any
 
 from ._replay import replay
 from ._segments import Segment, Segments
-from ._snapshot import KINDS, Record
+from ._snapshot import KINDS
+from ._snapshot_fields import Record
 from ._trace import Flag, Kind, Trace
 
 _ACTIONS = {kind: action for action, kind in KINDS.items()}
@@ -51,7 +52,9 @@ class _Writer:
         if not trace.has_addresses:
             placed = replay(trace, "pytorch", columns=True).addresses or placed
         self._addresses = placed
-        used = [address for column in (placed, trace.ranges.address) for address in column if address]
+        used = [
+            address for column in (placed, trace.ranges.address) for address in column if address
+        ]
         is_exact = max(used, default=0) < _EXACT_IN_JAVASCRIPT // 2
         self._base = 0 if is_exact else min(used) // _PAGE * _PAGE - _PAGE
         self._pools, self._streams = trace.pools, trace.streams
@@ -109,7 +112,11 @@ class _Writer:
 
     def _add_block_event(self, kind: int, block: int, stream: int) -> None:
         blocks = self._blocks
-        address, size, tag = self._addresses[block] - self._base, blocks.size[block], blocks.tag[block]
+        address, size, tag = (
+            self._addresses[block] - self._base,
+            blocks.size[block],
+            blocks.tag[block],
+        )
         if not size:  # PyTorch gives it no block either
             return
         more: Record = {"frames": self._frames(blocks.stack[block], tag)}
@@ -137,8 +144,14 @@ class _Writer:
 
     def _add_range_event(self, kind: int, index: int, stream: int, value: int) -> None:
         ranges = self._trace.ranges
-        address, size, stack = ranges.address[index] - self._base, ranges.size[index], ranges.stack[index]
-        entry = self._add(kind, address, size, stream, frames=self._frames(stack, ranges.tag[index]))
+        address, size, stack = (
+            ranges.address[index] - self._base,
+            ranges.size[index],
+            ranges.stack[index],
+        )
+        entry = self._add(
+            kind, address, size, stream, frames=self._frames(stack, ranges.tag[index])
+        )
         if kind == Kind.OUT_OF_MEMORY:
             del entry["addr"]
             entry["device_free"] = value

@@ -23,10 +23,11 @@ class Segment(NamedTuple):
 
     def continues_in(self, other: Segment) -> bool:
         """Neighbouring pages of one expandable segment count as one range."""
-        return (
-            bool(self.flags & other.flags & Flag.EXPANDABLE)
-            and (self.end, self.stream, self.pool) == (other.address, other.stream, other.pool)
-        )
+        return bool(self.flags & other.flags & Flag.EXPANDABLE) and (
+            self.end,
+            self.stream,
+            self.pool,
+        ) == (other.address, other.stream, other.pool)
 
 
 class Segments:

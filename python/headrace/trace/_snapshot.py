@@ -8,11 +8,22 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._native import _TraceBuilder
 from ._segments import Segment, Segments
+from ._snapshot_fields import (
+    Record,
+    Stacks,
+    as_list,
+    as_pointer,
+    as_pool,
+    as_record,
+    as_text,
+    as_whole,
+    describe,
+    read_each,
+)
 from ._trace import HAS_ADDRESSES, HAS_TIMES, Flag, Kind, Trace
 
 KINDS = {
@@ -38,104 +49,6 @@ _SETTINGS = (
 _SMALL_SEGMENT = 2 << 20
 _MOST_DEVICES = 1024
 _PROGRESS_STEP = 20_000
-_frame_fields = itemgetter("filename", "line", "name")
-
-Record = dict[str, Any]
-
-
-# ---- Fields. Nothing from the file is hashed, shown or compared before its type is known. ----
-
-
-def _describe(value: object) -> str:
-    if isinstance(value, str | int | float | None):
-        return repr(value)[:40]
-    return "a dictionary" if isinstance(value, dict) else f"a {type(value).__name__}"
-
-
-def _record(value: object) -> Record:
-    if not isinstance(value, dict):
-        raise ValueError(f"expected a dictionary, not {_describe(value)}")
-    return value
-
-
-def _list(value: object, name: str) -> Sequence[Any]:
-    if not isinstance(value, list | tuple | None):
-        raise ValueError(f"{name} must be a list, not {_describe(value)}")
-    return value or ()
-
-
-def _whole(value: Any, name: str, least: int = 0, bits: int = 63) -> int:
-    if type(value) is int and least <= value < 1 << bits:
-        return value
-    if type(value) is float and value.is_integer() and least <= value < 1 << bits:
-        if abs(value) < 2**53:
-            return int(value)
-        raise ValueError(f"{name} {value} has lost digits; write the number in full")
-    if isinstance(value, str) and len(value) <= 20 and value.isdecimal():  # to spare JavaScript
-        return _whole(int(value), name, least, bits)
-    if value is None:
-        raise ValueError(f"{name} is missing")
-    wanted = f"a whole number {'' if least else 'from 0 and '}below 2**{bits}"
-    raise ValueError(f"{name} must be {wanted}, not {_describe(value)}")
-
-
-def _pointer(value: Any, name: str) -> int:
-    """Some versions write addresses and streams as signed numbers."""
-    return _whole(value, name, -(2**63), 64) % 2**64
-
-
-def _text(value: object, name: str) -> bytes:
-    if not isinstance(value, str | None):
-        raise ValueError(f"{name} must be text, not {_describe(value)}")
-    return (value or "")[:4096].encode(errors="backslashreplace")
-
-
-def _pool(value: object) -> int:
-    parts = _list(value, "a pool's id") or (0, 0)
-    return _whole(parts[0], "a pool's id", 0, 32) << 32 | _whole(parts[-1], "a pool's id", 0, 32)
-
-
-def _each(items: object, name: str, read: Callable[[Record], object]) -> None:
-    for index, item in enumerate(_list(items, name)):
-        try:
-            read(_record(item))
-        except ValueError as error:
-            raise ValueError(f"{name}[{index}]: {error}") from None
-
-
-class _Stacks:
-    """Lists of frames, as the builder's stacks. A pickle may share one list among many events."""
-
-    def __init__(self, builder: _TraceBuilder) -> None:
-        self._builder = builder
-        self._by_identity: dict[int, int] = {}
-        self._by_content: dict[tuple[object, ...], int] = {}
-
-    def __call__(self, frames: Any) -> int:
-        stack = self._by_identity.get(id(frames))
-        if stack is None:
-            stack = self._by_identity[id(frames)] = self._find(_list(frames, "frames"))
-        return stack
-
-    def _find(self, frames: Any) -> int:
-        try:
-            content = tuple(map(_frame_fields, frames))
-            if content not in self._by_content:
-                self._by_content[content] = self._add(frames)
-            return self._by_content[content]
-        except (KeyError, TypeError):
-            return self._add(frames)
-
-    def _add(self, frames: Any) -> int:
-        stack = 0
-        for frame in map(_record, reversed(frames)):
-            stack = self._builder.add_frame(
-                stack,
-                _text(frame.get("filename"), "a frame's filename"),
-                max(_whole(frame.get("line") or 0, "a frame's line", -(2**63), 64), 0) % 2**32,
-                _text(frame.get("name"), "a frame's name"),
-            )
-        return stack
 
 
 class _Block(NamedTuple):
@@ -164,7 +77,7 @@ class _Reader:
         self.builder = _TraceBuilder("pytorch", HAS_ADDRESSES | HAS_TIMES * has_times)
         self._snapshot, self._device = snapshot, device
         self._blocks_left = size  # a pickle could share one long list among all its segments
-        self._stack = _Stacks(self.builder)
+        self._stack = Stacks(self.builder)
         self._events: list[_Event] = []
         self._last_segments = Segments()
         self._last_blocks: dict[int, _Block] = {}
@@ -175,11 +88,11 @@ class _Reader:
         self._unknown_actions: Counter[str] = Counter()
 
     def read(self, entries: Sequence[object], progress: Callable[[float], object]) -> None:
-        _each(self._snapshot.get("segments"), "segments", self._read_segment)
+        read_each(self._snapshot.get("segments"), "segments", self._read_segment)
         place: int | None = None
         try:
             for place, entry in enumerate(entries):
-                self._read_event(_record(entry), place)
+                self._read_event(as_record(entry), place)
                 if place % _PROGRESS_STEP == 0:
                     progress(place / len(entries) / 2)
             place = None
@@ -203,10 +116,10 @@ class _Reader:
         kind = record.get("segment_type")
         flags = Flag.SMALL * (kind == "small") | Flag.LARGE * (kind == "large")
         segment = Segment(
-            _pointer(record.get("address"), "address"),
-            _whole(record.get("total_size"), "total_size"),
-            _pointer(record.get("stream", 0), "stream"),
-            _pool(record.get("segment_pool_id")),
+            as_pointer(record.get("address"), "address"),
+            as_whole(record.get("total_size"), "total_size"),
+            as_pointer(record.get("stream", 0), "stream"),
+            as_pool(record.get("segment_pool_id")),
             flags | Flag.EXPANDABLE * bool(record.get("is_expandable")),
             self._stack(record.get("frames")),
         )
@@ -219,30 +132,30 @@ class _Reader:
         def read_block(block: Record) -> None:
             nonlocal address
             self._blocks_left -= 1
-            size = _whole(block.get("size"), "size")
+            size = as_whole(block.get("size"), "size")
             if address + size > segment.end or self._blocks_left < 0:
                 raise ValueError("the blocks are more than their segment holds")
             if "address" in block:
-                address = _pointer(block["address"], "address")
-            if _text(block.get("state"), "state").startswith(b"active"):
-                older = _record((_list(block.get("history"), "history") or [{}])[0])
+                address = as_pointer(block["address"], "address")
+            if as_text(block.get("state"), "state").startswith(b"active"):
+                older = as_record((as_list(block.get("history"), "history") or [{}])[0])
                 requested = block.get("requested_size", older.get("real_size", size))
-                requested = _whole(requested, "requested_size")
+                requested = as_whole(requested, "requested_size")
                 stack = self._stack(block.get("frames", older.get("frames")))
                 padding = min(max(size - requested, 0), 2**32 - 1)
                 self._last_blocks[address] = _Block(
                     requested, segment.stream, segment.pool, stack, padding
                 )
             elif block.get("state") != "inactive":
-                raise ValueError(f"state {_describe(block.get('state'))} is not known")
+                raise ValueError(f"state {describe(block.get('state'))} is not known")
             address += size
 
-        _each(record.get("blocks"), "blocks", read_block)
+        read_each(record.get("blocks"), "blocks", read_block)
 
     def _read_event(self, record: Record, place: int) -> None:
         action = record.get("action")
         if not isinstance(action, str):
-            raise ValueError(f"action must be text, not {_describe(action)}")
+            raise ValueError(f"action must be text, not {describe(action)}")
         kind = _KINDS_OF_ANY_VERSION.get(action[:64].strip().lower())
         if kind is None:
             if action not in _MARKERS:
@@ -250,10 +163,10 @@ class _Reader:
             return
         event = _Event(
             kind,
-            _whole(record.get("time_us") or 0, "time_us", -(2**53), 53) * 1000,
-            0 if kind is Kind.OUT_OF_MEMORY else _pointer(record.get("addr"), "addr"),
-            _whole(record.get("size"), "size", 0, 64),
-            _pointer(record.get("stream", 0), "stream"),
+            as_whole(record.get("time_us") or 0, "time_us", -(2**53), 53) * 1000,
+            0 if kind is Kind.OUT_OF_MEMORY else as_pointer(record.get("addr"), "addr"),
+            as_whole(record.get("size"), "size", 0, 64),
+            as_pointer(record.get("stream", 0), "stream"),
             record,
             place,
         )
@@ -265,7 +178,7 @@ class _Reader:
 
     def _pool_of(self, event: _Event) -> int:
         if "pool_id" in event.record:
-            return _pool(event.record["pool_id"])
+            return as_pool(event.record["pool_id"])
         segment = self._last_segments.find(event.address) if self._has_pools else None
         return segment.pool if segment else 0
 
@@ -342,12 +255,12 @@ class _Reader:
             live[address] = False
             stack = self._stack(record.get("frames"))
             note = record.get("user_metadata")
-            tag = _text(note, "user_metadata") if isinstance(note, str) else b""
+            tag = as_text(note, "user_metadata") if isinstance(note, str) else b""
             add(kind, time, address, size, stream, self._pool_of(event), stack, tag)
         elif kind is Kind.OUT_OF_MEMORY:
             stack = self._stack(record.get("frames"))
-            free = _whole(record.get("device_free", 0), "device_free", 0, 64)
-            add(kind, time, 0, size, stream, _pool(record.get("pool_id")), stack, b"", 0, 0, free)
+            free = as_whole(record.get("device_free", 0), "device_free", 0, 64)
+            add(kind, time, 0, size, stream, as_pool(record.get("pool_id")), stack, b"", 0, 0, free)
         elif kind > Kind.FREE_REQUESTED:
             self._add_segment(kind, time, self._segment_of(event))
         elif address not in live or (kind is Kind.FREE_REQUESTED and live[address]):
@@ -367,7 +280,7 @@ class _Reader:
                 "torch.cuda.memory._record_memory_history() before the run"
             )
         for action, count in self._unknown_actions.most_common(3):
-            warn(f"the action {_describe(action)} is not known; {count} such events are left out")
+            warn(f"the action {describe(action)} is not known; {count} such events are left out")
         if self._faults:
             warn(f"events are missing: {self._faults} allocations or frees have no partner")
         if "segments" not in self._snapshot:
@@ -377,7 +290,7 @@ class _Reader:
 
 
 def _device_of(segment: Record) -> int:
-    return _whole(segment.get("device", 0), "device", 0, 10)
+    return as_whole(segment.get("device", 0), "device", 0, 10)
 
 
 def _add_settings(builder: _TraceBuilder, settings: object) -> None:
@@ -400,20 +313,22 @@ def _add_settings(builder: _TraceBuilder, settings: object) -> None:
 def read(
     snapshot: object, size: int, device: int | None, progress: Callable[[float], object]
 ) -> Trace:
-    """`size` is that of the file. A ValueError says where the fault is; the caller names the file."""
+    """`size` is the file's. A ValueError says where the fault is. The caller names the file."""
     if isinstance(snapshot, list):  # from torch.cuda.memory_snapshot()
         snapshot = {"segments": snapshot}
     if not isinstance(snapshot, dict) or not {"segments", "device_traces"} & snapshot.keys():
         raise ValueError("it has no 'segments' or 'device_traces', so it is no PyTorch snapshot")
-    traces = _list(snapshot.get("device_traces"), "device_traces")
+    traces = as_list(snapshot.get("device_traces"), "device_traces")
     if len(traces) > _MOST_DEVICES:
         raise ValueError(f"device_traces lists more than {_MOST_DEVICES} devices")
-    entries = {i: _list(each, f"device_traces[{i}]") for i, each in enumerate(traces) if each}
+    entries = {i: as_list(each, f"device_traces[{i}]") for i, each in enumerate(traces) if each}
     held: Counter[int] = Counter()
-    _each(
+    read_each(
         snapshot.get("segments"),
         "segments",
-        lambda each: held.update({_device_of(each): _whole(each.get("total_size"), "total_size")}),
+        lambda each: held.update(
+            {_device_of(each): as_whole(each.get("total_size"), "total_size")}
+        ),
     )
     devices = sorted(entries.keys() | held.keys())
     if device is None:
