@@ -1,0 +1,250 @@
+// A recording, replayed, gives the placements and peaks of the run itself. The runs are seeded, but
+// their work ends when it ends, so each time the pool sees other completions.
+#include "pools.h"
+
+#include "memory/buffer.h"
+#include "memory/region.h"
+
+enum { STREAMS = 5, POOLS = 2, SLOTS = 40, STEPS = 1500, MOST_JOINED = 3, SEEDS = 4 };
+
+// What the pool did with one allocation.
+typedef struct outcome {
+    hr_address address;
+    uint64_t offset; // in its range, or UINT64_MAX in a segment
+    uint64_t reserved;
+} outcome;
+
+typedef struct program {
+    uint64_t random;
+    uint64_t limit;
+    hr_stream *streams[STREAMS];
+    hr_pool *pools[POOLS];
+    hr_event *event;
+    hr_buffer slots[SLOTS + MOST_JOINED];
+    outcome outcomes[STEPS * MOST_JOINED];
+    size_t outcome_count, failures;
+} program;
+
+static uint64_t draw(program *self, uint64_t bound) {
+    self->random = self->random * 6364136223846793005U + 1442695040888963407U;
+    return (self->random >> 33) % bound;
+}
+
+static hr_stream *any_stream(program *self) { return self->streams[draw(self, STREAMS)]; }
+
+static hr_status dawdle(void *unused) {
+    (void)unused;
+    sleep_for(MOMENT / 200);
+    return HR_OK;
+}
+
+static void use(program *self, hr_buffer buffer) {
+    if (buffer.id) assert_ok(hr_fill(any_stream(self), hr_slice(buffer, 0, 1), 1));
+}
+
+static void release(hr_buffer *slot) {
+    if (slot->id) drop(*slot);
+    slot->id = 0;
+}
+
+static void allocate(program *self, hr_buffer *slots) {
+    static const size_t bounds[] = {4 * KIB, 512 * KIB, 3 * MIB, 20 * MIB};
+    size_t sizes[MOST_JOINED], count = draw(self, 10) ? 1 : MOST_JOINED;
+    for (size_t i = 0; i < count; i++) {
+        release(&slots[i]);
+        sizes[i] = 1 + draw(self, bounds[draw(self, COUNT(bounds))]);
+    }
+    hr_buffer_desc desc = {.struct_size = sizeof desc, .stream = any_stream(self)};
+    desc.pool = self->pools[draw(self, 6) == 0];
+    desc.flags = draw(self, 5) ? 0 : (unsigned)draw(self, 4);
+    desc.alignment = draw(self, 8) ? 0 : (size_t)1 << draw(self, 13);
+    hr_status status = hr_buffer_allocate_contiguous(&desc, sizes, count, slots);
+    if (status == HR_ERROR_OUT_OF_MEMORY) {
+        self->failures++;
+        return;
+    }
+    assert_ok(status);
+    for (size_t i = 0; i < count; i++) {
+        const hr_buffer_record *record = hr_record_at(slots[i]);
+        uint64_t offset = record->address - record->block->region->range.start;
+        self->outcomes[self->outcome_count++] =
+            (outcome){record->address, desc.pool->maps_pages ? offset : UINT64_MAX,
+                      record->space->ledger.now.reserved};
+        use(self, slots[i]);
+    }
+}
+
+static void do_something_rare(program *self) {
+    hr_pool *pool = self->pools[draw(self, POOLS)];
+    hr_stream **stream = &self->streams[draw(self, STREAMS)];
+    switch (draw(self, 7)) {
+    case 0:
+        assert_ok(hr_pool_trim(pool, draw(self, 64 * MIB), NULL));
+        break;
+    case 1:
+        assert_ok(hr_pool_set_option(pool, HR_POOL_GROWTH_STEP, draw(self, 2) * 24 * MIB));
+        break;
+    case 2: // which is refused if the pool cannot shrink that far
+        if (self->limit) {
+            (void)hr_pool_set_option(pool, HR_POOL_LIMIT, self->limit - draw(self, 16) * MIB);
+        }
+        break;
+    case 3:
+        hr_stream_release(*stream);
+        assert_ok(hr_stream_create(NULL, 0, stream));
+        break;
+    case 4:
+        assert_ok(
+            hr_pool_set_option(pool, HR_POOL_IDLE_LIMIT, draw(self, 2) ? HR_NO_LIMIT : 16 * MIB));
+        break;
+    case 5:
+        stats_of(pool);
+        break;
+    default:
+        finish(*stream);
+    }
+}
+
+static void take_a_step(program *self) {
+    hr_buffer *slot = &self->slots[draw(self, SLOTS)];
+    uint64_t choice = draw(self, 100);
+    if (choice < 40) {
+        allocate(self, slot);
+    } else if (choice < 60) {
+        release(slot);
+    } else if (choice < 75) {
+        use(self, *slot);
+    } else if (choice < 80) {
+        assert_ok(hr_event_record(self->event, any_stream(self)));
+    } else if (choice < 88) {
+        assert_ok(hr_stream_wait_event(any_stream(self), self->event));
+    } else if (choice < 96) {
+        assert_ok(hr_stream_launch_host(any_stream(self), dawdle, NULL, NULL));
+    } else {
+        do_something_rare(self);
+    }
+}
+
+static hr_memory_usage run(program *self, const char *path) {
+    hr_recording *recording;
+    hr_watcher *watcher;
+    assert_ok(hr_watcher_create_for_device(NULL, &watcher));
+    for (size_t i = 0; i < STREAMS; i++) assert_ok(hr_stream_create(NULL, 0, &self->streams[i]));
+    for (size_t i = 0; i < POOLS; i++) assert_ok(hr_pool_create(NULL, NULL, &self->pools[i]));
+    if (self->limit) assert_ok(hr_pool_set_option(self->pools[0], HR_POOL_LIMIT, self->limit));
+    assert_ok(hr_recording_start(path, NULL, &recording));
+    for (size_t i = 0; i < STEPS; i++) take_a_step(self);
+    assert_ok(hr_recording_stop(recording));
+
+    hr_memory_usage peak = hr_watcher_peak(watcher);
+    hr_watcher_release(watcher);
+    for (size_t i = 0; i < COUNT(self->slots); i++) release(&self->slots[i]);
+    for (size_t i = 0; i < STREAMS; i++) hr_stream_release(self->streams[i]);
+    for (size_t i = 0; i < POOLS; i++) hr_pool_release(self->pools[i]);
+    assert_ok(hr_device_release(NULL));
+    return peak;
+}
+
+// How many of the run's allocations the replay does not repeat.
+static size_t count_differences(const program *self, const hr_trace *trace,
+                                hr_replay_result *result) {
+    hr_replay_options options = {.struct_size = sizeof options,
+                                 .addresses = calloc(trace->block_count, sizeof(hr_address)),
+                                 .reserved = calloc(trace->event_count, sizeof(uint64_t))};
+    result->struct_size = sizeof *result;
+    assert_ok(hr_replay(trace, &options, result));
+    size_t differences = 0;
+    for (size_t i = 0; i < trace->block_count; i++) {
+        const outcome *real = &self->outcomes[i];
+        hr_address address = options.addresses[i];
+        // A replay's ranges start at multiples of the largest size.
+        bool is_placed = real->offset == UINT64_MAX ? address == real->address
+                                                    : address % HR_MOST_SIZE == real->offset;
+        differences += !is_placed || options.reserved[trace->blocks[i].allocated] != real->reserved;
+    }
+    free(options.addresses);
+    free(options.reserved);
+    return differences;
+}
+
+static size_t count_events(const hr_trace *trace, hr_trace_kind kind) {
+    size_t count = 0;
+    for (size_t i = 0; i < trace->event_count; i++) count += trace->events[i].kind == kind;
+    return count;
+}
+
+// HEADRACE_TEST_SEEDS asks for a longer run.
+static void check_seeds(uint64_t limit, bool runs_short) {
+    const char *wanted = getenv("HEADRACE_TEST_SEEDS"), *path = scratch_path("run.hrtrace");
+    hr_event *event = new_event(0);
+    size_t failures = 0, pending_frees = 0;
+    for (uint64_t seed = 1; seed <= (wanted ? strtoull(wanted, NULL, 10) : SEEDS); seed++) {
+        program *self = calloc(1, sizeof *self);
+        *self = (program){.random = seed, .limit = limit, .event = event};
+        hr_memory_usage peak = run(self, path);
+        const hr_trace *trace;
+        assert_ok(hr_trace_create_from_file(path, NULL, &trace));
+        assert_int_equal(trace->warning_count, 0);
+        assert_int_equal(trace->block_count, self->outcome_count);
+        assert_int_equal(trace->out_of_memory_count, self->failures);
+        assert_int_equal(trace->peak_live_bytes, peak.requested);
+        assert_int_equal(trace->recorded_peak_reserved_bytes, peak.reserved);
+
+        hr_replay_result result;
+        size_t differences = count_differences(self, trace, &result);
+        if (differences) fail_because("seed %d: %zu allocations differ", (int)seed, differences);
+        assert_true(result.fits);
+        assert_int_equal(result.peak_allocated_bytes, peak.allocated);
+        assert_int_equal(result.peak_reserved_bytes, peak.reserved);
+        failures += self->failures;
+        pending_frees += count_events(trace, HR_TRACE_USE);
+        hr_trace_release(trace);
+        free(self);
+    }
+    assert_true(pending_frees > 0);
+    assert_int_equal(failures > 0, runs_short);
+}
+
+TEST(on_the_cpu) { check_seeds(0, false); }
+TEST(on_the_cpu_under_a_limit) { check_seeds(80 * MIB, true); }
+
+TEST(with_fences_and_reordering) {
+    use_sim("reorder=3,address_only=on");
+    check_seeds(0, false);
+}
+
+TEST(with_fences_under_a_limit) {
+    use_sim("reorder=4,address_only=on");
+    check_seeds(80 * MIB, true);
+}
+
+TEST(on_a_small_device) {
+    use_sim("reorder=5,address_only=on,capacity=112MiB");
+    check_seeds(0, true);
+}
+
+TEST(in_segments) {
+    use_sim("reorder=6,address_only=on,map_pages=off");
+    check_seeds(0, false);
+}
+
+TEST(in_segments_under_a_limit) {
+    use_sim("reorder=7,address_only=on,map_pages=off");
+    check_seeds(96 * MIB, true);
+}
+
+TEST(the_comparison_fails_without_the_completions) {
+    use_sim("address_only=on");
+    program *self = calloc(1, sizeof *self);
+    *self = (program){.random = 1, .event = new_event(0)};
+    run(self, scratch_path("run.hrtrace"));
+    const hr_trace *trace;
+    assert_ok(hr_trace_create_from_file(scratch_path("run.hrtrace"), NULL, &trace));
+    for (size_t i = 0; i < trace->event_count; i++) {
+        hr_trace_event *event = (hr_trace_event *)&trace->events[i];
+        if (event->kind == HR_TRACE_COMPLETED) event->value = 0;
+    }
+    assert_true(count_differences(self, trace, &(hr_replay_result){0}) > 0);
+    hr_trace_release(trace);
+    free(self);
+}
