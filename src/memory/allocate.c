@@ -108,8 +108,15 @@ static hr_status allocate_locked(const hr_request *request, const hr_buffer_desc
     hr_block *rest = NULL;
     hr_point birth = {0};
     HR_TRY(hr_pool_require_unpaused(pool));
-    HR_TRY(request->size ? take_block(request, count, &rest, &birth)
-                         : hr_records_stock(pool->space, count, request->tag));
+    hr_status status = request->size ? take_block(request, count, &rest, &birth)
+                                     : hr_records_stock(pool->space, count, request->tag);
+    if (status == HR_ERROR_OUT_OF_MEMORY) {
+        HR_OBSERVE(HR_OBSERVED_OUT_OF_MEMORY, .name = request->tag ? request->tag : "",
+                   .point = hr_stream_latest(desc->stream), .pool = pool, .access_count = 1,
+                   .accesses = &(hr_access){.size = count == 1 ? sizes[0] : request->size},
+                   .flags = desc->flags, .alignment = desc->alignment);
+    }
+    HR_TRY(status);
     manner how = {desc->flags, false, desc->alignment};
     for (size_t i = 0; i < count; i++) {
         hr_block *block = sizes[i] ? rest : NULL;
@@ -181,12 +188,6 @@ static HR_NOINLINE hr_status allocate(hr_buffer_desc *desc, const size_t *sizes,
     }
     hr_pool_lock(pool);
     hr_status status = allocate_locked(&request, desc, sizes, count, out_buffers);
-    if (status == HR_ERROR_OUT_OF_MEMORY) {
-        HR_OBSERVE(HR_OBSERVED_OUT_OF_MEMORY, .name = request.tag ? request.tag : "",
-                   .point = hr_stream_latest(desc->stream), .pool = pool, .access_count = 1,
-                   .accesses = &(hr_access){.size = count == 1 ? sizes[0] : request.size},
-                   .flags = desc->flags, .alignment = desc->alignment);
-    }
     hr_pool_unlock(pool);
     return status == HR_OK ? tell_recorder(&request, desc->stream, out_buffers, count) : status;
 }
@@ -195,14 +196,15 @@ hr_status hr_pool_allocate_aside(hr_pool *pool, size_t size, const char *tag, bo
                                  hr_buffer *out_buffer) {
     hr_request request = {
         .pool = pool, .alignment = HR_BUFFER_ALIGNMENT, .tag = tag, .never_waits = !may_wait};
-    hr_stream *stream; // only for observers to name
+    hr_buffer_desc desc = {.flags = HR_BUFFER_HOST_ORDERED}; // its stream is only for observers
     HR_TRY(add_up(&size, 1, &request.size));
-    HR_TRY(hr_default_stream(pool->space->device, &stream));
+    HR_TRY(hr_default_stream(pool->space->device, &desc.stream));
     request.arena = arena_for(pool, request.size, 0);
     hr_pool_lock(pool);
-    hr_status status = !tag && take_best_fit(request.arena, pool, stream, NULL, size, out_buffer)
-                           ? HR_OK
-                           : allocate_locked(&request, stream, &size, 1, out_buffer);
+    hr_status status =
+        !tag && take_best_fit(request.arena, pool, desc.stream, desc.flags, size, out_buffer)
+            ? HR_OK
+            : allocate_locked(&request, &desc, &size, 1, out_buffer);
     hr_pool_unlock(pool);
     return status;
 }

@@ -2,6 +2,7 @@
 // their work ends when it ends, so each time the pool sees other completions.
 #include "pools.h"
 
+#include "base/file.h"
 #include "memory/buffer.h"
 #include "memory/region.h"
 
@@ -205,36 +206,46 @@ static void check_seeds(uint64_t limit, bool runs_short) {
     assert_int_equal(failures > 0, runs_short);
 }
 
+// The library is linked into this program, and so does not find the plug-in by itself.
+static void use_built_sim(const char *options) {
+    hr_path folder, plugins;
+    assert_non_null(realpath("/proc/self/exe", folder.text));
+    *strrchr(folder.text, '/') = '\0';
+    assert_ok(hr_path_format(&plugins, "%s/../lib/headrace/sim.so", folder.text));
+    setenv("HEADRACE_PLUGIN_PATH", plugins.text, 1);
+    use_sim(options);
+}
+
 TEST(on_the_cpu) { check_seeds(0, false); }
 TEST(on_the_cpu_under_a_limit) { check_seeds(80 * MIB, true); }
 
 TEST(with_fences_and_reordering) {
-    use_sim("reorder=3,address_only=on");
+    use_built_sim("reorder=3,address_only=on");
     check_seeds(0, false);
 }
 
 TEST(with_fences_under_a_limit) {
-    use_sim("reorder=4,address_only=on");
+    use_built_sim("reorder=4,address_only=on");
     check_seeds(80 * MIB, true);
 }
 
 TEST(on_a_small_device) {
-    use_sim("reorder=5,address_only=on,capacity=112MiB");
+    use_built_sim("reorder=5,address_only=on,capacity=112MiB");
     check_seeds(0, true);
 }
 
 TEST(in_segments) {
-    use_sim("reorder=6,address_only=on,map_pages=off");
+    use_built_sim("reorder=6,address_only=on,map_pages=off");
     check_seeds(0, false);
 }
 
 TEST(in_segments_under_a_limit) {
-    use_sim("reorder=7,address_only=on,map_pages=off");
+    use_built_sim("reorder=7,address_only=on,map_pages=off");
     check_seeds(96 * MIB, true);
 }
 
 TEST(the_comparison_fails_without_the_completions) {
-    use_sim("address_only=on");
+    use_built_sim("address_only=on");
     program *self = calloc(1, sizeof *self);
     *self = (program){.random = 1, .event = new_event(0)};
     run(self, scratch_path("run.hrtrace"));
