@@ -194,7 +194,7 @@ def run(model: str, prompt_tokens: int, tokens: int, rounds: int) -> dict[str, A
         results[name] = {
             "way": entries[name][0],
             "tokens_per_second": statistics.median(timing.rate for timing in own),
-            "rates": sorted(timing.rate for timing in own),
+            "rates": [timing.rate for timing in own],
             "share_of_floor": ratio(own, timings["floor"]),
             "first_token_seconds": statistics.median(timing.first_seconds for timing in own),
         }
@@ -211,7 +211,7 @@ def print_table(report: dict[str, Any]) -> None:
     for name, result in report["results"].items():
         rate, rates = result["tokens_per_second"], result["rates"]
         print(
-            f"{name:10}{rate:9.1f}{rates[0]:8.1f}{rates[-1]:8.1f}"
+            f"{name:10}{rate:9.1f}{min(rates):8.1f}{max(rates):8.1f}"
             f"{rate * report['weight_bytes'] / 1e9:7.1f}{result['share_of_floor']:10.0%}"
             f"{1e3 * result['first_token_seconds']:10.1f}  {result['way']}"
         )

@@ -1,5 +1,5 @@
 // Replays the events on standard input, pairs of 64-bit (slot, size), and prints what that took as
-// JSON. run.py drives it.
+// JSON. bench/pool.py drives it.
 //
 //     bench-alloc malloc PASSES          whichever malloc is preloaded
 //     bench-alloc DEVICE PASSES [LIMIT]  that device's default pool

@@ -34,6 +34,13 @@ hr_status hr_uses_claim_slowly(hr_uses *uses, hr_stream *stream, hr_use **out_us
     }
 }
 
+hr_use *hr_uses_claim_quietly(hr_uses *uses, hr_stream *stream) {
+    hr_point birth = uses->birth;
+    if (birth.stream && birth.stream != stream && !hr_point_has_ended(birth)) return NULL;
+    hr_use *use;
+    return hr_uses_claim_slowly(uses, stream, &use) == HR_OK ? use : NULL;
+}
+
 hr_status hr_uses_get_ends(hr_uses *uses, hr_points *ends) {
     if (uses->birth.stream) HR_TRY(hr_points_add(ends, uses->birth));
     HR_USES_EACH (use, uses) HR_TRY(hr_points_add(ends, hr_use_end(use)));

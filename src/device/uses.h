@@ -63,6 +63,9 @@ static inline hr_status hr_uses_claim(hr_uses *uses, hr_stream *stream, hr_use *
     return hr_uses_claim_slowly(uses, stream, out_use);
 }
 
+// The same if that takes no wait, and otherwise NULL.
+hr_use *hr_uses_claim_quietly(hr_uses *uses, hr_stream *stream);
+
 // The caller holds the stream's submit_lock.
 static inline void hr_use_note(hr_use *use, uint64_t number) {
     uint64_t noted = atomic_load_explicit(&use->number, memory_order_relaxed);

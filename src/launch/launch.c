@@ -49,20 +49,19 @@ static HR_NOINLINE hr_status launch(hr_stream *stream, hr_kernel *kernel, int64_
 
 // ---- The usual launch ----
 
-// A span of the kernel's own device, in a buffer whose first use was on this stream. NULL for any
-// other argument.
-HR_INLINE hr_use *take_familiar_span(const hr_stream *stream, const hr_arg *arg,
-                                     hr_value *out_value) {
+// The stream's use of a span of its device's own memory, or NULL for any other argument. A claim that
+// might queue a wait is left until nothing can be refused.
+HR_INLINE hr_use *take_plain_span(hr_stream *stream, const hr_arg *arg, hr_value *out_value) {
     if (HR_UNLIKELY(arg->kind != HR_ARG_BUFFER)) return NULL;
     const hr_span *span = &arg->as.span;
     hr_buffer_record *record = hr_record_at(span->buffer);
     if (HR_UNLIKELY(!hr_record_is(record, span->buffer) || !hr_span_fits(*span, record->size) ||
                     record->space->device != stream->device || record->space->is_pinned ||
-                    (record->pool && hr_pool_state_of(record->pool) != HR_POOL_ACTIVE) ||
-                    !hr_use_is_for(&record->uses.first, stream)))
+                    (record->pool && hr_pool_state_of(record->pool) != HR_POOL_ACTIVE)))
         return NULL;
     out_value->address = record->address + span->offset;
-    return &record->uses.first;
+    hr_uses *uses = &record->uses;
+    return HR_LIKELY(hr_use_is_for(&uses->first, stream)) ? &uses->first : hr_uses_claim_quietly(uses, stream);
 }
 
 // With no observer to tell and no wait to queue. Whatever it does not expect, it leaves undone for
@@ -77,7 +76,7 @@ HR_INLINE bool launch_at_once(hr_stream *stream, hr_kernel *kernel, int64_t item
     size_t use_count = 0;
     for (size_t i = 0; i < arg_count; i++) {
         if (hr_parameter_is_buffer(kernel->info.parameters[i].kind)) {
-            if (!(uses[use_count++] = take_familiar_span(stream, &args[i], &values[i])))
+            if (!(uses[use_count++] = take_plain_span(stream, &args[i], &values[i])))
                 return false;
         } else if (hr_kernel_convert(kernel, i, &args[i], &values[i]) != HR_OK) {
             return false;
@@ -107,6 +106,7 @@ HR_INLINE bool launch_at_once(hr_stream *stream, hr_kernel *kernel, int64_t item
 hr_status hr_launch(hr_stream *stream, hr_kernel *kernel, int64_t items, const hr_arg *args,
                     size_t arg_count) {
     HR_REQUIRE(kernel);
+    if (!stream) (void)hr_current_stream(kernel->device, &stream); // launch() reports a failure
     hr_status status;
     if (HR_LIKELY(items > 0 && launch_at_once(stream, kernel, items, args, arg_count, &status))) {
         return status;

@@ -3,6 +3,7 @@
 import argparse
 import array
 import ctypes.util
+import itertools
 import json
 import os
 import random
@@ -13,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from headrace import trace
+from results import Entry
 
 MIB = 1 << 20
 FREE, STEP, START = -1, -2, -3
@@ -56,6 +58,14 @@ def pack(events: Iterable[tuple[int, int]]) -> bytes:
     return array.array("q", (number for event in events for number in event)).tobytes()
 
 
+def load(paths: Iterable[Path]) -> dict[str, bytes]:
+    return {path.name.partition(".")[0]: pack(in_slots(trace.load(path))) for path in paths}
+
+
+def recorded_traces() -> dict[str, bytes]:
+    return load(path for path in trace.samples().values() if ".csv" in path.suffixes)
+
+
 def replay(command: list[object], events: bytes, env: dict[str, str]) -> dict[str, float] | None:
     """Return what bench-alloc reports, or None if the events did not fit."""
     done = subprocess.run(
@@ -91,30 +101,37 @@ def measure_memory(program: Path, inputs: dict[str, bytes]) -> None:
         show(name, live // MIB, reserved // MIB, calls, limit // MIB, operations, high)
 
 
-def measure_speed(program: Path, inputs: dict[str, bytes], device: str, rounds: int) -> None:
+def time_traces(program: Path, inputs: dict[str, bytes], device: str, rounds: int) -> dict[str, list[list[float]]]:
+    """Return each allocator's nanoseconds for each call, by trace and round. None, if absent."""
     entrants = {"Headrace": (device, ADDRESS_ONLY)}
     for name, (library, env) in PEERS.items():
         path = ctypes.util.find_library(library) if library else ""
-        if path is None:
-            print(f"{name} is absent")
-        else:
+        if path is not None:
             entrants[name] = ("malloc", env | {"LD_PRELOAD": path})
-    print(f"Nanoseconds for each allocation or release: medians of {rounds} interleaved rounds.")
-    show("", *entrants)
-    rows = []
+    times: dict[str, list[list[float]]] = {name: [] for name in ("Headrace", *PEERS)}
     for name, events in inputs.items():
-        times: dict[str, list[float]] = {entrant: [] for entrant in entrants}
-        for _ in range(rounds):
-            for entrant, (allocator, env) in entrants.items():
-                result = replay([program, allocator, 4], events, env)
-                if not result:
-                    sys.exit(f"{name} does not fit {device}: try --device sim")
-                times[entrant].append(result["nanoseconds"])
-        rows.append([statistics.median(each) for each in times.values()])
-        show(name, *(f"{time:.1f}" for time in rows[-1]))
-    means = [statistics.geometric_mean(column) for column in zip(*rows, strict=True)]
-    show("geometric mean", *(f"{mean:.1f}" for mean in means))
-    show("over Headrace's", *(f"{mean / means[0]:.2f}" for mean in means))
+        for entrant in entrants:
+            times[entrant].append([])
+        for _, (entrant, (allocator, env)) in itertools.product(range(rounds), entrants.items()):
+            result = replay([program, allocator, 4], events, env)
+            if not result:
+                sys.exit(f"{name} does not fit {device}: try make bench-pool ARGS='--device sim'")
+            times[entrant][-1].append(result["nanoseconds"])
+    return times
+
+
+def race(program: Path, inputs: dict[str, bytes], device: str, rounds: int) -> Iterator[Entry]:
+    for name, times in time_traces(program, inputs, device, rounds).items():
+        means = [statistics.geometric_mean(turn) for turn in zip(*times, strict=True)]
+        yield Entry(name, "peer" if name in PEERS else "headrace", means)
+
+
+def measure_speed(program: Path, inputs: dict[str, bytes], device: str, rounds: int) -> None:
+    print(f"Nanoseconds for each allocation or release: medians of {rounds} interleaved rounds.")
+    times = time_traces(program, inputs, device, rounds)
+    show("", *times)
+    for index, name in enumerate(inputs):
+        show(name, *(f"{statistics.median(t[index]):.1f}" if t else "absent" for t in times.values()))
 
 
 def churn(live: int, active: int) -> list[tuple[int, int]]:
@@ -149,8 +166,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="whose pool is timed on the traces")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_intermixed_args()
-    paths = args.files or [path for path in trace.samples().values() if ".csv" in path.suffixes]
-    inputs = {path.name.partition(".")[0]: pack(in_slots(trace.load(path))) for path in paths}
+    inputs = load(args.files) or recorded_traces()
     if args.only in (None, "memory"):
         measure_memory(args.program, inputs)
     if args.only in (None, "speed"):
