@@ -18,9 +18,8 @@ static void run_alone(void *state) {
 }
 
 static void enter_all(race *self, int64_t rounds) {
-    hr_device *device;
-    check(hr_current_device(&device));
-    loops work = {LOOPS, hr_device_get_properties(device)->compute_units, rounds_in_item = rounds};
+    rounds_in_item = rounds;
+    loops work = {LOOPS, cpu_count(), rounds};
     hr_kernel_desc desc = HR_KERNEL_DESC(spread);
     desc.grain = 1;
     hr_kernel *kernel;

@@ -3,6 +3,7 @@
 #include "work.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -49,10 +50,16 @@ static void push_and_wait(ring *self, slot call, int count) {
     }
 }
 
+// The consumer is kept off the producer's CPU, where each would spin through the other's turn.
 static void start(void *state) {
     ring *self = state;
     if (pthread_create(&self->consumer, NULL, consume, self)) {
         check(hr_fail(HR_ERROR_SYSTEM, "cannot start a thread"));
+    }
+    cpu_set_t others;
+    if (sched_getaffinity(0, sizeof others, &others) == 0) {
+        CPU_CLR(sched_getcpu(), &others);
+        pthread_setaffinity_np(self->consumer, sizeof others, &others);
     }
     push_and_wait(self, (slot){do_nothing, self}, 1);
 }
@@ -71,6 +78,7 @@ static void stop(void *state) {
 }
 
 void enter_ring(race *into, sequence work) {
+    if (cpu_count() < 2) return;
     ring *self = allocate(sizeof *self);
     self->work = work;
     enter(into,

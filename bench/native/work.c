@@ -20,6 +20,12 @@ int64_t rounds_for(double duration) {
     return (int64_t)(TRIAL * duration / (now() - start));
 }
 
+int cpu_count(void) {
+    hr_device *device;
+    check(hr_device_find("cpu", &device));
+    return hr_device_get_properties(device)->compute_units;
+}
+
 // ---- Launches ----
 
 HR_KERNEL(empty, HR_INOUT(float, y)) { (void)y; }

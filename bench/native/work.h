@@ -75,6 +75,8 @@ void enter_ring(race *into, sequence work);
 
 // ---- Headrace, on the current device ----
 
+int cpu_count(void); // as the CPU device counts them
+
 // Runs a sequence of `kernel`, which it takes, over `items` items.
 contender launcher(const char *name, hr_kernel *kernel, int64_t items, sequence work);
 
