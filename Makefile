@@ -3,7 +3,7 @@
 
 PYTHON_IN_VENV := .venv/bin/python
 
-.PHONY: help demo gpt2 test test-install test-numpy test-torch test-models test-peers bench-gpt2 bench-pool bench-traces bench-graph bench-hooks sanitize gpu-check lint format clean
+.PHONY: help demo gpt2 test test-install test-numpy test-torch test-models test-peers bench-gpt2 bench-pool bench-traces bench-graph bench-comm bench-hooks sanitize gpu-check lint format clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -65,6 +65,11 @@ bench-hooks: ## Time NumPy and PyTorch on our pool, their own allocators and tcm
 	tools/install-system.sh bench
 	tools/install-python.sh vision
 	$(PYTHON_IN_VENV) bench/hooks/run.py $(ARGS)
+
+bench-comm: ## Time a fused all-reduce against separate ones, and against MPI itself
+	tools/install-system.sh bench
+	tools/build.sh release bench-comm -DHEADRACE_BUILD_BENCHMARKS=ON
+	tools/mpirun.sh $(or $(ARGS),2) build/release/bin/bench-comm
 
 sanitize: ## Run the C tests under ASan with UBSan, and under TSan
 	tools/sanitize.sh $(ARGS)

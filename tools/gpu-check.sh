@@ -25,8 +25,9 @@ fi
 wheels=$("$python" -c '
 import glob, sys
 for site in filter(None, sys.path):
-    for found in sorted(glob.glob(glob.escape(site) + "/nvidia/*/lib/libnvrtc.so.*")):
-        print(found.rpartition("/")[0])' | uniq | paste -sd:) || wheels=
+    for name in "libnvrtc.so.*", "libnccl.so.2":
+        for found in sorted(glob.glob(glob.escape(site) + "/nvidia/*/lib/" + name)):
+            print(found.rpartition("/")[0])' | uniq | paste -sd:) || wheels=
 if [[ -n $wheels ]]; then export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$wheels; fi
 
 forget_if_moved "$folder/c"
@@ -130,6 +131,7 @@ step allocator 30 run_tests allocator
 step work 60 run_tests work
 step graphs 40 run_tests graphs
 step limits 40 run_tests limits
+step collectives 60 run_tests collectives
 step first.c 20 headrace-first
 step train 60 headrace-train --device gpu --steps 50
 step build-python 150 build_python

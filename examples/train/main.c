@@ -129,6 +129,7 @@ static hr_status train_and_compare(hr_module *module, hr_comm *comm, const optio
     step description;
     describe_step(&description, comm ? hr_comm_size(comm) : 1);
     run r = {.device = o->device, .step = &description};
+    if (comm) r.transport = hr_comm_transport(comm);
     const bool leads = !comm || hr_comm_rank(comm) == 0, prints = leads && !o->json;
     if (prints) print_heading(&r);
 

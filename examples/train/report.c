@@ -35,7 +35,8 @@ void print_heading(const run *r) {
     printf("  device   %s (%s)\n", hr_device_name(r->device),
            hr_device_get_properties(r->device)->name);
     if (r->step->ranks > 1)
-        printf("  ranks    %d, each with %" PRId64 " of the points\n", r->step->ranks,
+        printf("  ranks    %d on %s, each with %" PRId64 " of the points\n", r->step->ranks,
+               r->transport == HR_TRANSPORT_MPI ? "MPI" : "the device's own library",
                r->step->rows);
     printf("  network  %d", layer_widths[0]);
     for (int i = 1; i <= LAYERS; i++) printf("-%d", layer_widths[i]);
@@ -135,6 +136,7 @@ void print_json(const run *r) {
            last->memory.peak.allocated, last->memory.peak.reserved);
     printf("\"ranks\": %d, ", r->step->ranks);
     if (r->step->ranks > 1) {
+        printf("\"transport\": \"%s\", ", r->transport == HR_TRANSPORT_MPI ? "mpi" : "device");
         print_overlap_json(&r->overlap);
     } else {
         print_modes_json(&r->comparison);

@@ -21,6 +21,7 @@ typedef struct sample {
 typedef struct run {
     hr_device *device;
     const step *step;
+    hr_transport transport; // of several ranks
     sample samples[MOST_SAMPLES];
     int sample_count;
     comparison comparison; // of one rank

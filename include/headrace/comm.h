@@ -55,6 +55,8 @@ typedef struct hr_comm_desc {
 // with less than MPI_THREAD_MULTIPLE, each collective on MPI waits for its stream and runs inside
 // the call that queues it, on a thread that may call MPI.
 HR_API hr_status hr_comm_create(hr_device *device, const hr_comm_desc *desc, hr_comm **out_comm);
+
+// The last release must come before hr_device_release. Other ranks that still need this one fail.
 HR_API void hr_comm_retain(hr_comm *comm);
 HR_API void hr_comm_release(hr_comm *comm);
 

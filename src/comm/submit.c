@@ -13,7 +13,7 @@ typedef struct host_collective {
 static bool run_on_mpi(const hr_comm_call *call, hr_point after) {
     hr_comm *comm = call->comm;
     if (comm->breakage) return false;
-    hr_status status = hr_explain(hr_failure_report(after), "rank %d skipped a %s", comm->rank,
+    hr_status status = hr_explain(hr_failure_report(after), "rank %d skipped its %s", comm->rank,
                                   hr_collective_name(call->command.kind));
     if (status == HR_OK) status = hr_mpi_run(comm->mpi, &call->command);
     if (status != HR_OK) hr_mpi_abandon(comm->mpi, hr_comm_break(comm));

@@ -37,7 +37,6 @@ static void give_up(hr_watchdog *self) {
 
 static hr_status check(hr_watchdog *self, watched *oldest) {
     const hr_comm *comm = self->comm;
-    if (comm->breakage) return HR_ERROR_EXECUTION;
     HR_TRY(comm->device->backend->comm_check(self->handle));
     if (!oldest->deadline) {
         if (hr_point_poll(oldest->before)) oldest->deadline = hr_deadline_after(comm->timeout);
@@ -117,8 +116,9 @@ void hr_watchdog_close(hr_comm *comm) {
 static hr_status call_library(const hr_native_call *native) {
     const hr_comm_call *call = native->user;
     hr_comm *comm = call->comm;
-    if (comm->device->backend->comm_queue(comm->own->handle, &call->command, native->stream)) {
-        hr_comm_break(comm);
+    if (comm->device->backend->comm_queue(comm->own->handle, &call->command, native->stream) !=
+        HR_OK) {
+        give_up(comm->own);
     }
     return HR_OK;
 }

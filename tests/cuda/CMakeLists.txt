@@ -17,6 +17,10 @@ endfunction()
 
 headrace_add_test(cuda_declarations WHITE_BOX test_declarations.c)
 
+headrace_add_test(nccl_declarations WHITE_BOX test_nccl_declarations.c)
+target_include_directories(test_nccl_declarations SYSTEM BEFORE PRIVATE without_runtime
+                           ${PROJECT_SOURCE_DIR}/build/cuda/nccl)
+
 headrace_add_test(cuda_nvrtc WHITE_BOX test_nvrtc.c)
 target_compile_definitions(test_cuda_nvrtc PRIVATE PROJECT_FOLDER="${PROJECT_SOURCE_DIR}")
 get_filename_component(nvrtc_folder ${NVRTC_LIBRARY} DIRECTORY)
@@ -40,12 +44,14 @@ add_library(test_gpu_support STATIC gpu.c)
 target_link_libraries(test_gpu_support PUBLIC test_support ${CMAKE_DL_LIBS})
 
 # tools/gpu-check.sh also runs all but the last on a real GPU.
-foreach(name allocator sharing work graphs limits refusals)
+foreach(name collectives allocator sharing work graphs limits refusals)
   headrace_add_test(cuda_${name} WHITE_BOX test_${name}.c)
   target_link_libraries(test_cuda_${name} PRIVATE test_gpu_support)
   add_dependencies(test_cuda_${name} cuda_double)
   run_on_double(cuda_${name} CUDA_DOUBLE_LEAKS=1)
 endforeach()
+
+add_dependencies(test_cuda_collectives cuda_double_nccl)
 
 add_test(NAME cuda_conformance COMMAND headrace-conformance gpu)
 run_on_double(cuda_conformance CUDA_DOUBLE_DELAY=100 CUDA_DOUBLE_MULTIPROCESSORS=20)

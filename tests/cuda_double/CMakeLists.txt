@@ -31,6 +31,13 @@ foreach(library cuda_double cuda_double_nvrtc)
   target_link_options(${library} PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic)
 endforeach()
 
+add_library(cuda_double_nccl SHARED nccl/nccl.c)
+set_target_properties(cuda_double_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
+target_include_directories(cuda_double_nccl SYSTEM PRIVATE ../cuda/without_runtime
+                           ${PROJECT_SOURCE_DIR}/build/cuda/nccl)
+target_compile_options(cuda_double_nccl PRIVATE -ftls-model=initial-exec)
+target_link_libraries(cuda_double_nccl PRIVATE cuda_double rt)
+
 file(GLOB programs CONFIGURE_DEPENDS test_*.c)
 foreach(source IN LISTS programs)
   string(REGEX REPLACE ".*/test_(.*)\\.c" "cuda_double_\\1" name ${source})

@@ -2,6 +2,8 @@
 
 import json
 import os
+import platform
+import re
 import subprocess
 import sys
 import textwrap
@@ -216,3 +218,22 @@ def test_ranks_reach_the_weights_of_one_on_the_whole_batch(ranks, name, alone, t
     assert len(weights) == 34053
     np.testing.assert_allclose(np.fromfile(tmp_path / "weights", np.float32), weights, atol=1e-6)
     assert [each["kernels_beside"] > 0 for each in report["exchanges"]] == [True] * 5
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the double is built for x86-64 only")
+def test_mpi_introduces_ranks_that_train_on_the_nccl_double(alone):
+    variables = {
+        "LD_LIBRARY_PATH": str(BUILD / "cuda_double"),
+        "HEADRACE_DEVICE": "gpu",
+        "HEADRACE_CACHE_DIR": str(BUILD / "examples" / "double-cache"),
+    }
+    result = mpirun(2, TRAIN, "--steps", "1", "--json", **variables)
+    report = json.loads(output_of(result))
+    assert report["transport"] == "device"
+    assert report["first_loss"] == pytest.approx(alone[0]["first_loss"], rel=1e-5)
+
+
+def test_the_guides_examples_run():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/collectives.md").read_text(), re.S)
+    assert len(blocks) == 3
+    output_of(mpirun(2, sys.executable, "-c", "\n".join(blocks)))

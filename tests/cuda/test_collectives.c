@@ -1,0 +1,182 @@
+// Collectives on NCCL, with no MPI: the ranks are threads, one for each GPU up to two.
+#include "gpu.h"
+
+#define SECOND UINT64_C(1000000000)
+
+enum { FLOATS = 1000, BYTES = FLOATS * sizeof(float) };
+
+typedef struct rank {
+    int number, size;
+    hr_stream *stream;
+    hr_comm *comm;
+    hr_buffer x, y; // of BYTES, and of BYTES for each rank
+    void (*body)(struct rank *);
+} rank;
+
+static hr_comm_id id;
+static uint64_t first_timeout = PATIENCE; // rank 0's
+
+static hr_status join(hr_device *device, int number, int size, hr_comm **out_comm) {
+    hr_comm_desc desc = {.struct_size = sizeof desc,
+                         .timeout = number == 0 ? first_timeout : PATIENCE,
+                         .id = &id,
+                         .rank = number,
+                         .size = size};
+    return hr_comm_create(device, &desc, out_comm);
+}
+
+static void *run_rank(void *argument) {
+    rank *self = argument;
+    assert_ok(hr_set_current_stream(self->stream));
+    assert_ok(join(hr_stream_device(self->stream), self->number, self->size, &self->comm));
+    assert_int_equal(hr_comm_transport(self->comm), HR_TRANSPORT_DEVICE);
+    self->body(self);
+    hr_comm_release(self->comm);
+    return NULL;
+}
+
+static void on_ranks(void (*body)(rank *)) {
+    int size;
+    assert_ok(hr_device_count("gpu", &size, NULL));
+    size = size < 2 ? 1 : 2;
+    assert_ok(hr_comm_make_id(gpu(0), &id));
+    rank ranks[2];
+    pthread_t threads[2];
+    for (int i = 0; i < size; i++) {
+        hr_stream *stream = stream_on(gpu(i));
+        ranks[i] = (rank){i,
+                          size,
+                          stream,
+                          NULL,
+                          buffer_on(stream, BYTES),
+                          buffer_on(stream, (size_t)size * BYTES),
+                          body};
+    }
+    for (int i = 0; i < size; i++) threads[i] = start_thread(run_rank, &ranks[i]);
+    for (int i = 0; i < size; i++) join_thread(threads[i]);
+}
+
+// Element i of rank r is (r + 1) * i.
+static void upload(rank *self) {
+    float values[FLOATS];
+    for (int i = 0; i < FLOATS; i++) values[i] = (float)((self->number + 1) * i);
+    assert_ok(hr_copy_from_host(self->stream, hr_whole(self->x), values, BYTES));
+}
+
+static void expect_multiples(rank *self, hr_buffer buffer, int part, float factor) {
+    float values[FLOATS];
+    assert_ok(hr_comm_wait(self->comm, NULL));
+    assert_ok(hr_copy_to_host(self->stream, values, hr_slice(buffer, (size_t)part * BYTES, BYTES),
+                              BYTES, PATIENCE));
+    for (int i = 0; i < FLOATS; i++) assert_true(values[i] == factor * (float)i);
+}
+
+static float sum_factor(const rank *self) { return self->size == 2 ? 3 : 1; }
+
+static void reduce_in_each_way(rank *self) {
+    hr_span target = hr_slice(self->y, 0, BYTES);
+    const float factors[] = {[HR_REDUCE_SUM] = sum_factor(self),
+                             [HR_REDUCE_MIN] = 1,
+                             [HR_REDUCE_MAX] = (float)self->size,
+                             [HR_REDUCE_MEAN] = sum_factor(self) / (float)self->size};
+    upload(self);
+    for (hr_reduction how = 0; how <= HR_REDUCE_MEAN; how++) {
+        if (how == HR_REDUCE_PRODUCT) continue;
+        assert_ok(hr_all_reduce(self->comm, NULL, target, hr_whole(self->x), HR_FLOAT32, how));
+        expect_multiples(self, self->y, 0, factors[how]);
+    }
+    int64_t number = -3 - self->number;
+    hr_span one = hr_slice(self->x, 0, sizeof number);
+    assert_ok(hr_copy_from_host(self->stream, one, &number, sizeof number));
+    assert_ok(hr_all_reduce(self->comm, self->stream, one, one, HR_INT64, HR_REDUCE_PRODUCT));
+    assert_ok(hr_copy_to_host(self->stream, &number, one, sizeof number, PATIENCE));
+    assert_true(number == (self->size == 2 ? 12 : -3));
+}
+
+TEST(all_reduce) { on_ranks(reduce_in_each_way); }
+
+static void move_in_each_way(rank *self) {
+    hr_span x = hr_whole(self->x), y = hr_whole(self->y), first = hr_slice(self->y, 0, BYTES);
+    upload(self);
+    assert_ok(hr_all_gather(self->comm, NULL, y, x));
+    for (int i = 0; i < self->size; i++) expect_multiples(self, self->y, i, (float)(i + 1));
+    assert_ok(hr_reduce_scatter(self->comm, NULL, x, y, HR_FLOAT32, HR_REDUCE_SUM));
+    expect_multiples(self, self->x, 0, (float)(self->size * (self->number + 1)));
+
+    upload(self);
+    int other = self->size - 1 - self->number;
+    hr_arg sent = hr_arg_span(x), received = hr_arg_span(first);
+    hr_collective swap = {sizeof swap, HR_SEND_RECEIVE, .to = other,       .from = other,
+                          &received,   &sent,           .target_count = 1, .source_count = 1};
+    assert_ok(hr_comm_launch(self->comm, NULL, &swap));
+    expect_multiples(self, self->y, 0, (float)(other + 1));
+    assert_ok(hr_broadcast(self->comm, NULL, x, self->size - 1));
+    expect_multiples(self, self->x, 0, (float)self->size);
+    if (self->size == 1) return;
+    assert_ok(self->number ? hr_send(self->comm, NULL, first, 0)
+                           : hr_receive(self->comm, NULL, x, 1));
+    expect_multiples(self, self->x, 0, self->number ? 2 : 1);
+}
+
+TEST(gather_scatter_broadcast_and_messages) { on_ranks(move_in_each_way); }
+
+static void replay_a_fused_capture(rank *self) {
+    hr_device *device = hr_stream_device(self->stream);
+    hr_buffer pieces[2];
+    hr_buffer_desc desc = {.struct_size = sizeof desc, .stream = self->stream};
+    assert_ok(hr_buffer_allocate_contiguous(&desc, (size_t[]){BYTES, BYTES}, 2, pieces));
+    hr_arg both[] = {hr_arg_buffer(pieces[0]), hr_arg_buffer(pieces[1])};
+    hr_collective sum = {sizeof sum, HR_ALL_REDUCE, HR_FLOAT32, .targets = both, .target_count = 2};
+    upload(self);
+
+    hr_graph *graph;
+    assert_ok(hr_graph_create(device, NULL, &graph));
+    assert_ok(hr_capture_begin(self->stream, graph));
+    for (int i = 0; i < 2; i++) assert_ok(hr_copy(NULL, hr_whole(pieces[i]), hr_whole(self->x)));
+    assert_ok(hr_comm_launch(self->comm, NULL, &sum));
+    assert_ok(hr_comm_wait(self->comm, NULL));
+    assert_ok(hr_copy(NULL, hr_whole(self->x), hr_whole(pieces[1])));
+    assert_ok(hr_capture_end(self->stream));
+    for (int run = 0; run < 3; run++) assert_ok(hr_graph_launch(graph, self->stream));
+    expect_multiples(self, pieces[0], 0, sum_factor(self) * (float)(self->size * self->size));
+    hr_graph_release(graph);
+    for (int i = 0; i < 2; i++) assert_ok(hr_buffer_release(pieces[i]));
+}
+
+TEST(a_captured_fused_all_reduce_is_replayed) { on_ranks(replay_a_fused_capture); }
+
+TEST(a_rank_that_never_joins_is_a_timeout) {
+    hr_comm *comm;
+    first_timeout = MOMENT * 10;
+    assert_ok(hr_comm_make_id(hr_stream_device(stream_on(gpu(0))), &id));
+    assert_fails(join(gpu(0), 0, 2, &comm), HR_ERROR_TIMEOUT, "waiting for other ranks to join");
+    assert_fails(join(gpu(0), 2, 2, &comm), HR_ERROR_INVALID, "no rank 2 among 2");
+}
+
+static gate *stays_away;
+
+static void wait_in_vain(rank *self) {
+    hr_span x = hr_whole(self->x);
+    if (self->number == 1) {
+        gate_pass(stays_away);
+        return;
+    }
+    for (int attempt = 0; attempt < 2; attempt++) { // it stays broken
+        assert_ok(hr_all_reduce(self->comm, NULL, x, x, HR_FLOAT32, HR_REDUCE_SUM));
+        assert_ok(hr_comm_wait(self->comm, NULL));
+        assert_fails(hr_stream_synchronize(self->stream, PATIENCE), HR_ERROR_EXECUTION,
+                     "all_reduce", "rank 0 timed out");
+        hr_stream *communication;
+        assert_ok(hr_communication_stream(hr_comm_device(self->comm), &communication));
+        assert_ok(hr_stream_clear_error(communication));
+        assert_ok(hr_stream_clear_error(self->stream));
+    }
+    gate_open(stays_away);
+}
+
+TEST(a_rank_that_never_arrives_fails_the_stream) {
+    gpu(1);
+    first_timeout = (getenv("CUDA_DOUBLE_DEVICES") ? 2 : 15) * SECOND; // it also bounds joining
+    stays_away = new_gate();
+    on_ranks(wait_in_vain);
+}
