@@ -3,7 +3,7 @@
 
 PYTHON_IN_VENV := .venv/bin/python
 
-.PHONY: help demo gpt2 test test-install test-numpy test-torch test-models test-peers bench-gpt2 bench-pool bench-traces bench-graph bench-comm bench-hooks sanitize gpu-check lint format clean
+.PHONY: $(shell sed -nE 's/^([a-z0-9-]+):.*/\1/p' Makefile)
 .NOTPARALLEL:
 .SILENT:
 
@@ -43,23 +43,23 @@ test-models: ## Compare real models with transformers (installs PyTorch)
 test-peers: ## Compare our interfaces with MindSpore's and Paddle's (installs both)
 	tools/test-peers.sh $(ARGS)
 
+bench: ## Time Headrace against its peers (installs them, and PyTorch); ARGS chooses rows
+	tools/bench.sh $(ARGS)
+
 bench-gpt2: ## Time GPT-2 against PyTorch and the memory floor (installs PyTorch)
 	tools/install-python.sh gpt2 models
 	$(PYTHON_IN_VENV) bench/gpt2.py $(ARGS)
 
 bench-pool: ## Measure the pool's memory on traces, and time it against four allocators
-	tools/install-system.sh bench python
-	tools/build.sh release bench-alloc -DHEADRACE_BUILD_BENCHMARKS=ON
-	python3 bench/alloc/run.py build/release/bin/bench-alloc $(ARGS)
-
-bench-traces: ## Time reading and replaying 10 million CSV events, and measure the memory
-	tools/install-python.sh
-	$(PYTHON_IN_VENV) bench/traces.py $(ARGS)
-
-bench-graph: ## Time graph replay against Taskflow and oneTBB, streams, and launch groups
 	tools/install-system.sh bench
-	tools/build.sh release bench-graph -DHEADRACE_BUILD_BENCHMARKS=ON
-	build/release/bin/bench-graph $(ARGS)
+	tools/install-python.sh
+	tools/build.sh release bench-alloc -DHEADRACE_BUILD_BENCHMARKS=ON
+	$(PYTHON_IN_VENV) bench/pool.py build/release/bin/bench-alloc $(ARGS)
+
+bench-traces: ## Time reading and replaying 10 million CSV events, and opening the page
+	tools/install-system.sh browser
+	tools/install-python.sh test
+	$(PYTHON_IN_VENV) bench/traces.py $(ARGS)
 
 bench-hooks: ## Time NumPy and PyTorch on our pool, their own allocators and tcmalloc (installs PyTorch)
 	tools/install-system.sh bench
