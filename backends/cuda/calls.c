@@ -155,13 +155,17 @@ static hr_status put_call(hr_cuda_queue *queue, void *out_has_callback) {
 }
 
 hr_status hr_cuda_caller_submit(hr_cuda_queue *queue, const hr_command *command) {
-    if (!queue->caller) HR_TRY(create(queue));
-    hr_cuda_caller *caller = queue->caller;
     call *added = malloc(sizeof *added);
-    if (!added) return HR_NO_HOST_MEMORY();
+    hr_status status = !added ? HR_NO_HOST_MEMORY() : queue->caller ? HR_OK : create(queue);
+    if (status != HR_OK) {
+        queue->has_leftovers = true;
+        free(added);
+        return status;
+    }
+    hr_cuda_caller *caller = queue->caller;
     bool has_callback = false;
     hr_cuda_call_begin();
-    hr_status status = hr_cuda_queue_put(queue, put_call, &has_callback);
+    status = hr_cuda_queue_put(queue, put_call, &has_callback);
     if (!has_callback) {
         if (status != HR_OK) {
             hr_cuda_call_end();

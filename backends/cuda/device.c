@@ -66,7 +66,7 @@ hr_status hr_cuda_device_describe(int index, hr_device_properties *properties) {
     if (hr_cuda.DeviceGetPCIBusId(pci, sizeof properties->pci_address - 1, handle)) *pci = '\0';
     for (; *pci; pci++) *pci = hr_lower(*pci); // as Linux spells it
     if (properties->capabilities & HR_CAN_MAP_PAGES)
-        properties->page_size = hr_cuda_page_size(index);
+        HR_TRY(hr_cuda_page_size(index, &properties->page_size));
     if (properties->page_size == 0) properties->capabilities &= ~(uint64_t)HR_CAN_MAP_PAGES;
     return HR_OK;
 }

@@ -20,12 +20,15 @@ static cu_memory_desc memory_on(int index) {
                             .location = location_of(index)};
 }
 
-uint64_t hr_cuda_page_size(int index) {
+hr_status hr_cuda_page_size(int index, uint64_t *out_size) {
     cu_memory_desc desc = memory_on(index);
     size_t size;
     cu_result result =
         hr_cuda.MemGetAllocationGranularity(&size, &desc, HR_CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-    return result == HR_CUDA_SUCCESS ? size : 0;
+    *out_size = result == HR_CUDA_SUCCESS ? size : 0;
+    // These say nothing of the device, and the answer must be the same each time.
+    bool is_trouble = result == HR_CUDA_ERROR_OUT_OF_MEMORY || hr_cuda_is_sticky(result);
+    return is_trouble ? hr_cuda_fail(result, "cuMemGetAllocationGranularity") : HR_OK;
 }
 
 // ---- With pages_lock held ----

@@ -4,8 +4,8 @@
 
 #include "device.h"
 
-// The least that device `index` maps at once, or 0 if the driver will not say. Needs no context.
-uint64_t hr_cuda_page_size(int index);
+// The least that device `index` maps at once, or 0 if the driver cannot say. Needs no context.
+hr_status hr_cuda_page_size(int index, uint64_t *out_size);
 
 hr_status hr_cuda_range_reserve(void *handle, uint64_t size, hr_address *out_address);
 void hr_cuda_range_free(void *handle, hr_address address, uint64_t size);

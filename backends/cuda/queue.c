@@ -58,7 +58,8 @@ void hr_cuda_queue_destroy(void *handle) {
     HR_CUDA_VISIT(visit, queue->device);
     if (visit.status == HR_OK) {
         // The core may have learnt otherwise than by its last fence that the queue has drained.
-        if (!hr_cuda_word_has_reached(queue->progress, queue->fences_written))
+        if (queue->has_leftovers ||
+            !hr_cuda_word_has_reached(queue->progress, queue->fences_written))
             hr_cuda.StreamSynchronize(queue->home);
         if (!queue->is_foreign) hr_cuda.StreamDestroy(queue->home);
         hr_cuda_word_drop(queue->device, queue->progress);
@@ -110,6 +111,7 @@ hr_status hr_cuda_queue_put(hr_cuda_queue *queue, hr_status (*put)(hr_cuda_queue
     if (status == HR_OK && HR_UNLIKELY(queue->partition) && put != put_in_partition)
         status = hr_cuda_leave_partition(queue);
     if (status == HR_OK) status = put(queue, what);
+    if (HR_UNLIKELY(status != HR_OK)) queue->has_leftovers = true;
     return status == HR_ERROR_DEVICE_LOST && device->loss && !hr_cuda.is_forked ? HR_OK : status;
 }
 

@@ -16,6 +16,7 @@ typedef struct hr_cuda_queue {
     struct hr_cuda_caller *caller; // NULL until the first call; see calls.c
     struct hr_cuda_word *progress; // the stream writes each fence's number there; events.c
     uint32_t fences_written;
+    bool has_leftovers; // a submission that failed may have put part of itself on the stream
 } hr_cuda_queue;
 
 hr_status hr_cuda_queue_create(void *device, const hr_queue_desc *desc, void **out_queue);

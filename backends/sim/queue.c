@@ -206,7 +206,7 @@ void sim_stamp_release(void *stamp) {
 
 void sim_fence_release(hr_fence fence) { sim_stamp_release(fence.handle); }
 
-// Once told of a loss, the core may free whatever the queue's work used. So only a fence that has
+// Once told of a loss, the core may free whatever the work so far used. So only a fence that has
 // been reached tells of it: no kernel of its queue is running then, and none will start.
 hr_status sim_fence_wait(hr_fence fence, uint64_t spin, uint64_t timeout) {
     (void)spin;

@@ -226,7 +226,7 @@ typedef struct hr_backend {
     // Required, but for the first two under HR_CAN_COUNT_WORK. A fence is reached when all that
     // was queued before it has ended, which must come about with no further call. A queue's
     // fences are released, reached or not, before it is destroyed. A query that fails means that
-    // the device is lost.
+    // the device is lost, and that all before the fence has stopped.
     hr_status (*fence_record)(void *queue, hr_fence *out_fence);
     void (*fence_release)(hr_fence fence);
     hr_status (*fence_query)(hr_fence fence, bool *out_reached);

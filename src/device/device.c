@@ -10,8 +10,7 @@ static void inherit(hr_fork_guard *guard) {
     hr_device *device = HR_CONTAINER_OF(guard, hr_device, guard);
     hr_mutex_inherit(&device->collect_lock);
     device->open_queues = 0;
-    free(device->unseen_failure);
-    device->unseen_failure = NULL;
+    (void)hr_failure_take_unseen(device, false);
     if (device->backend->device_inherit && device->is_started) {
         device->backend->device_inherit(device->handle);
     }
@@ -161,14 +160,6 @@ static hr_status wait_for_streams(hr_device *device, uint64_t timeout, hr_points
     return hr_points_wait(out_tails, timeout);
 }
 
-static char *take_unseen_failure(hr_device *device) {
-    hr_mutex_lock(&device->lock);
-    char *message = device->unseen_failure;
-    device->unseen_failure = NULL;
-    hr_mutex_unlock(&device->lock);
-    return message;
-}
-
 hr_status hr_device_synchronize(hr_device *device, uint64_t timeout) {
     HR_TRY(hr_device_resolve(&device));
     hr_points tails = {0};
@@ -183,16 +174,14 @@ hr_status hr_device_synchronize(hr_device *device, uint64_t timeout) {
     free(tails.items);
 
     // Tidying may just have moved the failure that is being reported here.
-    char *unseen =
-        status == HR_OK || status == HR_ERROR_EXECUTION ? take_unseen_failure(device) : NULL;
-    if (unseen && status == HR_OK) status = hr_fail(HR_ERROR_EXECUTION, "%s", unseen);
-    free(unseen);
-    return status;
+    if (status == HR_ERROR_EXECUTION) (void)hr_failure_take_unseen(device, false);
+    return status == HR_OK ? hr_failure_take_unseen(device, true) : status;
 }
 
 // ---- Releasing ----
 
 static hr_status drain(hr_device *device) {
+    hr_device_tidy(device); // so that all that is retired has its points
     hr_points tails = {0};
     hr_status status = wait_for_streams(device, HR_FOREVER, &tails);
     free(tails.items);
@@ -214,7 +203,7 @@ static hr_status empty(hr_device *device) {
     }
     HR_TRY(drain(device));
     HR_TRY(hr_streams_close_queues(device));
-    free(take_unseen_failure(device));
+    (void)hr_failure_take_unseen(device, false);
 
     hr_mutex_lock(&device->lifecycle_lock);
     bool is_unused = device->holds == 0;

@@ -75,7 +75,8 @@ struct hr_device {
     hr_link spare_streams;     // lock; done, and free to be reused
     hr_compute_limit limit;    // lock; as asked for, and 0 for none
     uint64_t last_stream_id;   // lock
-    char *unseen_failure;      // lock; of a stream that was released before anyone saw it
+    bool has_unseen_failure;   // lock; of a stream that was released before anyone saw it
+    char *unseen_failure;      // lock; its message, if there was memory for that
     hr_link retired;           // lock; see retire.h
     _Atomic size_t loose_ends; // draining streams and retired things
     _Atomic size_t open_queues;

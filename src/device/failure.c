@@ -7,8 +7,10 @@
 // How many cleared failures a stream remembers, for the events that were recorded behind them.
 enum { FAILURES_REMEMBERED = 256 };
 
+#define NO_MESSAGE "work failed, and no memory was left to say why"
+
 static const char *message_of(const hr_failure *failure) {
-    return failure->message ? failure->message : "work failed, and no memory was left to say why";
+    return failure->message ? failure->message : NO_MESSAGE;
 }
 
 // ---- With failure_lock held ----
@@ -16,7 +18,9 @@ static const char *message_of(const hr_failure *failure) {
 static hr_failure *find(hr_stream *stream, uint64_t number) {
     hr_failure *failure = stream->is_poisoned ? &stream->failure : stream->failure.older;
     while (failure && failure->first > number) failure = failure->older;
-    return failure && number <= failure->last ? failure : NULL;
+    if (failure && number <= failure->last) return failure;
+    failure = &stream->unlisted;
+    return failure->status && failure->first <= number && number <= failure->last ? failure : NULL;
 }
 
 static void forget_oldest(hr_stream *stream) {
@@ -36,6 +40,8 @@ static void end_failure(hr_stream *stream, uint64_t last) {
         stream->failure.older = cleared;
         forget_oldest(stream);
     } else {
+        uint64_t first = stream->unlisted.status ? stream->unlisted.first : stream->failure.first;
+        stream->unlisted = (hr_failure){.first = first, .last = last, .status = HR_ERROR_EXECUTION};
         free(stream->failure.message);
     }
     stream->failure.message = NULL;
@@ -108,15 +114,35 @@ hr_status hr_failure_report(hr_point point) {
 
 // ---- Clearing ----
 
-char *hr_failure_close(hr_stream *stream, uint64_t last) {
-    char *unseen = NULL;
+void hr_failure_close(hr_stream *stream, uint64_t last, bool passes_on) {
     hr_mutex_lock(&stream->failure_lock);
-    if (stream->is_poisoned) {
-        if (!stream->failure.was_seen) unseen = strdup(message_of(&stream->failure));
-        end_failure(stream, last);
-    }
+    bool is_unseen = passes_on && stream->is_poisoned && !stream->failure.was_seen;
+    char *message = is_unseen ? strdup(message_of(&stream->failure)) : NULL;
+    if (stream->is_poisoned) end_failure(stream, last);
     hr_mutex_unlock(&stream->failure_lock);
-    return unseen;
+    if (!is_unseen) return;
+
+    hr_device *device = stream->device;
+    hr_mutex_lock(&device->lock);
+    if (device->has_unseen_failure) {
+        free(message);
+    } else {
+        device->unseen_failure = message;
+    }
+    device->has_unseen_failure = true;
+    hr_mutex_unlock(&device->lock);
+}
+
+hr_status hr_failure_take_unseen(hr_device *device, bool reports) {
+    hr_mutex_lock(&device->lock);
+    char *message = device->unseen_failure;
+    reports &= device->has_unseen_failure;
+    device->unseen_failure = NULL;
+    device->has_unseen_failure = false;
+    hr_mutex_unlock(&device->lock);
+    if (reports) hr_fail(HR_ERROR_EXECUTION, "%s", message ? message : NO_MESSAGE);
+    free(message);
+    return reports ? HR_ERROR_EXECUTION : HR_OK;
 }
 
 static void run_clear(hr_call *call) {

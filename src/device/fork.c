@@ -40,7 +40,7 @@ void hr_stream_inherit(hr_fork_guard *guard) {
             hr_stream_fail(stream, ended + 1, "fork",
                            "the work had not ended, and ran on only in the parent");
         }
-        free(hr_failure_close(stream, last));
+        hr_failure_close(stream, last, false);
     }
     stream->submitted = stream->completed = last + 1;
 

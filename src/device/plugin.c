@@ -52,13 +52,15 @@ hr_status hr_plugin_load_bundled(const char *type, hr_platform **out_platform) {
 
 // ---- The search path ----
 
-static void note_if_refused(hr_status status) {
-    char *message = status == HR_OK ? NULL : strdup(hr_error_message());
-    if (message && HR_RESERVE(refusals, refusal_capacity, refusal_count + 1) == HR_OK) {
-        refusals[refusal_count++] = message;
-    } else {
+static hr_status note_if_refused(hr_status status) {
+    if (status == HR_OK || status == HR_ERROR_OUT_OF_MEMORY) return status;
+    char *message = strdup(hr_error_message());
+    if (!message || HR_RESERVE(refusals, refusal_capacity, refusal_count + 1) != HR_OK) {
         free(message);
+        return HR_NO_HOST_MEMORY();
     }
+    refusals[refusal_count++] = message;
+    return HR_OK;
 }
 
 static int is_library_name(const struct dirent *entry) {
@@ -66,35 +68,43 @@ static int is_library_name(const struct dirent *entry) {
     return dot && strcmp(dot, ".so") == 0;
 }
 
-static void load_file_or_folder(const char *path) {
+static hr_status load_from_folder(const char *folder, const char *name) {
+    hr_path file;
+    hr_platform *platform;
+    HR_TRY(hr_path_format(&file, "%s/%s", folder, name));
+    return load(file.text, &platform);
+}
+
+static hr_status load_file_or_folder(const char *path) {
     hr_platform *platform;
     struct dirent **entries;
     int count = scandir(path, &entries, is_library_name, alphasort);
     if (count < 0) {
-        note_if_refused(errno == ENOTDIR ? load(path, &platform)
-                                         : hr_fail_errno(errno, "HEADRACE_PLUGIN_PATH: %s", path));
-        return;
+        return errno == ENOTDIR ? load(path, &platform)
+                                : hr_fail_errno(errno, "HEADRACE_PLUGIN_PATH: %s", path);
     }
+    hr_status status = HR_OK;
     for (int i = 0; i < count; i++) {
-        hr_path file;
-        hr_status status = hr_path_format(&file, "%s/%s", path, entries[i]->d_name);
-        note_if_refused(status == HR_OK ? load(file.text, &platform) : status);
+        if (status == HR_OK) status = note_if_refused(load_from_folder(path, entries[i]->d_name));
         free(entries[i]);
     }
     free(entries);
+    return status;
 }
 
-void hr_plugins_search(void) {
+hr_status hr_plugins_search(void) {
+    while (refusal_count > 0) free(refusals[--refusal_count]);
     hr_setting_freeze(HR_SETTING_PLUGIN_PATH);
     for (const char *rest = hr_setting_text(HR_SETTING_PLUGIN_PATH); *rest;) {
         // An empty entry is skipped, rather than read as the working directory.
         size_t length = strcspn(rest, ":");
         hr_path path;
         hr_status status = hr_path_format(&path, "%.*s", (int)length, rest);
-        note_if_refused(status);
-        if (status == HR_OK && length > 0) load_file_or_folder(path.text);
+        if (status == HR_OK && length > 0) status = load_file_or_folder(path.text);
+        HR_TRY(note_if_refused(status));
         rest += length + (rest[length] == ':');
     }
+    return HR_OK;
 }
 
 const char *hr_plugin_refusal(size_t index) {

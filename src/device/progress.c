@@ -28,10 +28,10 @@ static void complete(hr_stream *stream, uint64_t number) {
     hr_atomic_raise(&stream->completed, number);
 }
 
-// Nothing more will run, so every point so far has ended.
-static void lose(hr_stream *stream) {
-    hr_stream_lose(stream, stream->completed + 1);
-    complete(stream, stream->submitted);
+// Only the work up to `number` has stopped: calls behind it still run, and use their memory.
+static void lose(hr_stream *stream, uint64_t number) {
+    hr_stream_lose(stream, hr_min(stream->completed + 1, number));
+    hr_atomic_raise(&stream->completed, number);
 }
 
 // ---- With order_lock held ----
@@ -66,7 +66,7 @@ static fence_record *find_fence(hr_stream *stream, uint64_t number) {
 static bool is_reached(hr_stream *stream, hr_fence fence, uint64_t number) {
     bool reached = false;
     if (stream->device->backend->fence_query(fence, &reached) != HR_OK) {
-        lose(stream);
+        lose(stream, number);
         return true;
     }
     if (reached) complete(stream, number);
@@ -106,7 +106,7 @@ static hr_status record_fence(hr_point point) {
     if (status != HR_OK) {
         free(record);
         if (status != HR_ERROR_DEVICE_LOST) return status;
-        lose(stream);
+        lose(stream, stream->submitted);
         return HR_OK;
     }
     hr_mutex_lock(&stream->order_lock);
@@ -207,7 +207,7 @@ static hr_status wait_once(hr_point point, uint64_t spin, uint64_t timeout) {
     if (backend->fence_wait) status = backend->fence_wait(loan.fence, spin, timeout);
     if (status == HR_ERROR_UNSUPPORTED) status = poll_until_reached(&loan, spin, timeout);
     if (status == HR_OK) complete(stream, loan.number);
-    if (status != HR_OK && status != HR_ERROR_TIMEOUT) lose(stream);
+    if (status != HR_OK && status != HR_ERROR_TIMEOUT) lose(stream, loan.number);
     hr_fence_return(&loan);
     return status == HR_ERROR_TIMEOUT ? status : HR_OK;
 }
@@ -243,6 +243,10 @@ hr_status hr_point_wait_spinning(hr_point point, uint64_t spin, uint64_t timeout
 
 hr_status hr_point_wait(hr_point point, uint64_t timeout) {
     return hr_point_wait_spinning(point, hr_spin_time(), timeout);
+}
+
+void hr_point_outwait(hr_point point) {
+    while (hr_point_wait(point, HR_FOREVER) != HR_OK) hr_sleep(LONGEST_POLL_GAP);
 }
 
 hr_status hr_points_wait(const hr_points *points, uint64_t timeout) {

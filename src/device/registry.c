@@ -222,8 +222,8 @@ hr_status hr_registry_start(void) {
     hr_status status = HR_OK;
     while (starters && (status = starters->start()) == HR_OK) starters = starters->next;
     if (!is_started && status == HR_OK && (status = add_builtin_backends()) == HR_OK) {
-        hr_plugins_search();
-        is_started = true;
+        status = hr_plugins_search();
+        is_started = status == HR_OK;
     }
     hr_mutex_unlock(&start_lock);
     return status;
@@ -240,11 +240,16 @@ const char *hr_backend_name(size_t index) {
 
 static hr_status describe_devices(hr_platform *platform) {
     const hr_backend *backend = &platform->backend;
-    int count = platform->device_count = 0;
+    platform->device_count = 0;
     if (platform->is_left_behind) {
         return HR_ERROR(HR_ERROR_DEVICE_LOST, "this process was forked while its driver started");
     }
-    HR_TRY(backend->device_count(&count));
+    if (platform->counted <= 0) {
+        int answer = 0;
+        HR_TRY(backend->device_count(&answer));
+        platform->counted = answer;
+    }
+    int count = platform->counted;
     if (count <= 0) return HR_ERROR(HR_ERROR_NOT_FOUND, "the back end found no devices");
     hr_device *devices = calloc((size_t)count, sizeof *devices);
     if (!devices) return HR_NO_HOST_MEMORY();
@@ -271,10 +276,13 @@ static hr_status describe_devices(hr_platform *platform) {
 hr_status hr_platform_enumerate(hr_platform *platform) {
     if (HR_LIKELY(platform->is_enumerated)) return HR_OK;
     hr_mutex_lock(&platform->lock);
-    if (!platform->is_enumerated) {
-        platform->is_enumerated = describe_devices(platform) == HR_OK ||
-                                  (platform->absence = strdup(hr_error_message())) != NULL;
+    hr_status status = platform->is_enumerated ? HR_OK : describe_devices(platform);
+    // A shortage may pass, so it is not kept as the reason that there are no devices.
+    if (status != HR_OK && status != HR_ERROR_OUT_OF_MEMORY) {
+        platform->absence = strdup(hr_error_message());
+        status = platform->absence ? HR_OK : HR_NO_HOST_MEMORY();
     }
+    platform->is_enumerated = status == HR_OK;
     hr_mutex_unlock(&platform->lock);
-    return platform->is_enumerated ? HR_OK : HR_NO_HOST_MEMORY();
+    return status;
 }

@@ -15,6 +15,7 @@ typedef struct hr_platform {
     hr_fork_guard guard;
     _Atomic bool is_enumerated; // set under lock; the rest is then fixed
     bool is_left_behind;        // a fork came while another thread was enumerating it
+    int counted;                // lock; device_count's answer, which is asked for only once
     hr_device *devices;
     int device_count;
     char *absence; // why there are no devices
@@ -49,8 +50,9 @@ hr_platform *hr_registry_find_library(const void *library);
 
 hr_status hr_platform_enumerate(hr_platform *platform);
 
-// Loads what the plugin_path setting names, noting refusals for hr_plugin_refusal.
-void hr_plugins_search(void);
+// Loads what the plugin_path setting names, noting refusals for hr_plugin_refusal. It fails only
+// for want of memory, and can then be called again.
+hr_status hr_plugins_search(void);
 
 // Loads the plug-in for `type` that is installed beside the library. NULL if there is none.
 hr_status hr_plugin_load_bundled(const char *type, hr_platform **out_platform);

@@ -2,25 +2,56 @@
 #include "device/retire.h"
 
 typedef struct retiree {
-    hr_link link;     // the device's lock, or a collector's own list
-    hr_points points; // those not yet seen to end
+    hr_link link;      // the device's lock, or a collector's own list
+    hr_points points;  // those not yet seen to end
+    bool awaits_tails; // the device's tails have yet to be added to them
     hr_release_function release;
     void *object;
 } retiree;
 
-void hr_retire_after(hr_device *device, hr_points points, hr_release_function release,
-                     void *object) {
+// For when the host has no memory. Pages that are never touched cost nothing.
+static retiree reserve[256];
+static atomic_bool is_taken[HR_COUNT_OF(reserve)];
+
+static retiree *new_retiree(void) {
     retiree *entry = malloc(sizeof *entry);
+    for (size_t i = 0; !entry && i < HR_COUNT_OF(reserve); i++) {
+        if (!atomic_exchange(&is_taken[i], true)) entry = &reserve[i];
+    }
+    return entry;
+}
+
+static void free_retiree(retiree *entry) {
+    free(entry->points.items);
+    size_t place = ((uintptr_t)entry - (uintptr_t)reserve) / sizeof *entry;
+    if (place < HR_COUNT_OF(reserve)) {
+        is_taken[place] = false;
+    } else {
+        free(entry);
+    }
+}
+
+static void enlist(hr_device *device, retiree wanted) {
+    retiree *entry = new_retiree();
     if (!entry) {
-        free(points.items);
+        free(wanted.points.items);
         return;
     }
-    *entry = (retiree){.points = points, .release = release, .object = object};
+    *entry = wanted;
     hr_mutex_lock(&device->lock);
     hr_list_insert_before(&device->retired, &entry->link);
     device->loose_ends++;
     hr_mutex_unlock(&device->lock);
+}
+
+void hr_retire_after(hr_device *device, hr_points points, hr_release_function release,
+                     void *object) {
+    enlist(device, (retiree){.points = points, .release = release, .object = object});
     hr_device_tidy(device);
+}
+
+void hr_retire_later(hr_device *device, hr_release_function release, void *object) {
+    enlist(device, (retiree){.awaits_tails = true, .release = release, .object = object});
 }
 
 void hr_retire(hr_device *device, hr_release_function release, void *object) {
@@ -29,6 +60,7 @@ void hr_retire(hr_device *device, hr_release_function release, void *object) {
         hr_retire_after(device, tails, release, object);
     } else {
         free(tails.items);
+        hr_retire_later(device, release, object);
     }
 }
 
@@ -48,7 +80,11 @@ void hr_retired_collect(hr_device *device) {
     hr_link ended;
     hr_list_init(&ended);
     HR_LIST_EACH (retiree, entry, &mine, link) {
-        if (!have_ended(&entry->points)) continue;
+        if (entry->awaits_tails) {
+            entry->points.count = 0;
+            entry->awaits_tails = hr_streams_get_tails(device, &entry->points) != HR_OK;
+        }
+        if (entry->awaits_tails || !have_ended(&entry->points)) continue;
         hr_list_remove(&entry->link);
         hr_list_insert_before(&ended, &entry->link);
     }
@@ -59,8 +95,7 @@ void hr_retired_collect(hr_device *device) {
     HR_LIST_EACH (retiree, entry, &ended, link) {
         device->loose_ends--;
         entry->release(entry->object);
-        free(entry->points.items);
-        free(entry);
+        free_retiree(entry);
     }
 }
 

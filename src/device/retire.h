@@ -5,13 +5,16 @@
 #include "device/stream.h"
 
 // Calls release(object) once the points are seen to have ended, perhaps at once, and takes over
-// their array. If the host has no memory to remember that, the object is leaked instead. The
-// caller holds no lock.
+// their array. The caller holds no lock. None of these can fail: when the host has no memory they
+// draw on a reserve, and only when that is used up do they leak the object.
 void hr_retire_after(hr_device *device, hr_points points, hr_release_function release,
                      void *object);
 
 // The same, after all that has been queued on the device so far.
 void hr_retire(hr_device *device, hr_release_function release, void *object);
+
+// The same, but never before it returns, so `release` may call it to try again later.
+void hr_retire_later(hr_device *device, hr_release_function release, void *object);
 
 void hr_retired_collect(hr_device *device);
 

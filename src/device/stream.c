@@ -43,15 +43,14 @@ hr_status hr_stream_open_queue(hr_stream *stream) {
     return HR_OK;
 }
 
-// False if the queue is still in use. `*out_unseen` is as hr_failure_close returns it.
-static bool close_queue(hr_stream *stream, char **out_unseen) {
+// False if the queue is still in use.
+static bool close_queue(hr_stream *stream) {
     hr_device *device = stream->device;
     hr_mutex_lock(&stream->submit_lock);
     hr_mutex_lock(&stream->order_lock);
     hr_point latest = hr_stream_latest(stream);
     bool is_idle = hr_point_has_ended(latest) && stream->fences_lent == 0;
     void *queue = is_idle ? stream->queue : NULL;
-    *out_unseen = NULL;
     if (queue) {
         hr_fences_release_all(stream);
         stream->queue = NULL;
@@ -59,7 +58,7 @@ static bool close_queue(hr_stream *stream, char **out_unseen) {
         stream->queue_limit = (hr_limit_command){0};
         atomic_store(&stream->is_shared, false);
         // Closing takes a number, so that the stream's new tail lies past any failure.
-        *out_unseen = hr_failure_close(stream, latest.number);
+        hr_failure_close(stream, latest.number, true);
         hr_atomic_raise(&stream->completed, latest.number + 1);
         atomic_store(&stream->submitted, latest.number + 1);
     }
@@ -209,17 +208,11 @@ void hr_streams_collect(hr_device *device) {
     (void)list_streams(device, false, &draining);
     for (size_t i = 0; i < draining.count; i++) {
         hr_stream *stream = draining.items[i].stream;
-        char *unseen;
-        if (!hr_point_poll(hr_stream_latest(stream)) || !close_queue(stream, &unseen)) continue;
+        if (!hr_point_poll(hr_stream_latest(stream)) || !close_queue(stream)) continue;
         hr_mutex_lock(&device->lock);
         hr_list_remove(&stream->link);
         hr_list_insert_before(&device->spare_streams, &stream->link);
         device->loose_ends--;
-        if (device->unseen_failure) {
-            free(unseen);
-        } else {
-            device->unseen_failure = unseen;
-        }
         hr_mutex_unlock(&device->lock);
     }
     free(draining.items);
@@ -232,12 +225,10 @@ hr_status hr_streams_close_queues(hr_device *device) {
     uint64_t deadline = hr_deadline_after(LOAN_GRACE);
     for (size_t i = 0; i < streams.count; i++) {
         hr_stream *stream = streams.items[i].stream;
-        char *unseen;
         // Another device's stream may still be waking from its wait for a fence that is reached.
-        while (!close_queue(stream, &unseen) && hr_point_has_ended(hr_stream_latest(stream)) &&
+        while (!close_queue(stream) && hr_point_has_ended(hr_stream_latest(stream)) &&
                hr_time_until(deadline) > 0)
             hr_sleep(HR_MILLISECOND);
-        free(unseen);
     }
     free(streams.items);
     return status;
@@ -267,15 +258,25 @@ hr_status hr_streams_get_tails(hr_device *device, hr_points *tails) {
     return status;
 }
 
-hr_status hr_streams_settle(hr_device *device) {
-    hr_points streams = {0};
-    hr_status status = list_streams(device, true, &streams);
-    for (size_t i = 0; i < streams.count; i++) {
-        hr_mutex_lock(&streams.items[i].stream->submit_lock);
-        hr_mutex_unlock(&streams.items[i].stream->submit_lock);
+// Streams are never freed and slots never change, so it can go from one to the next without a list.
+static hr_stream *find_from_slot(hr_device *device, size_t slot) {
+    hr_link *const lists[] = {&device->streams, &device->draining_streams};
+    hr_stream *found = NULL;
+    hr_mutex_lock(&device->lock);
+    for (size_t i = 0; i < HR_COUNT_OF(lists); i++) {
+        HR_LIST_EACH (hr_stream, stream, lists[i], link) {
+            if (stream->slot >= slot && (!found || stream->slot < found->slot)) found = stream;
+        }
     }
-    free(streams.items);
-    return status;
+    hr_mutex_unlock(&device->lock);
+    return found;
+}
+
+void hr_streams_settle(hr_device *device) {
+    for (hr_stream *each = NULL; (each = find_from_slot(device, each ? each->slot + 1 : 0));) {
+        hr_mutex_lock(&each->submit_lock);
+        hr_mutex_unlock(&each->submit_lock);
+    }
 }
 
 // ---- The default and current streams ----

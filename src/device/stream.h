@@ -76,6 +76,7 @@ struct hr_stream {
     _Atomic bool is_poisoned;        // written under failure_lock; `failure` is in force
     _Atomic uint64_t poisoned_until; // written under failure_lock; no later point is poisoned
     hr_failure failure;              // failure_lock; `older` leads to the cleared ones
+    hr_failure unlisted;             // failure_lock; spans the cleared ones that found no memory
     hr_fork_guard guard;             // of failure_lock
 };
 
@@ -113,7 +114,7 @@ hr_point hr_stream_tail(hr_stream *stream);
 hr_status hr_streams_get_tails(hr_device *device, hr_points *tails);
 
 // Returns once every submission that was under way on the device has its number.
-hr_status hr_streams_settle(hr_device *device);
+void hr_streams_settle(hr_device *device);
 
 // Reuses the released streams that have drained.
 void hr_streams_collect(hr_device *device);
@@ -135,6 +136,10 @@ bool hr_point_poll(hr_point point);
 // Waits for the point to end, well or badly. `spin` bounds the spinning before it sleeps.
 hr_status hr_point_wait_spinning(hr_point point, uint64_t spin, uint64_t timeout);
 hr_status hr_point_wait(hr_point point, uint64_t timeout);
+
+// For when the caller's memory is about to go: it is not interrupted, and while no fence can be
+// recorded it keeps trying. The point is not that of the running host function, or a later one.
+void hr_point_outwait(hr_point point);
 
 hr_status hr_points_wait(const hr_points *points, uint64_t timeout);
 
@@ -201,7 +206,11 @@ static inline bool hr_point_may_be_poisoned(hr_point point) {
 // Queues the end of any failure, as an operation of that name.
 hr_status hr_stream_queue_clear(hr_stream *stream, const char *name);
 
-// Ends any failure at `last`, a lost device's too. Returns its message, to free, if nobody saw it.
-char *hr_failure_close(hr_stream *stream, uint64_t last);
+// Ends any failure at `last`, a lost device's too. One that nobody saw is left for the device's
+// next synchronize if `passes_on`.
+void hr_failure_close(hr_stream *stream, uint64_t last, bool passes_on);
+
+// Forgets that failure, and reports it if `reports`.
+hr_status hr_failure_take_unseen(hr_device *device, bool reports);
 
 #endif

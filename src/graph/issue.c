@@ -137,7 +137,7 @@ static hr_status join_lane(hr_run *run, hr_stream *lane, uint64_t start) {
     hr_status status = hr_stream_wait_stream(run->stream, lane);
     if (status != HR_OK) {
         // Or else the run's memory could be reused while the lane still works on it.
-        (void)hr_point_wait(hr_stream_latest(lane), HR_FOREVER);
+        hr_point_outwait(hr_stream_latest(lane));
         return status;
     }
     bool may_fail = hr_device_can(lane->device, HR_CAN_SKIP_WORK) || lane->last_fallible > start;

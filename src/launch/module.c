@@ -96,7 +96,7 @@ static hr_status give_back(hr_device_part *part) {
         hr_mutex_unlock(&owner->lock);
         if (!code) return HR_OK;
         // A launch on another thread may just have read an entry.
-        HR_TRY(hr_streams_settle(owner->device));
+        hr_streams_settle(owner->device);
         hr_retire(owner->device, unload, code);
     }
 }

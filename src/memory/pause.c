@@ -61,11 +61,10 @@ static hr_status move_page(const mover *self, hr_address address, void *saved, u
                         : (hr_copy_command){address, stage.access.address, handle, NULL, size};
     if (!self->is_saving) memcpy(staged, saved, size);
     HR_TRY(hr_stream_submit(self->stream, &operation));
-    // Even after an interruption the page may be unmapped next, so the copy has to end.
+    // Even if the wait fails the page may be unmapped next, so the copy has to end.
     hr_point end = hr_stream_latest(self->stream);
     hr_status status = hr_point_wait(end, HR_FOREVER);
-    while (status == HR_ERROR_INTERRUPTED && hr_point_wait(end, HR_FOREVER) == status) {
-    }
+    hr_point_outwait(end);
     HR_TRY(status);
     HR_TRY(hr_failure_report(end));
     if (self->is_saving) memcpy(saved, staged, size);

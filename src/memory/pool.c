@@ -214,7 +214,7 @@ static void destroy(void *object) {
     hr_pool *pool = object;
     hr_pool_lock(pool);
     empty_pool(pool);
-    // It has hazards only if there was no memory to list their points, and is then left.
+    // It has hazards only if there was no memory to list their points, and then tries again.
     bool is_empty = hr_list_is_empty(&pool->hazards);
     if (is_empty) {
         hr_list_remove(&pool->link);
@@ -223,7 +223,11 @@ static void destroy(void *object) {
     }
     hr_segments_return(pool->space);
     hr_pool_unlock(pool);
-    if (is_empty) hr_pool_let_go(pool);
+    if (is_empty) {
+        hr_pool_let_go(pool);
+    } else {
+        hr_retire_later(pool->space->device, destroy, pool);
+    }
 }
 
 void hr_pool_unlock_and_retire(hr_pool *pool) {

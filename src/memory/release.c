@@ -56,34 +56,46 @@ static bool needs_fence(const hr_buffer_record *record, hr_point end) {
 }
 
 // Leaves in `record->ends` the points that have yet to end. If there is no room to note one, or
-// `must_wait`, it waits for it instead.
-static void find_ends(hr_buffer_record *record, bool must_wait) {
+// `must_wait`, it waits for it instead. False if it could not do that either.
+static bool find_ends(hr_buffer_record *record, bool must_wait) {
     hr_points *ends = &record->ends;
     ends->count = 0;
     hr_point end = record->uses.birth;
     for (hr_use *use = &record->uses.first;; use = use->next) {
         if (end.stream && !hr_point_has_ended(end)) {
             if (needs_fence(record, end)) (void)hr_point_mark(end); // a poll would try again
-            while ((must_wait || hr_points_add(ends, end) != HR_OK) &&
-                   hr_point_wait(end, HR_FOREVER) == HR_ERROR_INTERRUPTED) {
-            }
+            hr_status status = must_wait ? HR_ERROR_STATE : hr_points_add(ends, end);
+            if (status != HR_OK && hr_point_wait(end, HR_FOREVER) != HR_OK) return false;
         }
-        if (!use || !use->stream) return;
+        if (!use || !use->stream) return true;
         end = hr_use_end(use);
     }
+}
+
+static void resume_release(void *record);
+
+// Memory that work may still touch must not be reused, so the release is left for later.
+static void postpone(hr_buffer_record *record) {
+    hr_retire_later(record->space->device, resume_release, record);
 }
 
 // The handle is dead, so the record is this thread's alone until it is recycled.
 static HR_NOINLINE void release_used(hr_buffer_record *record, hr_buffer buffer) {
     hr_space *space = record->space;
     hr_mutex_unlock(&space->lock);
-    find_ends(record, false);
+    if (!find_ends(record, false)) {
+        postpone(record);
+        return;
+    }
     hr_mutex_lock(&space->lock);
     bool is_pending = record->block && record->ends.count && record->pool->state < HR_POOL_AT_REST;
     hr_points ends = record->ends; // which the hazard takes over
     if (is_pending && hr_hazard_add(record->pool, record->block, &record->ends) != HR_OK) {
         hr_mutex_unlock(&space->lock);
-        find_ends(record, true);
+        if (!find_ends(record, true)) {
+            postpone(record);
+            return;
+        }
         hr_mutex_lock(&space->lock);
         is_pending = false;
     }
@@ -98,7 +110,10 @@ static HR_NOINLINE void release_wrapped(hr_buffer_record *record) {
     hr_points ends = {0};
     hr_mutex_unlock(&space->lock);
     if (release) {
-        find_ends(record, false);
+        if (!find_ends(record, false)) {
+            postpone(record);
+            return;
+        }
         ends = record->ends;
         record->ends = (hr_points){0};
     }
@@ -108,6 +123,16 @@ static HR_NOINLINE void release_wrapped(hr_buffer_record *record) {
     hr_record_recycle(record);
     hr_mutex_unlock(&space->lock);
     if (release) hr_retire_after(space->device, ends, release, user);
+}
+
+static void resume_release(void *record) {
+    hr_buffer_record *dead = record;
+    hr_mutex_lock(&dead->space->lock);
+    if (dead->pool) {
+        release_used(dead, (hr_buffer){dead->last_id});
+    } else {
+        release_wrapped(dead);
+    }
 }
 
 bool hr_buffer_set_watch(hr_buffer buffer, hr_buffer_watch *watch) {
