@@ -2,6 +2,7 @@
 
 import collections
 import json
+import os
 import subprocess
 import sys
 
@@ -32,22 +33,17 @@ with open(sys.argv[1], "w") as file:
 
 def test_they_give_the_same_results(tmp_path):
     """With every array on the pool, and with the usual division between it and NumPy."""
-    (tmp_path / "runner.py").write_text(RUNNER)
-    least_allocations = {"off": 0, "0": 1_000_000, "4096": 10_000}
-    processes = []
-    for size in least_allocations:
-        with open(tmp_path / f"{size}.log", "w") as log:
-            command = [sys.executable, "runner.py", f"{size}.json", size]
-            processes.append(subprocess.Popen(command, cwd=tmp_path, stdout=log, stderr=log))
-    statuses = [process.wait() for process in processes]
-
+    # NumPy then skips its one test that takes 18 GB, whatever the machine has free.
+    variables = os.environ | {"NPY_AVAILABLE_MEM": "4GB"}
     expected = None
-    for (size, least), status in zip(least_allocations.items(), statuses, strict=True):
-        assert status == 0, (tmp_path / f"{size}.log").read_text()[-5000:]
+    for size, least_allocations in ("off", 0), ("0", 1_000_000), ("4096", 10_000):
+        command = [sys.executable, "-c", RUNNER, f"{size}.json", size]
+        result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout[-5000:] + result.stderr
         outcomes, allocations = json.loads((tmp_path / f"{size}.json").read_text())
         counts = collections.Counter(outcomes.values())
         print(f"min_size {size}: {dict(counts)}, {allocations:,} allocations from the pool")
         expected = expected or outcomes
         assert counts["passed"] > 10_000
         assert outcomes == expected
-        assert allocations >= least
+        assert allocations >= least_allocations
