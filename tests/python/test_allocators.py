@@ -241,6 +241,27 @@ def test_arrays_are_made_and_freed_as_the_interpreter_exits(run_python):
     assert (result.returncode, result.stdout, result.stderr) == (0, "1000000", "")
 
 
+RECORDING = """
+    import {0}
+    hr.allocators.use_for_{0}()
+
+    def step():
+        ones = {0}.ones(1 << 20, dtype={0}.uint8)
+        return ones + ones
+
+    with hr.trace.record("run.hrtrace"):
+        kept = step()
+    trace = hr.trace.load("run.hrtrace")
+    assert list(trace.blocks.size) == [1 << 20] * 2
+    for stack in trace.blocks.stack:
+        assert "step" in [frame.function for frame in trace.stack(stack)]
+"""
+
+
+def test_a_recording_has_numpys_arrays_and_who_made_them(in_new_process):
+    in_new_process(RECORDING.format("numpy"))
+
+
 def test_importing_loads_none_of_the_libraries(in_new_process):
     in_new_process("""
         import sys, headrace.allocators
@@ -262,12 +283,29 @@ def test_the_guides_numpy_examples_run(in_new_process):
 # ---- PyTorch on the CPU ----
 
 
-@pytest.mark.torch
+@pytest.fixture(scope="module")
+def warm_torch():
+    """Compiles the shim, and the bytecode of what the profiler imports, outside any timeout."""
+    import torch._dynamo  # noqa: F401
+
+    allocators._shim.load_shim()
+
+
+def needs_torch(test):
+    return pytest.mark.torch(pytest.mark.usefixtures("warm_torch")(test))
+
+
+@needs_torch
+def test_a_recording_has_torchs_tensors_and_who_made_them(in_new_process):
+    in_new_process(RECORDING.format("torch"))
+
+
+@needs_torch
 def test_the_guides_torch_examples_run(in_new_process):
     in_new_process(examples("torch"))
 
 
-@pytest.mark.torch
+@needs_torch
 def test_torch_computes_the_same_and_its_memory_is_ours(in_new_process):
     in_new_process("""
         import torch
@@ -315,7 +353,7 @@ def test_torch_computes_the_same_and_its_memory_is_ours(in_new_process):
     """, KINETO_LOG_LEVEL="6")  # fmt: skip
 
 
-@pytest.mark.torch
+@needs_torch
 def test_data_loader_workers_fork(in_new_process):
     in_new_process("""
         import warnings, numpy as np, torch
@@ -343,7 +381,7 @@ def test_data_loader_workers_fork(in_new_process):
     """)
 
 
-@pytest.mark.torch
+@needs_torch
 def test_the_shim_is_compiled_once_and_again_if_damaged(in_new_process, tmp_path):
     in_new_process(
         f"""

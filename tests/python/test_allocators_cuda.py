@@ -145,6 +145,7 @@ def test_cupys_streams_live_while_needed_and_do_not_pile_up(on_the_double):
         for _ in range(200):
             allocate(100, Stream())
         assert Stream.destroyed > 50
+        state.allocator = state.stream = None  # as when CuPy is given another
         del kept
         assert usage().allocated == 0
     """

@@ -38,7 +38,9 @@ def test_they_give_the_same_results(tmp_path):
     expected = None
     for size, least_allocations in ("off", 0), ("0", 1_000_000), ("4096", 10_000):
         command = [sys.executable, "-c", RUNNER, f"{size}.json", size]
-        result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+        result = subprocess.run(
+            command, cwd=tmp_path, env=variables, capture_output=True, text=True
+        )
         assert result.returncode == 0, result.stdout[-5000:] + result.stderr
         outcomes, allocations = json.loads((tmp_path / f"{size}.json").read_text())
         counts = collections.Counter(outcomes.values())

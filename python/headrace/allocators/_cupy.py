@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import threading
 import weakref
@@ -15,7 +16,13 @@ def use_for_cupy() -> None:
     """Has CuPy's new arrays come from each GPU's current pool, in the order of CuPy's streams."""
     cuda = importlib.import_module("cupy").cuda
     Device("gpu")  # says why, if there is none
-    cuda.set_allocator(_Allocator(cuda).allocate)
+    cuda.set_allocator(_allocator().allocate)
+
+
+@functools.cache
+def _allocator() -> _Allocator:
+    """It is never dropped, since its streams must go in order."""
+    return _Allocator(importlib.import_module("cupy").cuda)
 
 
 class _Adoption:
