@@ -8,6 +8,7 @@ import io
 import json
 import os
 import pickle
+import pickletools
 import re
 import struct
 from pathlib import Path
@@ -16,6 +17,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import headrace as hr
 from headrace import trace
 from headrace.trace import Flag, Kind
 from trace_support import MIB, load_content, others, stacks, story, tags
@@ -400,6 +402,30 @@ def test_a_written_snapshot_is_whole_and_reads_back(tmp_path, source, name):
     assert (story(again).split(), again.warnings) == (without_empty_blocks(story(source)), [])
     if source.format == "pytorch":
         assert (ranges(again), stacks(again)) == (ranges(source), stacks(source))
+
+
+def test_a_written_pickle_keeps_to_the_instructions_that_the_viewer_knows(tmp_path, source):
+    known = """PROTO FRAME STOP MARK MEMOIZE BINGET LONG_BINGET EMPTY_DICT EMPTY_LIST SETITEM
+        SETITEMS APPEND APPENDS TUPLE2 SHORT_BINUNICODE BINUNICODE BININT BININT1 BININT2 LONG1
+        NEWTRUE NEWFALSE"""
+    trace.write_snapshot(source, path := tmp_path / "out.pickle")
+    used = {opcode.name for opcode, _, _ in pickletools.genops(path.read_bytes())}
+    assert used <= set(known.split())
+
+
+def test_a_recording_is_written_with_its_own_addresses(tmp_path, cpu):
+    with trace.record(tmp_path / "run"):
+        buffers = [hr.Buffer(size) for size in (100, 3 * MIB, 5000)]
+        addresses = [each.address for each in buffers]
+        del buffers[1]
+    recording = trace.load(tmp_path / "run")
+    assert_can_be_undone(trace.to_snapshot(recording))
+    trace.write_snapshot(recording, tmp_path / "out.pickle")
+    trace.write_memory_block(recording, tmp_path / "out.csv")
+    for name in ("out.pickle", "out.csv"):
+        again = trace.load(tmp_path / name)
+        assert story(again) == f"+100 +{3 * MIB} +5000 -{3 * MIB}"
+        assert (again.blocks.address.tolist(), stacks(again)) == (addresses, stacks(recording))
 
 
 def test_real_snapshots_are_written_as_they_were(tmp_path):
