@@ -63,6 +63,10 @@ typedef struct hr_buffer_info {
 
 HR_API hr_status hr_buffer_get_info(hr_buffer buffer, hr_buffer_info *info);
 
+// The same with no address or pointer. Once a buffer's address is out, the checker has to assume
+// that it has been written.
+HR_API hr_status hr_buffer_describe(hr_buffer buffer, hr_buffer_info *info);
+
 // The live, pooled buffer of `device` that contains `address`, from that address to its end.
 HR_API hr_status hr_buffer_find(hr_device *device, hr_address address, hr_span *out_span);
 

@@ -20,6 +20,7 @@
 #include <headrace/allocator.h>
 #include <headrace/buffer.h>
 #include <headrace/capture.h>
+#include <headrace/check.h>
 #include <headrace/comm.h>
 #include <headrace/copy.h>
 #include <headrace/device.h>

@@ -113,6 +113,7 @@ for _exception in CompileError, DeviceLostError, ExecutionError, OutOfMemoryErro
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import allocators as allocators
+    from . import checker as checker
     from . import device as device
     from . import hal as hal
     from . import runtime as runtime
@@ -120,7 +121,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in ("allocators", "device", "hal", "runtime", "trace"):
+        if name not in ("allocators", "checker", "device", "hal", "runtime", "trace"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         __import__(f"{__name__}.{name}")
         return globals()[name]

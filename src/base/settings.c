@@ -5,7 +5,7 @@
 #include "base/text.h"
 
 // A COUNT is a NUMBER that is not 0.
-typedef enum setting_type { TEXT, SWITCH, NUMBER, COUNT, MEMORY, DISPATCH } setting_type;
+typedef enum setting_type { TEXT, SWITCH, NUMBER, COUNT, MEMORY, DISPATCH, CHECK } setting_type;
 
 static const struct definition {
     const char *name, *variable, *fallback;
@@ -46,6 +46,8 @@ static const struct definition {
                                   "the library has started; start a recording by a call instead"},
     [HR_SETTING_TIMELINE] = {"timeline", "HEADRACE_TIMELINE", "", TEXT, 0,
                              "the library has started; start a timeline by a call instead"},
+    [HR_SETTING_CHECK] = {"check", "HEADRACE_CHECK", "0", CHECK, 0,
+                          "a device has been looked for; start or stop the checker by a call"},
 };
 
 // Every distinct text that a setting has had, so that readers never see one freed.
@@ -88,10 +90,13 @@ static hr_status parse(const struct definition *definition, const char **text, u
     static const char *const memories[] = {"dynamic", "planned"};
     static const char *const dispatches[] = {"nodes", "capture", "groups"};
     *out = 0;
-    if (definition->type == SWITCH) {
+    if (definition->type == CHECK && hr_is_word(*text, strlen(*text), "warn")) {
+        *out = HR_CHECK_WARNING;
+        *text = "warn";
+    } else if (definition->type == SWITCH || definition->type == CHECK) {
         if (!find_word(*text, switches, HR_COUNT_OF(switches), out)) {
-            return HR_ERROR(HR_ERROR_INVALID, "'%s' is neither on (1, true) nor off (0, false)",
-                            *text);
+            return HR_ERROR(HR_ERROR_INVALID, "'%s' is neither on (1, true) nor off (0, false)%s",
+                            *text, definition->type == CHECK ? " nor warn" : "");
         }
         *text = switches[*out %= 2];
     } else if (definition->type == MEMORY) {

@@ -25,8 +25,12 @@ typedef enum hr_setting {
     HR_SETTING_RECORD,
     HR_SETTING_RECORD_STACKS,
     HR_SETTING_TIMELINE,
+    HR_SETTING_CHECK,
     HR_SETTING_COUNT,
 } hr_setting;
+
+// The numbers of HR_SETTING_CHECK.
+typedef enum hr_check_mode { HR_CHECK_OFF, HR_CHECK_FAILING, HR_CHECK_WARNING } hr_check_mode;
 
 // Reads the environment, the first time. Nothing below is meaningful until this has succeeded,
 // which it has wherever there is a device.

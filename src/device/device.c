@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "base/thread.h"
+#include "device/checker.h"
 #include "device/retire.h"
 #include "device/stream.h"
 
@@ -155,9 +156,25 @@ void hr_device_tidy(hr_device *device) {
     hr_streams_collect(device);
 }
 
+void hr_device_conclude(hr_device *device) {
+    hr_device_tidy(device);
+    HR_TELL_CHECKER(concludes, device);
+    void (*after_wait)(hr_device *) = device->after_wait;
+    if (HR_UNLIKELY(after_wait) && !device->is_left_behind) after_wait(device);
+}
+
 static hr_status wait_for_streams(hr_device *device, uint64_t timeout, hr_points *out_tails) {
     HR_TRY(hr_streams_get_tails(device, out_tails));
-    return hr_points_wait(out_tails, timeout);
+    HR_TRY(hr_points_wait(out_tails, timeout));
+    if (!hr_is_checked()) return HR_OK;
+    for (size_t i = 0; i < out_tails->count; i++) HR_TELL_CHECKER(host_waits, out_tails->items[i]);
+    // Whether a released stream is still among the tails depends on timing.
+    hr_mutex_lock(&device->lock);
+    HR_LIST_EACH (hr_stream, stream, &device->spare_streams, link) {
+        HR_TELL_CHECKER(host_waits, hr_stream_latest(stream));
+    }
+    hr_mutex_unlock(&device->lock);
+    return HR_OK;
 }
 
 hr_status hr_device_synchronize(hr_device *device, uint64_t timeout) {
@@ -166,7 +183,7 @@ hr_status hr_device_synchronize(hr_device *device, uint64_t timeout) {
     hr_status status = wait_for_streams(device, timeout, &tails);
     if (status == HR_OK) {
         for (size_t i = 0; i < tails.count; i++) hr_point_announce(tails.items[i]);
-        hr_device_tidy(device);
+        hr_device_conclude(device);
     }
     for (size_t i = 0; i < tails.count && status == HR_OK; i++) {
         status = hr_failure_report(tails.items[i]);
@@ -186,7 +203,7 @@ static hr_status drain(hr_device *device) {
     hr_status status = wait_for_streams(device, HR_FOREVER, &tails);
     free(tails.items);
     if (status == HR_OK) status = hr_retired_wait(device);
-    if (status == HR_OK) hr_device_tidy(device);
+    if (status == HR_OK) hr_device_conclude(device);
     return status;
 }
 

@@ -59,6 +59,7 @@ struct hr_device {
     _Atomic(hr_stream *) default_stream;            // set once
     _Atomic(hr_stream *) communication_stream;      // set once
     _Atomic(hr_device_part *) parts[HR_PART_COUNT]; // each set once
+    void (*_Atomic after_wait)(hr_device *device);  // set once, if at all; see hr_device_conclude
 
     hr_mutex lifecycle_lock;
     void *handle;            // lifecycle_lock; also readable under a hold
@@ -124,5 +125,8 @@ static inline size_t hr_binding_key(const hr_device *device, hr_binding_kind kin
 // Finishes with the draining streams and retired things whose work has ended. Never waits for
 // work. The caller holds no lock, since this runs users' release functions.
 void hr_device_tidy(hr_device *device);
+
+// The same and more, for when the user has just waited for some of its work.
+void hr_device_conclude(hr_device *device);
 
 #endif

@@ -1,4 +1,5 @@
 // Waits between streams, and the clocks that remember them.
+#include "device/checker.h"
 #include "device/observer.h"
 #include "device/stream.h"
 #include "device/submit.h"
@@ -66,7 +67,23 @@ static bool may_end_badly(hr_stream *waiter, hr_point point) {
     return !is_settled || hr_point_may_be_poisoned(point);
 }
 
-hr_status hr_stream_follow(hr_stream *stream, hr_point point, const hr_clock *clock, bool inherit) {
+static void do_nothing(hr_call *call) { (void)call; }
+
+hr_status hr_stream_take_number(hr_stream *stream) {
+    if (hr_device_can(stream->device, HR_CAN_COUNT_WORK)) {
+        return hr_stream_call(stream, &(hr_operation){0}, &(hr_call){.run = do_nothing},
+                              sizeof(hr_call));
+    }
+    // The next fence covers it, as in hr_stream_tail.
+    hr_mutex_lock(&stream->submit_lock);
+    hr_status status = hr_stream_open_queue(stream);
+    if (status == HR_OK) stream->submitted++;
+    hr_mutex_unlock(&stream->submit_lock);
+    return status;
+}
+
+static hr_status order_after(hr_stream *stream, hr_point point, const hr_clock *clock, bool inherit,
+                             bool is_checked) {
     if (point.stream == stream && point.number >= stream->first_number) return HR_OK;
     hr_status status = hr_stream_follows(stream, point) ? HR_OK : queue_wait(stream, point);
     follow_call follow = {{.run = run_follow},
@@ -79,13 +96,23 @@ hr_status hr_stream_follow(hr_stream *stream, hr_point point, const hr_clock *cl
                                   .awaited = follow.waits ? &point : NULL};
         HR_TRY(hr_stream_call(stream, &operation, &follow.call, sizeof follow));
     }
+    if (is_checked) HR_TRY(hr_stream_take_number(stream));
 
     hr_mutex_lock(&stream->order_lock);
     status = hr_clock_raise(&stream->clock, point.stream->slot, point.number);
     if (status == HR_OK && clock) status = hr_clock_merge(&stream->clock, clock);
     HR_OBSERVE(HR_OBSERVED_WAIT, .name = "", .point = hr_stream_latest(stream), .awaited = point);
+    if (is_checked) HR_TELL_CHECKER(stream_waits, hr_stream_latest(stream), point);
     hr_mutex_unlock(&stream->order_lock);
     return status;
+}
+
+hr_status hr_stream_follow(hr_stream *stream, hr_point point, const hr_clock *clock, bool inherit) {
+    return order_after(stream, point, clock, inherit, hr_is_checked());
+}
+
+hr_status hr_stream_follow_for_memory(hr_stream *stream, hr_point point) {
+    return order_after(stream, point, NULL, false, false);
 }
 
 hr_status hr_stream_follow_mark(hr_stream *stream, const hr_mark *mark) {

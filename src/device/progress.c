@@ -1,5 +1,6 @@
 // How far a stream has got: its fences, and the host's polls and waits.
 #include "base/settings.h"
+#include "device/checker.h"
 #include "device/observer.h"
 #include "device/stream.h"
 
@@ -261,10 +262,15 @@ void hr_point_announce(hr_point point) {
     HR_OBSERVE(HR_OBSERVED_HOST_WAIT, .name = "", .awaited = point);
 }
 
-static hr_status conclude(hr_point point) {
+hr_status hr_point_conclude(hr_point point) {
     hr_point_announce(point);
-    hr_device_tidy(point.stream->device);
+    hr_device_conclude(point.stream->device);
     return hr_failure_report(point);
+}
+
+static hr_status conclude(hr_point point) {
+    HR_TELL_CHECKER(host_waits, point);
+    return hr_point_conclude(point);
 }
 
 hr_status hr_point_synchronize(hr_point point, uint64_t spin, uint64_t timeout) {

@@ -2,6 +2,7 @@
 #include "device/stream.h"
 
 #include "base/settings.h"
+#include "device/checker.h"
 #include "device/limit.h"
 #include "device/submit.h"
 
@@ -74,11 +75,21 @@ static bool close_queue(hr_stream *stream) {
 
 // ---- Creation ----
 
-// The caller holds the device's lock.
+// The caller holds the device's lock, as for the next. NULL if there is none to be had.
+static hr_link *choose_spare(hr_link *spares) {
+    if (!hr_is_checked()) return hr_list_is_empty(spares) ? NULL : spares->previous;
+    size_t count = 0;
+    for (hr_link *link = spares->next; link != spares; link = link->next) {
+        if (++count > HR_CHECKED_SPARE_STREAMS) return spares->next;
+    }
+    return NULL;
+}
+
 static hr_stream *take_stream(hr_device *device, uint64_t id, hr_queue_desc desc) {
     static _Atomic size_t slots_taken;
     hr_stream *stream;
-    if (hr_list_is_empty(&device->spare_streams)) {
+    hr_link *spare = choose_spare(&device->spare_streams);
+    if (!spare) {
         stream = hr_calloc_aligned(sizeof *stream);
         if (!stream) return NULL;
         stream->device = device;
@@ -90,10 +101,10 @@ static hr_stream *take_stream(hr_device *device, uint64_t id, hr_queue_desc desc
             .lock = &stream->failure_lock, .rank = HR_RANK_DEVICE, .in_child = hr_stream_inherit};
         hr_fork_enlist(&stream->guard);
     } else {
-        stream = HR_CONTAINER_OF(device->spare_streams.previous, hr_stream, link);
+        stream = HR_CONTAINER_OF(spare, hr_stream, link);
         hr_list_remove(&stream->link);
     }
-    stream->id = id;
+    stream->public_id = stream->id = id;
     stream->lives++;
     stream->first_number = stream->submitted;
     stream->desc = desc;

@@ -49,6 +49,9 @@ struct hr_stream {
     hr_refcount references;
     hr_link link; // device->lock
 
+    // Of a graph's own stream: the id of the one that its latest run was launched on.
+    _Atomic uint64_t public_id; // else `id`
+
     hr_own_limit own_limit;     // device->lock
     _Atomic bool has_own_limit; // written under device->lock
 
@@ -146,7 +149,10 @@ hr_status hr_points_wait(const hr_points *points, uint64_t timeout);
 // Tells observers that the user has seen the point end.
 void hr_point_announce(hr_point point);
 
-// What the user's own waits and questions do: they also announce, tidy and report any failure.
+// For a point that has ended: announces it, tidies, and reports any failure.
+hr_status hr_point_conclude(hr_point point);
+
+// The user's own waits and questions, which also conclude, and which the checker counts as order.
 hr_status hr_point_synchronize(hr_point point, uint64_t spin, uint64_t timeout);
 hr_status hr_point_query(hr_point point, bool *out_done);
 
@@ -174,8 +180,14 @@ void hr_fences_release_all(hr_stream *stream);
 bool hr_stream_follows(hr_stream *stream, hr_point point);
 
 // Makes later work on `stream` follow the point and, with it, `clock`, which may be NULL. It gets
-// the point's failure if `inherit`: the user's waits do, and waits for reused memory do not.
+// the point's failure if `inherit`, as the user's waits do.
 hr_status hr_stream_follow(hr_stream *stream, hr_point point, const hr_clock *clock, bool inherit);
+
+// A wait for reused memory. It inherits nothing, and the program cannot count on its being there.
+hr_status hr_stream_follow_for_memory(hr_stream *stream, hr_point point);
+
+// Queues a command that does nothing.
+hr_status hr_stream_take_number(hr_stream *stream);
 
 // ---- Forks (fork.c) ----
 

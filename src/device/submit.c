@@ -62,7 +62,9 @@ hr_status hr_sink_to_backend(hr_stream *stream, hr_operation *operation) {
 
 hr_status hr_stream_block(hr_stream *stream) {
     if (hr_this_thread.inside.stream == stream || hr_stream_is_recorded(stream)) return HR_OK;
-    return hr_stream_synchronize(stream, HR_FOREVER);
+    hr_point tail = hr_stream_tail(stream);
+    HR_TRY(hr_point_wait(tail, HR_FOREVER));
+    return hr_point_conclude(tail);
 }
 
 // ---- Calls ----

@@ -22,7 +22,7 @@ hr_status hr_uses_claim_slowly(hr_uses *uses, hr_stream *stream, hr_use **out_us
         hr_stream *owner = use->stream;
         if (!owner) {
             if (birth.stream && !hr_stream_follows(stream, birth)) {
-                HR_TRY(hr_stream_follow(stream, birth, NULL, false));
+                HR_TRY(hr_stream_follow_for_memory(stream, birth));
             }
             if (atomic_compare_exchange_strong(&use->stream, &owner, stream)) owner = stream;
         }

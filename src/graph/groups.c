@@ -7,6 +7,8 @@
 // order, the threads pass it among themselves instead, and so take turns.
 #include "graph/run.h"
 
+#include "device/checker.h"
+
 // Shared by the launch and its queued calls.
 typedef struct baton {
     hr_refcount references;
@@ -30,6 +32,7 @@ typedef struct hr_crew {
 
     const hr_run *run; // NULL tells the threads to end
     hr_stream *const *streams;
+    const hr_site *site; // of the launch, if anyone may ask
     baton *baton;
     uint32_t group_count;
     bool takes_turns;
@@ -127,6 +130,7 @@ static void *serve(void *argument) {
     for (uint64_t job = 1;; job++) {
         hr_counter_wait(&self->crew->posted, job, hr_spin_time(), HR_FOREVER);
         if (!self->crew->run) return NULL;
+        hr_site_set(self->crew->site);
         issue_share(self);
         hr_counter_add(&self->crew->finished, 1, HR_WAKE_ALL);
     }
@@ -163,6 +167,7 @@ static hr_status issue_groups(hr_run *run, hr_stream *const *streams) {
     crew->baton->references = 1;
     crew->run = run;
     crew->streams = streams;
+    crew->site = hr_is_checked() ? hr_site_here(HR_SITE_INNERMOST) : NULL;
     crew->takes_turns = run->is_tracked || run->graph->last_collective ||
                         !hr_device_can(run->graph->device, HR_CAN_BLOCK_CALLS);
 

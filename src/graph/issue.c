@@ -124,6 +124,7 @@ static hr_status open_lane(hr_run *run, uint32_t lane, hr_stream **out_stream) {
     }
     if (!*own) HR_TRY(hr_stream_create(run->graph->device, priority, own));
     hr_stream_copy_limit(*own, run->stream);
+    atomic_store_explicit(&(*own)->public_id, run->stream->id, memory_order_relaxed);
     if (HR_UNLIKELY(run->graph->unjoined_lanes >> lane & 1)) {
         HR_TRY(hr_stream_queue_clear(*own, NULL));
         run->graph->unjoined_lanes &= ~((uint64_t)1 << lane);

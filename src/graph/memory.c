@@ -1,6 +1,8 @@
 // Where a run's tensors are.
 #include "graph/run.h"
 
+#include "device/checker.h"
+
 #include <headrace/buffer.h>
 
 // ---- Bound tensors ----
@@ -135,7 +137,10 @@ static hr_status place_owned(hr_graph *graph, hr_tensor_record *tensor) {
 hr_status hr_tensor_allocate(hr_graph *graph, hr_tensor_record *tensor, hr_stream *stream) {
     hr_buffer_desc desc = {.struct_size = sizeof desc, .stream = stream, .tag = tensor->name};
     hr_status status = hr_buffer_allocate_with(&desc, tensor->size, &tensor->owned);
-    return status == HR_OK ? place_owned(graph, tensor) : hr_explain(status, "'%s'", tensor->name);
+    if (status != HR_OK) return hr_explain(status, "'%s'", tensor->name);
+    // A kernel may read the workspace that it writes, and flow.c has judged all other reads.
+    if (!hr_tensor_is_external(tensor)) HR_TELL_CHECKER(exposes, tensor->owned);
+    return place_owned(graph, tensor);
 }
 
 hr_status hr_block_reserve(hr_graph *graph, hr_stream *stream) {
@@ -150,7 +155,9 @@ hr_status hr_block_reserve(hr_graph *graph, hr_stream *stream) {
                            .stream = stream,
                            .flags = HR_BUFFER_PERSISTENT,
                            .tag = graph->name};
-    return hr_explain(hr_buffer_allocate_with(&desc, graph->planned_size, buffer), "its block");
+    HR_TRY(hr_explain(hr_buffer_allocate_with(&desc, graph->planned_size, buffer), "its block"));
+    HR_TELL_CHECKER(exposes, *buffer);
+    return HR_OK;
 }
 
 static void place_temps(hr_graph *graph, hr_place block) {

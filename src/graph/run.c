@@ -1,6 +1,7 @@
 // Launching a graph: checking all that can be refused, and then choosing how to queue it.
 #include "graph/run.h"
 
+#include "device/checker.h"
 #include "device/observer.h"
 
 static bool captures(hr_graph_dispatch dispatch) {
@@ -69,12 +70,13 @@ static hr_status run_unplanned(hr_run *run, hr_graph_dispatch dispatch) {
     return status;
 }
 
-// Work that has ended is dropped, but not before a run has passed on any failure of it.
+// Work that has ended is dropped, but not before a run has passed on any failure of it. The checker
+// must see each run follow it, whenever it happens to end.
 static hr_status follow_prerequisites(hr_graph *graph, hr_stream *stream) {
     hr_points *points = &graph->prerequisites;
     bool is_recorded = hr_stream_is_recorded(stream);
     for (size_t i = points->count; i-- > 0;) {
-        if (graph->has_inherited && hr_point_poll(points->items[i])) {
+        if (graph->has_inherited && !hr_is_checked() && hr_point_poll(points->items[i])) {
             points->items[i] = points->items[--points->count];
         } else {
             HR_TRY(hr_stream_follow_mark(stream, &(hr_mark){.point = points->items[i]}));

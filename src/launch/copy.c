@@ -1,6 +1,8 @@
 // Copies and fills, and the staging that some copies need.
 #include "launch/launch.h"
 
+#include "device/checker.h"
+
 #include <headrace/copy.h>
 
 // What passes through pinned memory at once.
@@ -88,6 +90,7 @@ static hr_status stage_create(hr_device *device, uint64_t size, hr_place *out_st
     uint64_t most = hr_max(hr_round_down(limit / 2, HR_BUFFER_ALIGNMENT), HR_BUFFER_ALIGNMENT);
     hr_buffer buffer;
     HR_TRY(hr_buffer_allocate_with(&desc, hr_min(hr_min(size, STAGE_SIZE), most), &buffer));
+    HR_TELL_CHECKER(exposes, buffer);
     return hr_span_resolve(hr_whole(buffer), 0, out_stage);
 }
 

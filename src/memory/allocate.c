@@ -1,7 +1,9 @@
 // Allocating buffers from a pool.
+#include "device/checker.h"
 #include "device/observer.h"
 #include "device/recorder.h"
 #include "memory/buffer.h"
+#include "memory/marks.h"
 #include "memory/place.h"
 
 static hr_arena *arena_for(hr_pool *pool, uint64_t size, unsigned flags) {
@@ -67,6 +69,8 @@ HR_INLINE bool take_best_fit(hr_arena *arena, hr_pool *pool, hr_stream *stream, 
     }
     hr_buffer_record *record = bind(pool, hr_heap_take(heap, gap, hr_padded(size)), size);
     record->uses.birth = birth;
+    if (HR_UNLIKELY(pool->space->is_marked))
+        hr_marks_allow(pool->space, record->address, size, birth);
     *out_buffer = publish(record, stream, (manner){.flags = flags});
     return true;
 }
@@ -117,6 +121,9 @@ static hr_status allocate_locked(const hr_request *request, const hr_buffer_desc
                    .flags = desc->flags, .alignment = desc->alignment);
     }
     HR_TRY(status);
+    if (pool->space->is_marked && rest) {
+        hr_marks_allow(pool->space, rest->address, count > 1 ? request->size : sizes[0], birth);
+    }
     manner how = {desc->flags, false, desc->alignment};
     for (size_t i = 0; i < count; i++) {
         hr_block *block = sizes[i] ? rest : NULL;
@@ -206,6 +213,7 @@ hr_status hr_pool_allocate_aside(hr_pool *pool, size_t size, const char *tag, bo
             ? HR_OK
             : allocate_locked(&request, &desc, &size, 1, out_buffer);
     hr_pool_unlock(pool);
+    if (status == HR_OK) HR_TELL_CHECKER(exposes, *out_buffer);
     return status;
 }
 

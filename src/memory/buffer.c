@@ -2,6 +2,7 @@
 #include "memory/buffer.h"
 
 #include "base/settings.h"
+#include "device/checker.h"
 #include "memory/region.h"
 
 enum { CHUNK_SIZE = 1 << HR_RECORD_CHUNK_BITS };
@@ -48,6 +49,7 @@ void hr_buffer_explain(hr_buffer buffer) {
         hr_fail(HR_ERROR_INVALID, "no buffer was given");
     } else if (hr_record_at(buffer) && buffer.id >> HR_RECORD_INDEX_BITS) {
         hr_fail(HR_ERROR_INVALID, "the buffer %#" PRIx64 " has been released", buffer.id);
+        HR_TELL_CHECKER(refuses, buffer);
     } else {
         hr_fail(HR_ERROR_INVALID, "%#" PRIx64 " is not a buffer's handle", buffer.id);
     }
@@ -88,6 +90,7 @@ hr_status hr_buffer_wrap(hr_device *device, hr_address address, size_t size, voi
         record->release = release;
         space->wrapped_buffers++;
         *out_buffer = hr_record_publish(record);
+        HR_TELL_CHECKER(wraps, *out_buffer);
     }
     hr_mutex_unlock(&space->lock);
     return status;
@@ -102,8 +105,7 @@ hr_status hr_buffer_retain(hr_buffer buffer) {
     return has_room ? HR_OK : HR_ERROR(HR_ERROR_STATE, "the buffer has too many references");
 }
 
-hr_status hr_buffer_get_info(hr_buffer buffer, hr_buffer_info *info) {
-    HR_REQUIRE(info);
+static hr_status get_info(hr_buffer buffer, hr_buffer_info *info, bool with_address) {
     hr_buffer_record *record;
     HR_TRY(hr_buffer_resolve(buffer, &record));
     hr_buffer_info ours = {
@@ -115,7 +117,23 @@ hr_status hr_buffer_get_info(hr_buffer buffer, hr_buffer_info *info) {
         .host_pointer = hr_record_is_on_host(record) ? hr_pointer_of(record->address) : NULL,
         .tag = hr_record_tag(record),
     };
+    if (with_address) {
+        HR_TELL_CHECKER(exposes, buffer);
+    } else {
+        ours.address = 0;
+        ours.host_pointer = NULL;
+    }
     return hr_struct_write(info, &ours, sizeof ours, "hr_buffer_info");
+}
+
+hr_status hr_buffer_get_info(hr_buffer buffer, hr_buffer_info *info) {
+    HR_REQUIRE(info);
+    return get_info(buffer, info, true);
+}
+
+hr_status hr_buffer_describe(hr_buffer buffer, hr_buffer_info *info) {
+    HR_REQUIRE(info);
+    return get_info(buffer, info, false);
 }
 
 // ---- Finding by address ----
@@ -178,6 +196,8 @@ hr_status hr_buffer_record_stream(hr_buffer buffer, hr_stream *stream) {
     hr_mutex_lock(&stream->submit_lock);
     hr_use_note(use, hr_use_open_on(stream));
     hr_mutex_unlock(&stream->submit_lock);
+    HR_TELL_CHECKER(settles, buffer);
+    HR_TELL_CHECKER(exposes, buffer);
     return HR_OK;
 }
 
@@ -187,6 +207,7 @@ hr_status hr_buffer_synchronize(hr_buffer buffer, uint64_t timeout) {
     uint64_t deadline = hr_deadline_after(timeout);
     // A failure in the memory's previous life is none of this buffer's.
     if (record->uses.birth.stream) HR_TRY(hr_point_wait(record->uses.birth, timeout));
+    HR_TELL_CHECKER(settles, buffer);
     HR_USES_EACH (use, &record->uses) {
         HR_TRY(hr_point_wait(hr_use_end(use), hr_time_until(deadline)));
     }

@@ -1,6 +1,8 @@
 // Making, trimming and forgetting hazards.
 #include "memory/hazard.h"
 
+#include "memory/marks.h"
+
 static bool has_ended(hr_answers *answers, hr_point point) {
     size_t i = 0;
     while (i < answers->count && answers->unended[i].stream != point.stream) i++;
@@ -134,7 +136,9 @@ void hr_hazards_collect(hr_pool *pool) { hr_hazards_collect_given(pool, &(hr_ans
 void hr_hazards_collect_given(hr_pool *pool, hr_answers *answers) {
     hr_claimant host = {.answers = answers};
     HR_LIST_EACH (hr_hazard, hazard, &pool->hazards, in_pool) {
-        if (!hr_hazard_bars(hazard, &host)) trim(pool, hazard, hazard->end);
+        if (hr_hazard_bars(hazard, &host)) continue;
+        if (pool->space->is_marked) hr_marks_forbid(pool, (hr_range){hazard->start, hazard->end});
+        trim(pool, hazard, hazard->end);
     }
     hr_pool_note_peaks(pool);
 }

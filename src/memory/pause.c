@@ -8,6 +8,7 @@
 #include "device/submit.h"
 #include "memory/buffer.h"
 #include "memory/cache.h"
+#include "memory/marks.h"
 
 // Calls `visit` for each of the pool's regions, until it fails.
 static hr_status each_region(hr_pool *pool, hr_status (*visit)(hr_region *region, void *context),
@@ -130,6 +131,7 @@ static hr_status bring_to_rest(hr_pool *pool) {
         hr_hazards_collect(pool);
     }
     if (status == HR_OK) hr_cache_trim(pool, 0);
+    if (status == HR_OK && pool->space->is_marked) hr_marks_suspend(pool);
     pool->state = status == HR_OK ? HR_POOL_AT_REST : HR_POOL_ACTIVE;
     hr_pool_unlock(pool);
     free(points.items);
@@ -155,6 +157,13 @@ static void vacate(hr_pool *pool) {
     pool->state = HR_POOL_VACATED;
 }
 
+// The same.
+static void reactivate(hr_pool *pool) {
+    hr_pool_forget_contents(pool);
+    pool->state = HR_POOL_ACTIVE;
+    if (pool->space->is_marked) hr_marks_resume(pool);
+}
+
 static hr_status pause_pool(hr_pool *pool, bool keep_contents) {
     if (!pool->maps_pages) {
         HR_TRY(hr_device_require(pool->space->device, HR_CAN_MAP_PAGES, "keep bare addresses"));
@@ -168,8 +177,7 @@ static hr_status pause_pool(hr_pool *pool, bool keep_contents) {
         pool->has_contents = keep_contents;
         vacate(pool);
     } else {
-        hr_pool_forget_contents(pool);
-        pool->state = HR_POOL_ACTIVE;
+        reactivate(pool);
     }
     hr_pool_unlock(pool);
     return status;
@@ -270,8 +278,7 @@ static hr_status resume_pool(hr_pool *pool) {
         }
     }
     if (status == HR_OK) {
-        hr_pool_forget_contents(pool);
-        pool->state = HR_POOL_ACTIVE;
+        reactivate(pool);
         if (!pool->is_primed && pool->live_buffers) hr_cache_prime(pool, NULL);
     } else if (is_mapped) {
         vacate(pool);

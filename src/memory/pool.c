@@ -3,6 +3,7 @@
 #include "device/observer.h"
 #include "device/retire.h"
 #include "memory/cache.h"
+#include "memory/marks.h"
 #include "memory/pause.h"
 
 // Larger pages take fewer calls to map and to move; smaller ones waste less beside each gap.
@@ -91,6 +92,7 @@ static void init_space(hr_space *space, hr_device *device, bool is_pinned) {
     space->lock.favours = &space->favours;
     space->device = device;
     space->is_pinned = is_pinned;
+    hr_marks_init(space);
     hr_ledger_init(&space->ledger);
     hr_list_init(&space->pools);
     hr_list_init(&space->leaving);

@@ -36,6 +36,7 @@ typedef struct hr_space {
     hr_favours favours;
     struct hr_buffer_record *spare_records;
     bool is_indexed; // since the first hr_buffer_find
+    bool is_marked;  // fixed; see marks.h
     hr_node *index;  // the live buffers, by address
     hr_ledger ledger;
 

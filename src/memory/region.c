@@ -5,6 +5,7 @@
 #include "device/observer.h"
 #include "host/pages.h"
 #include "host/resources.h"
+#include "memory/marks.h"
 
 // Gaps cost only addresses, so a range is made larger than the memory that can fill it.
 enum { RANGE_FACTOR = 4 };
@@ -31,6 +32,8 @@ static void account(hr_region *region, hr_range run, bool is_taken) {
     pool->counts.driver_calls++;
     pool->counts.page_operations += size / region->page_size;
     if (size == 0) return;
+    if (pool->space->is_marked && is_taken) hr_marks_forbid(pool, run);
+    if (pool->space->is_marked && !is_taken) hr_marks_erase(run);
     HR_OBSERVE(is_taken ? HR_OBSERVED_GROW : HR_OBSERVED_SHRINK, .name = "", .pool = pool,
                .access_count = 1, .accesses = &(hr_access){.address = run.start, .size = size});
 }

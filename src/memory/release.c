@@ -1,8 +1,10 @@
 // Releasing buffers.
+#include "device/checker.h"
 #include "device/observer.h"
 #include "device/retire.h"
 #include "memory/buffer.h"
 #include "memory/cache.h"
+#include "memory/marks.h"
 
 // Only a release that clears a page looks through the cache. Otherwise each one would, for as long
 // as the gaps between live buffers alone exceed the idle limit.
@@ -35,6 +37,8 @@ HR_INLINE void unbind_and_unlock(hr_buffer_record *record, hr_buffer buffer,
     hr_range range = {record->address, record->address + size};
     hr_record_recycle(record);
     if (block) {
+        if (HR_UNLIKELY(pool->space->is_marked) && !is_pending)
+            hr_marks_forbid(pool, hr_block_range(block));
         hr_heap_give(&block->region->arena->heap, block);
         if (HR_UNLIKELY(pool->ledger.now.idle + pool->ledger.now.pending > pool->idle_limit)) {
             shed_if_cleared(pool, block, range);
@@ -87,6 +91,7 @@ static HR_NOINLINE void release_used(hr_buffer_record *record, hr_buffer buffer)
         postpone(record);
         return;
     }
+    HR_TELL_CHECKER(releases, buffer, record);
     hr_mutex_lock(&space->lock);
     bool is_pending = record->block && record->ends.count && record->pool->state < HR_POOL_AT_REST;
     hr_points ends = record->ends; // which the hazard takes over
@@ -166,6 +171,7 @@ hr_status hr_buffer_release(hr_buffer buffer) {
         hr_tree_remove(&space->index, &record->in_index);
     }
     if (HR_UNLIKELY(!record->pool)) {
+        HR_TELL_CHECKER(releases, buffer, record);
         release_wrapped(record);
     } else if (!hr_uses_are_none(&record->uses)) {
         release_used(record, buffer);

@@ -1,0 +1,98 @@
+// The checker. headrace/checker.py is its interface.
+#include "calls.h"
+#include "convert.h"
+
+#include <string.h>
+
+// The variable takes effect within the first call, whose frames have to be found before it.
+__attribute__((constructor)) static void want_the_first_site(void) {
+    const char *variable = getenv("HEADRACE_CHECK"); // NOLINT(concurrency-mt-unsafe): under the GIL
+    if (variable && *variable && strcmp(variable, "0") != 0) hr_site_want(HR_SITE_INNERMOST);
+}
+
+static PyObject *check_start(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    return none_if(CALL(hr_check_start()));
+}
+
+static PyObject *check_stop(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    return none_if(CALL(hr_check_stop()));
+}
+
+static PyObject *check_is_on(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    return PyBool_FromLong(hr_check_is_on());
+}
+
+static PyObject *check_host_access(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *memory;
+    unsigned mode;
+    uint64_t size = 0;
+    if (!PyArg_ParseTuple(args, "OI|O&", &memory, &mode, to_count, &size)) return NULL;
+    if (PyLong_Check(memory)) {
+        void *pointer = PyLong_AsVoidPtr(memory);
+        return none_if(!PyErr_Occurred() && CALL(hr_check_host_access(pointer, size, mode)));
+    }
+    Py_buffer view;
+    if (PyObject_GetBuffer(memory, &view, PyBUF_ANY_CONTIGUOUS) < 0) return NULL;
+    bool done = CALL(hr_check_host_access(view.buf, (size_t)view.len, mode));
+    PyBuffer_Release(&view);
+    return none_if(done);
+}
+
+static PyObject *check_stream_access(PyObject *Py_UNUSED(module), PyObject *args) {
+    hr_stream *stream;
+    const char *name;
+    uint64_t address, size;
+    unsigned mode;
+    return none_if(PyArg_ParseTuple(args, "O&sO&O&I", to_stream, &stream, &name, to_count, &address,
+                                    to_count, &size, &mode) &&
+                   CALL(hr_check_stream_access(stream, name, address, size, mode)));
+}
+
+static PyObject *line_object(const hr_site *site) {
+    hr_source_line source = hr_site_source(site);
+    return Py_BuildValue("NIN", text_object(source.file), source.line,
+                         text_object(source.function));
+}
+
+static PyObject *operation_object(const hr_check_operation *operation) {
+    return Py_BuildValue("NNKIN", text_object(operation->name), device_object(operation->device),
+                         (unsigned long long)operation->stream_id, operation->mode,
+                         line_object(operation->site));
+}
+
+static PyObject *check_take_report(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    hr_check_report *report;
+    if (!CALL(hr_check_take_report(&report))) return NULL;
+    if (!report) return none_if(true);
+    PyObject *fields = Py_BuildValue(
+        "iNNKKNNKNN", report->kind, operation_object(report->first),
+        operation_object(report->second), (unsigned long long)report->address,
+        (unsigned long long)report->size,
+        report->buffer.id ? PyLong_FromUnsignedLongLong(report->address - report->buffer_address)
+                          : none_if(true),
+        text_or_none(report->tag), (unsigned long long)report->count, text_object(report->fix),
+        text_object(report->text));
+    hr_check_report_release(report);
+    return fields;
+}
+
+static PyObject *check_stats(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    hr_check_stats stats = {.struct_size = sizeof stats};
+    if (!CALL(hr_check_get_stats(&stats))) return NULL;
+    return Py_BuildValue("KKKKK", (unsigned long long)stats.operations,
+                         (unsigned long long)stats.errors, (unsigned long long)stats.unreported,
+                         (unsigned long long)stats.lapses, (unsigned long long)stats.records);
+}
+
+PyMethodDef check_functions[] = {
+    {"_check_start", check_start, METH_NOARGS, "_check_start()\n--\n\n"},
+    {"_check_stop", check_stop, METH_NOARGS, "_check_stop()\n--\n\n"},
+    {"_check_is_on", check_is_on, METH_NOARGS, "_check_is_on()\n--\n\n"},
+    {"_check_host_access", check_host_access, METH_VARARGS,
+     "_check_host_access(memory, mode, nbytes=0, /)\n--\n\n"},
+    {"_check_stream_access", check_stream_access, METH_VARARGS,
+     "_check_stream_access(stream, name, address, nbytes, mode, /)\n--\n\n"},
+    {"_check_take_report", check_take_report, METH_NOARGS, "_check_take_report()\n--\n\n"},
+    {"_check_stats", check_stats, METH_NOARGS, "_check_stats()\n--\n\n"},
+    {0},
+};

@@ -1,0 +1,82 @@
+// A clock for each stream, with enough of its past to wind it back to any point still in question.
+#include "check/order.h"
+
+enum { MOST_RISES = 8192 };
+
+// At command `number`, the clock's `slot` rose from `before`.
+typedef struct rise {
+    uint64_t number, before;
+    size_t slot;
+} rise;
+
+// Invariant: the rises are in the order of their numbers.
+typedef struct timeline {
+    hr_clock clock;
+    rise *rises;
+    size_t count, capacity;
+} timeline;
+
+static timeline *timelines; // by hr_stream.slot
+static size_t timeline_count;
+static hr_clock host, scratch;
+static uint64_t lapses;
+
+bool hr_order_follows(const hr_stream *stream, hr_point point) {
+    size_t slot = point.stream->slot;
+    if (point.stream == stream || point.number <= hr_clock_at(&host, slot)) return true;
+    return stream && stream->slot < timeline_count &&
+           point.number <= hr_clock_at(&timelines[stream->slot].clock, slot);
+}
+
+// Leaves the point's clock in `scratch`.
+static hr_status wind_back(hr_point point) {
+    static const timeline never_waited;
+    size_t slot = point.stream->slot;
+    const timeline *line = slot < timeline_count ? &timelines[slot] : &never_waited;
+    HR_TRY(hr_clock_assign(&scratch, &line->clock));
+    for (size_t i = line->count; i-- > 0 && line->rises[i].number > point.number;) {
+        scratch.numbers[line->rises[i].slot] = line->rises[i].before;
+    }
+    return hr_clock_raise(&scratch, slot, point.number);
+}
+
+hr_status hr_order_merge_into(hr_clock *clock, hr_point point) {
+    HR_TRY(wind_back(point));
+    return hr_clock_merge(clock, &scratch);
+}
+
+static void forget_older_half(timeline *line, size_t slot) {
+    line->count /= 2;
+    lapses += line->rises[line->count - 1].number > hr_clock_at(&host, slot);
+    memcpy(line->rises, line->rises + line->count, line->count * sizeof(rise));
+}
+
+hr_status hr_order_add(hr_point point, hr_point awaited) {
+    if (!point.stream) return hr_order_merge_into(&host, awaited);
+    HR_TRY(HR_RESERVE(timelines, timeline_count, point.stream->slot + 1));
+    HR_TRY(wind_back(awaited));
+    timeline *line = &timelines[point.stream->slot];
+    for (size_t slot = 0; slot < scratch.size; slot++) {
+        uint64_t before = hr_clock_at(&line->clock, slot);
+        if (scratch.numbers[slot] <= hr_max(before, hr_clock_at(&host, slot))) continue;
+        if (line->count == MOST_RISES) forget_older_half(line, point.stream->slot);
+        HR_TRY(HR_RESERVE(line->rises, line->capacity, line->count + 1));
+        HR_TRY(hr_clock_raise(&line->clock, slot, scratch.numbers[slot]));
+        line->rises[line->count++] = (rise){point.number, before, slot};
+    }
+    return HR_OK;
+}
+
+void hr_order_clear(void) {
+    for (size_t i = 0; i < timeline_count; i++) {
+        hr_clock_free(&timelines[i].clock);
+        free(timelines[i].rises);
+    }
+    free(timelines);
+    timelines = NULL;
+    timeline_count = 0;
+    hr_clock_free(&host);
+    hr_clock_free(&scratch);
+}
+
+uint64_t hr_order_lapses(void) { return lapses; }

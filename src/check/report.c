@@ -1,0 +1,191 @@
+// Keeping reports, and putting them into words.
+#include "check/report.h"
+
+#include "base/text.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+enum { NAME_SIZE = 128, PHRASE_SIZE = 512 };
+
+typedef struct entry {
+    hr_check_report report;
+    hr_check_operation first, second;
+    hr_link link;
+    const hr_site *released_at; // of a reuse: the earlier buffer
+    char first_name[NAME_SIZE], second_name[NAME_SIZE], tag[NAME_SIZE];
+    char fix[3 * PHRASE_SIZE], text[8 * PHRASE_SIZE];
+} entry;
+
+static hr_link entries = {&entries, &entries};
+static size_t entry_count;
+static uint64_t errors, unreported;
+static bool prints;
+
+// ---- Words ----
+
+typedef struct phrase {
+    char text[PHRASE_SIZE];
+} phrase;
+
+static phrase place_of(const hr_site *site) {
+    phrase place = {""};
+    hr_source_line source = hr_site_source(site);
+    hr_append(place.text, PHRASE_SIZE, "%s", *source.file ? source.file : "an unknown line");
+    if (source.line) hr_append(place.text, PHRASE_SIZE, ":%" PRIu32, source.line);
+    if (*source.function) hr_append(place.text, PHRASE_SIZE, " in %s", source.function);
+    return place;
+}
+
+static phrase stream_of(const hr_check_operation *operation) {
+    phrase stream = {""};
+    if (!operation->device) return (phrase){"the host"};
+    if (operation->stream_id) {
+        hr_append(stream.text, PHRASE_SIZE, "stream %" PRIu64, operation->stream_id);
+    }
+    hr_append(stream.text, PHRASE_SIZE, "%s of %s", *stream.text ? "" : "the default stream",
+              operation->device->name);
+    return stream;
+}
+
+#define SAY(field, ...) hr_append(self->field, sizeof self->field, __VA_ARGS__)
+
+static void word_fix(entry *self) {
+    hr_check_kind kind = self->report.kind;
+    const hr_check_operation *first = &self->first, *second = &self->second;
+    if (kind == HR_CHECK_UNWRITTEN) {
+        SAY(fix, "write or fill these bytes before '%s'", second->name);
+    } else if (kind == HR_CHECK_USE_AFTER_FREE && !first->mode) {
+        SAY(fix, "keep the buffer until after '%s'", second->name);
+    } else if (kind == HR_CHECK_USE_AFTER_FREE) {
+        SAY(fix, "before the release, give %s to the buffer's record_stream, or synchronize it",
+            stream_of(first).text);
+    } else if (second->device) {
+        SAY(fix, "between '%s' and '%s', make %s wait for %s (wait_stream, or wait_event)",
+            first->name, second->name, stream_of(second).text, stream_of(first).text);
+    } else {
+        SAY(fix, "between '%s' and '%s', synchronize %s%s", first->name, second->name,
+            stream_of(first).text,
+            kind == HR_CHECK_REUSE ? "; or allocate the new buffer host-ordered" : "");
+    }
+}
+
+static void word_operation(entry *self, const char *label, const hr_check_operation *operation) {
+    static const char *const verbs[] = {"", " reads", " writes", " reads and writes"};
+    SAY(text, "\n  %s '%s'%s on %s, at %s", label, operation->name, verbs[operation->mode],
+        stream_of(operation).text, place_of(operation->site).text);
+}
+
+void hr_report_word(hr_check_report *report) {
+    static const char *const titles[] = {
+        [HR_CHECK_RACE] = "race on",
+        [HR_CHECK_REUSE] = "race through the reuse of",
+        [HR_CHECK_USE_AFTER_FREE] = "use after free of",
+        [HR_CHECK_UNWRITTEN] = "read of never written",
+    };
+    entry *self = (entry *)report;
+    self->fix[0] = self->text[0] = '\0';
+    word_fix(self);
+    if (report->buffer.id) {
+        uint64_t offset = report->address - report->buffer_address;
+        SAY(text, "%s bytes [%" PRIu64 ", %" PRIu64 ") of ", titles[report->kind], offset,
+            offset + report->size);
+        SAY(text, *self->tag ? "the buffer '%s'" : "a buffer%s", self->tag);
+        SAY(text, " (%s at %#" PRIx64 ")", HR_SIZE(report->buffer_size), report->buffer_address);
+    } else {
+        SAY(text, "%s bytes [%#" PRIx64 ", %#" PRIx64 ")", titles[report->kind], report->address,
+            report->address + report->size);
+    }
+    word_operation(self, "first: ", &self->first);
+    if (report->kind == HR_CHECK_REUSE) {
+        SAY(text, "\n          its buffer was released at %s", place_of(self->released_at).text);
+    }
+    word_operation(self, "second:", &self->second);
+    if (report->allocation_site && report->kind != HR_CHECK_UNWRITTEN) {
+        SAY(text, "\n  buffer: made at %s", place_of(report->allocation_site).text);
+    }
+    SAY(text, "\n  fix:    %s", self->fix);
+    if (report->count > 1) SAY(text, "\n  seen %" PRIu64 " times", report->count);
+}
+
+// ---- The list ----
+
+static bool is_same(const hr_check_operation *kept, const hr_check_operation *operation) {
+    return kept->site == operation->site &&
+           strncmp(kept->name, operation->name, NAME_SIZE - 1) == 0;
+}
+
+static void fill_in(entry *self, const hr_finding *finding) {
+    const hr_life *life = finding->life;
+    hr_bytes bytes = finding->bytes;
+    hr_check_report *report = &self->report;
+    *report = (hr_check_report){.kind = finding->kind,
+                                .first = &self->first,
+                                .second = &self->second,
+                                .tag = self->tag,
+                                .count = 1,
+                                .fix = self->fix,
+                                .text = self->text};
+    if (life && life->bytes.start < bytes.end && bytes.start < life->bytes.end) {
+        bytes = hr_bytes_within(bytes, life->bytes.start, life->bytes.end);
+        report->buffer = life->buffer;
+        report->buffer_address = life->bytes.start;
+        report->buffer_size = life->bytes.end - life->bytes.start;
+        report->allocation_site = life->allocated_at;
+        SAY(tag, "%s", life->tag);
+    }
+    report->address = bytes.start;
+    report->size = bytes.end - bytes.start;
+    self->released_at = finding->earlier ? finding->earlier->released_at : NULL;
+    self->first = finding->first;
+    self->second = finding->second;
+    SAY(first_name, "%s", finding->first.name);
+    SAY(second_name, "%s", finding->second.name);
+    self->first.name = self->first_name;
+    self->second.name = self->second_name;
+}
+
+void hr_reports_add(const hr_finding *finding) {
+    errors++;
+    HR_LIST_EACH (entry, kept, &entries, link) {
+        if (kept->report.kind == finding->kind && is_same(&kept->first, &finding->first) &&
+            is_same(&kept->second, &finding->second)) {
+            kept->report.count++;
+            return;
+        }
+    }
+    entry *added = entry_count < HR_CHECK_MAX_REPORTS ? calloc(1, sizeof *added) : NULL;
+    if (!added) {
+        unreported++;
+        return;
+    }
+    fill_in(added, finding);
+    hr_list_insert_before(&entries, &added->link);
+    entry_count++;
+    if (!prints) return;
+    hr_report_word(&added->report);
+    (void)dprintf(STDERR_FILENO, "headrace: %s\n", added->text);
+}
+
+void hr_reports_set_printing(bool is_printing) { prints = is_printing; }
+
+hr_check_report *hr_reports_take(void) {
+    if (hr_list_is_empty(&entries)) return NULL;
+    entry *oldest = HR_CONTAINER_OF(entries.next, entry, link);
+    hr_list_remove(&oldest->link);
+    entry_count--;
+    return &oldest->report;
+}
+
+void hr_check_report_release(hr_check_report *report) { free(report); }
+
+uint64_t hr_reports_count_untaken(void) {
+    uint64_t count = 0;
+    HR_LIST_EACH (entry, kept, &entries, link) count += kept->report.count;
+    return count;
+}
+
+void hr_reports_get_stats(hr_check_stats *stats) {
+    stats->errors = errors;
+    stats->unreported = unreported;
+}

@@ -1,0 +1,31 @@
+// The reports that nobody has taken. The caller holds the checker's lock, unless noted.
+#ifndef HR_CHECK_REPORT_H
+#define HR_CHECK_REPORT_H
+
+#include "check/shadow.h"
+
+typedef struct hr_finding {
+    hr_check_kind kind;
+    hr_check_operation first, second;
+    hr_bytes bytes;
+    const hr_life *life;    // may be NULL
+    const hr_life *earlier; // of a reuse: the buffer that `first` meant
+} hr_finding;
+
+// Copies it, or counts it as a repeat of one that is there.
+void hr_reports_add(const hr_finding *finding);
+
+// Whether each new one goes to the standard error stream.
+void hr_reports_set_printing(bool is_printing);
+
+// The oldest, or NULL. It has no words until hr_report_word, which needs no lock.
+hr_check_report *hr_reports_take(void);
+void hr_report_word(hr_check_report *report);
+
+// The errors behind those that are left.
+uint64_t hr_reports_count_untaken(void);
+
+// Fills in `errors` and `unreported`.
+void hr_reports_get_stats(hr_check_stats *stats);
+
+#endif

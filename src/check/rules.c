@@ -1,0 +1,352 @@
+// The rules. docs/checker.md gives them in words.
+#include "check/rules.h"
+
+#include "check/report.h"
+
+static const hr_site *here(void) { return hr_site_here(HR_SITE_INNERMOST); }
+
+static hr_check_operation by_host(const char *name, const hr_site *site) {
+    return (hr_check_operation){.name = name, .site = site};
+}
+
+size_t hr_domain_of_device(const hr_device *device) {
+    return hr_device_can(device, HR_CAN_HOST_ACCESS) ? 0 : device->ordinal + 1;
+}
+
+size_t hr_domain_of_space(const hr_space *space) {
+    return space->is_pinned ? 0 : hr_domain_of_device(space->device);
+}
+
+// ---- Births ----
+
+// The pool's live buffer that holds all the bytes, or NULL.
+static hr_life *owner_of(hr_bytes bytes) {
+    const hr_cell *cell = hr_cell_first(bytes);
+    hr_life *owner = cell ? cell->owner : NULL;
+    bool holds = owner && owner->bytes.start <= bytes.start && bytes.end <= owner->bytes.end;
+    return holds && !owner->is_released ? owner : NULL;
+}
+
+static hr_bytes block_of(const hr_life *life) {
+    hr_bytes bytes = life->bytes;
+    bytes.end = bytes.start + hr_padded(bytes.end - bytes.start);
+    return bytes;
+}
+
+// One that is older than the checker is taken to be written.
+static hr_status life_of(hr_buffer buffer, hr_life **out_life) {
+    if ((*out_life = hr_life_find(buffer))) return HR_OK;
+    const hr_buffer_record *record = hr_record_at(buffer);
+    hr_life *life = *out_life = hr_life_add(buffer, hr_record_tag(record));
+    if (!life) return HR_ERROR_OUT_OF_MEMORY;
+    life->bytes = hr_bytes_of_record(record);
+    life->is_pooled = record->pool;
+    if (!life->is_pooled) {
+        life->parent = hr_life_retain(owner_of(life->bytes));
+        return HR_OK;
+    }
+    hr_bytes block = block_of(life);
+    HR_TRY(hr_shadow_carve(block));
+    HR_CELLS_EACH(cell, block) {
+        hr_cell_set_owner(cell, life);
+        cell->is_unwritten = false;
+    }
+    return HR_OK;
+}
+
+// Of the work on the memory's earlier lives that the pool knew of, only what `stream` follows may
+// still be running. Any other has ended, or else the pool would have chosen another block.
+static void drop_covered(hr_bytes bytes, const hr_stream *stream) {
+    HR_CELLS_EACH(cell, bytes) {
+        HR_NOTES_EACH(note, cell) {
+            if (!note->is_covered || hr_order_follows(stream, note->touch->point)) continue;
+            hr_cell_remove(cell, note);
+        }
+    }
+    hr_shadow_tidy(bytes);
+}
+
+hr_status hr_rule_allocate(hr_buffer buffer, const hr_stream *stream) {
+    hr_life *life;
+    HR_TRY(life_of(buffer, &life));
+    life->allocated_at = here();
+    hr_bytes block = block_of(life);
+    HR_CELLS_EACH(cell, block) cell->is_unwritten = true;
+    drop_covered(block, stream);
+    return HR_OK;
+}
+
+hr_status hr_rule_wrap(hr_buffer buffer) {
+    hr_life *life;
+    HR_TRY(life_of(buffer, &life));
+    life->allocated_at = here();
+    return hr_rule_expose(life->bytes);
+}
+
+static void settle(hr_life *life) {
+    if (life->is_pooled && !life->is_settled) drop_covered(block_of(life), NULL);
+    life->is_settled = true;
+}
+
+hr_status hr_rule_settle(hr_buffer buffer) {
+    hr_life *life;
+    HR_TRY(life_of(buffer, &life));
+    settle(life);
+    return HR_OK;
+}
+
+hr_status hr_rule_expose(hr_bytes bytes) {
+    HR_TRY(hr_shadow_carve(bytes));
+    HR_CELLS_EACH(cell, bytes) cell->is_unwritten = false;
+    hr_shadow_tidy(bytes);
+    return HR_OK;
+}
+
+// ---- Accesses ----
+
+// For one operation, the latest work on each stream that it fails to follow. To wait for those is
+// to wait for all.
+typedef struct rivals {
+    struct rival {
+        const hr_touch *theirs, *ours;
+    } * items;
+    size_t count, capacity;
+} rivals;
+
+static hr_status add_rival(rivals *found, const hr_touch *theirs, const hr_touch *ours) {
+    for (size_t i = 0; i < found->count; i++) {
+        hr_point known = found->items[i].theirs->point;
+        if (known.stream != theirs->point.stream) continue;
+        if (known.number < theirs->point.number) found->items[i] = (struct rival){theirs, ours};
+        return HR_OK;
+    }
+    HR_TRY(HR_RESERVE(found->items, found->capacity, found->count + 1));
+    found->items[found->count++] = (struct rival){theirs, ours};
+    return HR_OK;
+}
+
+static bool writes(const hr_touch *touch) { return touch->operation.mode & HR_ACCESS_WRITE; }
+
+static hr_status find_rivals(rivals *found, const hr_touch *ours) {
+    HR_CELLS_EACH(cell, ours->bytes) {
+        HR_NOTES_EACH(note, cell) {
+            const hr_touch *theirs = note->touch;
+            if (!writes(ours) && !writes(theirs)) continue;
+            if (hr_order_follows(ours->point.stream, theirs->point)) continue;
+            HR_TRY(add_rival(found, theirs, ours));
+        }
+    }
+    return HR_OK;
+}
+
+static void report_race(const hr_touch *theirs, const hr_touch *ours) {
+    bool is_reuse = theirs->life && theirs->life->is_released;
+    hr_reports_add(
+        &(hr_finding){is_reuse ? HR_CHECK_REUSE : HR_CHECK_RACE, theirs->operation, ours->operation,
+                      hr_bytes_within(ours->bytes, theirs->bytes.start, theirs->bytes.end),
+                      ours->life ? ours->life : theirs->life, is_reuse ? theirs->life : NULL});
+}
+
+static bool report_if_freed(const hr_touch *touch) {
+    const hr_life *freed = touch->life && touch->life->is_released ? touch->life : NULL;
+    HR_CELLS_EACH(cell, touch->bytes) {
+        if (!freed && cell->owner && cell->owner->is_released) freed = cell->owner;
+    }
+    if (!freed) return false;
+    hr_reports_add(&(hr_finding){HR_CHECK_USE_AFTER_FREE, by_host("release", freed->released_at),
+                                 touch->operation, touch->bytes, freed, NULL});
+    return true;
+}
+
+// A kernel is often given more than it reads, so it is at fault only if all of that is unwritten.
+static void report_if_unwritten(const hr_touch *touch, bool is_exact) {
+    if (!(touch->operation.mode & HR_ACCESS_READ)) return;
+    const hr_life *owner = NULL;
+    hr_bytes run = touch->bytes;
+    HR_CELLS_EACH(cell, touch->bytes) {
+        if (owner && (!cell->is_unwritten || cell->owner != owner)) break;
+        if (!cell->is_unwritten) continue;
+        if (!owner) run.start = hr_cell_start(cell);
+        owner = cell->owner;
+        run.end = cell->end;
+    }
+    if (!owner) return;
+    if (!is_exact && (run.start > touch->bytes.start || run.end < touch->bytes.end)) return;
+    hr_reports_add(&(hr_finding){HR_CHECK_UNWRITTEN, by_host("allocation", owner->allocated_at),
+                                 touch->operation,
+                                 hr_bytes_within(touch->bytes, run.start, run.end), owner, NULL});
+}
+
+static hr_status judge(hr_touch *const *touches, size_t count, bool is_exact) {
+    rivals found = {0};
+    hr_status status = HR_OK;
+    for (size_t i = 0; i < count && status == HR_OK; i++) {
+        if (report_if_freed(touches[i])) continue;
+        report_if_unwritten(touches[i], is_exact);
+        status = find_rivals(&found, touches[i]);
+    }
+    for (size_t i = 0; i < found.count; i++)
+        report_race(found.items[i].theirs, found.items[i].ours);
+    free(found.items);
+    return status;
+}
+
+// All later work follows the host's accesses, so those need no notes.
+static hr_status remember(hr_touch *touch) {
+    const hr_stream *stream = touch->point.stream;
+    HR_TRY(hr_shadow_carve(touch->bytes));
+    HR_CELLS_EACH(cell, touch->bytes) {
+        if (writes(touch)) cell->is_unwritten = false;
+        if (!stream) continue;
+        HR_NOTES_EACH(note, cell) {
+            if (writes(note->touch) && !writes(touch)) continue;
+            if (hr_order_follows(stream, note->touch->point)) hr_cell_remove(cell, note);
+        }
+        HR_TRY(hr_cell_add(cell, touch));
+    }
+    hr_shadow_tidy(touch->bytes);
+    return HR_OK;
+}
+
+static hr_status describe(hr_touch *touch, const hr_deed *deed, const hr_access *access) {
+    const hr_stream *stream = deed->point.stream;
+    touch->point = deed->point;
+    touch->operation.device = stream ? stream->device : NULL;
+    touch->operation.stream_id = stream ? stream->public_id : 0;
+    touch->operation.mode = access->mode;
+    touch->bytes = (hr_bytes){deed->domain, access->address, access->address + access->size};
+    touch->through = access->buffer;
+    if (!access->buffer.id) {
+        touch->life = hr_life_retain(owner_of(touch->bytes));
+        return HR_OK;
+    }
+    hr_life *life;
+    HR_TRY(life_of(access->buffer, &life));
+    settle(life); // as the pool has made the stream wait
+    touch->bytes.domain = life->bytes.domain;
+    touch->life = hr_life_retain(life->parent ? life->parent : life);
+    return HR_OK;
+}
+
+// All are judged before any is remembered, so that an operation's writes excuse none of its reads.
+hr_status hr_rule_access(const hr_deed *deed) {
+    hr_touch **touches = HR_NEW_ARRAY(hr_touch *, deed->access_count);
+    if (!touches) return HR_ERROR_OUT_OF_MEMORY;
+    const hr_site *site = here();
+    size_t count = 0;
+    hr_status status = HR_OK;
+    for (size_t i = 0; i < deed->access_count && status == HR_OK; i++) {
+        if (deed->accesses[i].size == 0) continue;
+        hr_touch *touch = touches[count++] = hr_touch_create(deed->name);
+        if (touch) touch->operation.site = site;
+        status = touch ? describe(touch, deed, &deed->accesses[i]) : HR_ERROR_OUT_OF_MEMORY;
+    }
+    if (status == HR_OK) status = judge(touches, count, deed->is_exact);
+    for (size_t i = 0; i < count; i++) {
+        if (status == HR_OK) status = remember(touches[i]);
+        hr_touch_release(touches[i]);
+    }
+    free((void *)touches);
+    return status;
+}
+
+// ---- Deaths ----
+
+hr_status hr_rule_cover(hr_buffer buffer, hr_uses *uses) {
+    hr_life *life;
+    HR_TRY(life_of(buffer, &life));
+    hr_clock covered = {0};
+    hr_status status = HR_OK;
+    HR_USES_EACH (use, uses) {
+        hr_point end = {use->stream, use->number};
+        if (end.number & HR_USE_OPEN) end = hr_stream_latest(end.stream);
+        if (status == HR_OK) status = hr_order_merge_into(&covered, end);
+    }
+    hr_bytes block = block_of(life);
+    if (status == HR_OK) status = hr_shadow_carve(block);
+    HR_CELLS_EACH(cell, block) {
+        HR_NOTES_EACH(note, cell) {
+            hr_point point = note->touch->point;
+            note->is_covered |= point.number <= hr_clock_at(&covered, point.stream->slot);
+        }
+    }
+    hr_clock_free(&covered);
+    return status;
+}
+
+// Reported here, since whether the block is then reused may depend on timing.
+static hr_status report_uncovered(const hr_life *life) {
+    rivals found = {0};
+    hr_status status = HR_OK;
+    HR_CELLS_EACH(cell, life->bytes) {
+        HR_NOTES_EACH(note, cell) {
+            const hr_life *meant = note->touch->life;
+            bool was_reported = meant && meant != life && meant->is_pooled;
+            // A host function follows its stream's earlier work.
+            const hr_stream *releaser = hr_this_thread.inside.stream;
+            if (note->is_covered || was_reported ||
+                hr_order_follows(releaser, note->touch->point)) {
+                continue;
+            }
+            if (status == HR_OK) status = add_rival(&found, note->touch, NULL);
+        }
+    }
+    for (size_t i = 0; i < found.count; i++) {
+        const hr_touch *touch = found.items[i].theirs;
+        hr_reports_add(&(hr_finding){HR_CHECK_USE_AFTER_FREE, touch->operation,
+                                     by_host("release", life->released_at), touch->bytes, life,
+                                     NULL});
+    }
+    free(found.items);
+    return status;
+}
+
+hr_status hr_rule_release(hr_buffer buffer) {
+    hr_life *life;
+    HR_TRY(life_of(buffer, &life));
+    hr_life_end(life, here());
+    return life->is_pooled ? report_uncovered(life) : HR_OK;
+}
+
+hr_status hr_rule_refuse(hr_buffer buffer) {
+    const hr_life *life = hr_life_find(buffer);
+    hr_reports_add(&(hr_finding){
+        HR_CHECK_USE_AFTER_FREE, by_host("release", life ? life->released_at : NULL),
+        by_host("refused call", here()), life ? life->bytes : (hr_bytes){0}, life, NULL});
+    return HR_OK;
+}
+
+hr_status hr_rule_lose(hr_bytes bytes) {
+    HR_TRY(hr_shadow_carve(bytes));
+    HR_CELLS_EACH(cell, bytes) {
+        HR_NOTES_EACH(note, cell) hr_cell_remove(cell, note);
+        hr_cell_set_owner(cell, NULL);
+        cell->is_unwritten = false;
+    }
+    hr_shadow_tidy(bytes);
+    return HR_OK;
+}
+
+// What was declared by address alone, in no pool's memory, counts as any wrapped buffer's there.
+static bool is_through(const hr_touch *touch, hr_buffer buffer) {
+    return touch->through.id == buffer.id || !touch->life;
+}
+
+bool hr_rule_is_pending(hr_buffer buffer, hr_bytes bytes) {
+    HR_CELLS_EACH(cell, bytes) {
+        HR_NOTES_EACH(note, cell) {
+            const hr_touch *touch = note->touch;
+            if (is_through(touch, buffer) && !hr_order_follows(NULL, touch->point)) return true;
+        }
+    }
+    return false;
+}
+
+void hr_rule_forget(hr_buffer buffer, hr_bytes bytes) {
+    HR_CELLS_EACH(cell, bytes) {
+        HR_NOTES_EACH(note, cell) {
+            if (is_through(note->touch, buffer)) hr_cell_remove(cell, note);
+        }
+    }
+    hr_shadow_tidy(bytes);
+}

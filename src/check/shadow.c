@@ -1,0 +1,214 @@
+// The trees of cells, and the table of lives.
+#include "check/shadow.h"
+
+enum {
+    ENDED_LIVES_KEPT = 4096,
+    FIRST_SWEEP = 1 << 12,
+    MOST_RECORDS = 1 << 19, // after a sweep; there may be half as many again before the next
+};
+
+static hr_node **domains;
+static size_t domain_count;
+static hr_node *lives;
+static hr_life *ended_lives[ENDED_LIVES_KEPT]; // a ring
+static size_t lives_ended;
+static size_t records, next_sweep = FIRST_SWEEP;
+
+// ---- Lives and touches ----
+
+hr_life *hr_life_retain(hr_life *life) {
+    if (life) life->references++;
+    return life;
+}
+
+void hr_life_release(hr_life *life) {
+    for (hr_life *parent; life && --life->references == 0; life = parent) {
+        parent = life->parent;
+        free(life);
+        records--;
+    }
+}
+
+hr_life *hr_life_add(hr_buffer buffer, const char *tag) {
+    size_t tag_size = strlen(tag) + 1;
+    hr_life *life = malloc(sizeof *life + tag_size);
+    if (!life) return NULL;
+    *life = (hr_life){.by_handle.minor = buffer.id, .references = 1, .buffer = buffer};
+    memcpy(life->tag, tag, tag_size);
+    hr_tree_insert(&lives, &life->by_handle);
+    records++;
+    return life;
+}
+
+hr_life *hr_life_find(hr_buffer buffer) {
+    hr_node *node = hr_tree_at_most(lives, buffer.id);
+    return node && node->minor == buffer.id ? (hr_life *)node : NULL;
+}
+
+static void unlist(hr_life *life) {
+    hr_tree_remove(&lives, &life->by_handle);
+    hr_life_release(life);
+}
+
+void hr_life_end(hr_life *life, const hr_site *site) {
+    if (life->is_released) return;
+    life->is_released = true;
+    life->released_at = site;
+    hr_life **place = &ended_lives[lives_ended % ENDED_LIVES_KEPT];
+    if (lives_ended++ >= ENDED_LIVES_KEPT) unlist(*place);
+    *place = life;
+}
+
+hr_touch *hr_touch_create(const char *name) {
+    size_t name_size = strlen(name) + 1;
+    hr_touch *touch = malloc(sizeof *touch + name_size);
+    if (!touch) return NULL;
+    *touch = (hr_touch){.references = 1};
+    touch->operation.name = memcpy(touch->name, name, name_size);
+    records++;
+    return touch;
+}
+
+void hr_touch_release(hr_touch *touch) {
+    if (!touch || --touch->references > 0) return;
+    hr_life_release(touch->life);
+    free(touch);
+    records--;
+}
+
+// ---- One cell ----
+
+static hr_cell *unless_past(hr_node *node, hr_bytes bytes) {
+    return node && node->minor < bytes.end ? (hr_cell *)node : NULL;
+}
+
+hr_cell *hr_cell_next(hr_cell *cell, hr_bytes bytes) {
+    return cell->end < bytes.end ? unless_past(hr_tree_step(&cell->node, 1), bytes) : NULL;
+}
+
+hr_cell *hr_cell_first(hr_bytes bytes) {
+    hr_node *tree = bytes.domain < domain_count ? domains[bytes.domain] : NULL;
+    if (!tree || bytes.start >= bytes.end) return NULL;
+    hr_cell *cell = (hr_cell *)hr_tree_at_most(tree, bytes.start);
+    if (!cell) return unless_past(hr_tree_end(tree, 0), bytes);
+    return cell->end > bytes.start ? cell : hr_cell_next(cell, bytes);
+}
+
+hr_status hr_cell_add(hr_cell *cell, hr_touch *touch) {
+    hr_cell_note *notes = realloc(cell->notes, (cell->count + 1) * sizeof *notes);
+    if (!notes) return HR_ERROR_OUT_OF_MEMORY;
+    cell->notes = notes;
+    notes[cell->count++] = (hr_cell_note){touch, false};
+    touch->references++;
+    records++;
+    return HR_OK;
+}
+
+void hr_cell_remove(hr_cell *cell, hr_cell_note *note) {
+    hr_touch_release(note->touch);
+    memmove(note, note + 1, (size_t)(cell->notes + --cell->count - note) * sizeof *note);
+    records--;
+}
+
+void hr_cell_set_owner(hr_cell *cell, hr_life *owner) {
+    hr_life_retain(owner);
+    hr_life_release(cell->owner);
+    cell->owner = owner;
+}
+
+static hr_cell *create(size_t domain, hr_address start, hr_address end) {
+    hr_cell *cell = malloc(sizeof *cell);
+    if (!cell) return NULL;
+    *cell = (hr_cell){.node.minor = start, .end = end};
+    hr_tree_insert(&domains[domain], &cell->node);
+    records++;
+    return cell;
+}
+
+static void destroy(size_t domain, hr_cell *cell) {
+    HR_NOTES_EACH(note, cell) hr_cell_remove(cell, note);
+    hr_life_release(cell->owner);
+    hr_tree_remove(&domains[domain], &cell->node);
+    free(cell->notes);
+    free(cell);
+    records--;
+}
+
+// ---- Many ----
+
+static hr_status cut(size_t domain, hr_address address) {
+    hr_cell *lower = (hr_cell *)hr_tree_at_most(domains[domain], address);
+    if (!lower || hr_cell_start(lower) == address || lower->end <= address) return HR_OK;
+    hr_cell *upper = create(domain, address, lower->end);
+    if (!upper) return HR_ERROR_OUT_OF_MEMORY;
+    lower->end = address;
+    hr_cell_set_owner(upper, lower->owner);
+    upper->is_unwritten = lower->is_unwritten;
+    for (size_t i = 0; i < lower->count; i++) {
+        HR_TRY(hr_cell_add(upper, lower->notes[i].touch));
+        upper->notes[i].is_covered = lower->notes[i].is_covered;
+    }
+    return HR_OK;
+}
+
+hr_status hr_shadow_carve(hr_bytes bytes) {
+    if (bytes.start >= bytes.end) return HR_OK;
+    HR_TRY(HR_RESERVE(domains, domain_count, bytes.domain + 1));
+    HR_TRY(cut(bytes.domain, bytes.start));
+    HR_TRY(cut(bytes.domain, bytes.end));
+    hr_address covered = bytes.start;
+    for (hr_cell *cell = hr_cell_first(bytes);; cell = hr_cell_next(cell, bytes)) {
+        hr_address until = cell ? hr_cell_start(cell) : bytes.end;
+        if (covered < until && !create(bytes.domain, covered, until)) return HR_ERROR_OUT_OF_MEMORY;
+        if (!cell) return HR_OK;
+        covered = cell->end;
+    }
+}
+
+static bool continues(const hr_cell *lower, const hr_cell *upper) {
+    bool is_same = lower->end == hr_cell_start(upper) && lower->owner == upper->owner &&
+                   lower->is_unwritten == upper->is_unwritten && lower->count == upper->count;
+    for (size_t i = 0; is_same && i < lower->count; i++) {
+        is_same = lower->notes[i].touch == upper->notes[i].touch &&
+                  lower->notes[i].is_covered == upper->notes[i].is_covered;
+    }
+    return is_same;
+}
+
+void hr_shadow_tidy(hr_bytes bytes) {
+    bytes.start -= bytes.start > 0; // the neighbours too
+    bytes.end += bytes.end < UINT64_MAX;
+    for (hr_cell *cell = hr_cell_first(bytes), *lower = NULL, *next; cell; cell = next) {
+        next = hr_cell_next(cell, bytes);
+        HR_NOTES_EACH(note, cell) {
+            if (hr_order_follows(NULL, note->touch->point)) hr_cell_remove(cell, note);
+        }
+        if (lower && continues(lower, cell)) {
+            lower->end = cell->end;
+        } else if (cell->owner || cell->count) {
+            lower = cell;
+            continue;
+        }
+        destroy(bytes.domain, cell);
+    }
+}
+
+bool hr_shadow_is_bounded(void) {
+    if (HR_LIKELY(records < next_sweep)) return true;
+    for (size_t i = 0; i < domain_count; i++) hr_shadow_tidy((hr_bytes){i, 0, UINT64_MAX});
+    next_sweep = records + records / 2 + FIRST_SWEEP;
+    return records <= MOST_RECORDS;
+}
+
+void hr_shadow_clear(void) {
+    for (size_t i = 0; i < domain_count; i++) {
+        while (domains[i]) destroy(i, (hr_cell *)hr_tree_end(domains[i], 0));
+    }
+    while (lives) unlist((hr_life *)hr_tree_end(lives, 0));
+    free((void *)domains);
+    domains = NULL;
+    domain_count = lives_ended = 0;
+    next_sweep = FIRST_SWEEP;
+}
+
+size_t hr_shadow_size(void) { return records; }

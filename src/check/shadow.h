@@ -1,0 +1,113 @@
+// Shadow memory: for each stretch of addresses, whose it is and which queued work touches it. It
+// goes by address and not by buffer, so views, aliases and a block's earlier lives all meet here.
+// The caller of each function holds the checker's lock.
+#ifndef HR_CHECK_SHADOW_H
+#define HR_CHECK_SHADOW_H
+
+#include "base/tree.h"
+#include "check/order.h"
+
+#include <headrace/check.h>
+
+// [start, end) among one device's addresses, or in domain 0 the host's.
+typedef struct hr_bytes {
+    size_t domain;
+    hr_address start, end;
+} hr_bytes;
+
+static inline hr_bytes hr_bytes_within(hr_bytes bytes, hr_address start, hr_address end) {
+    return (hr_bytes){bytes.domain, hr_max(bytes.start, start), hr_min(bytes.end, end)};
+}
+
+// A buffer, from its allocation until nothing refers to it.
+typedef struct hr_life {
+    hr_node by_handle;
+    size_t references;
+    hr_buffer buffer;
+    hr_bytes bytes;
+    struct hr_life *parent; // retained; the pool's buffer that a wrapped one lies in, or NULL
+    bool is_pooled, is_released;
+    bool is_settled; // nothing that the pool knew of its memory's earlier lives is still noted
+    const hr_site *allocated_at, *released_at;
+    char tag[];
+} hr_life;
+
+// One access of one operation.
+typedef struct hr_touch {
+    size_t references;
+    hr_point point; // its stream is NULL for the host
+    hr_check_operation operation;
+    hr_bytes bytes;
+    hr_buffer through; // the handle that it named, if any
+    hr_life *life;     // retained; whose memory it meant, or NULL
+    char name[];
+} hr_touch;
+
+typedef struct hr_cell_note {
+    hr_touch *touch; // retained
+    bool is_covered; // the memory was released to a pool that knew to wait for it
+} hr_cell_note;
+
+// Invariant: a domain's cells are disjoint. Of a cell's notes, none is a write or a read that a
+// later write follows, or a read that a later read does: to race with those is to race with these.
+typedef struct hr_cell {
+    hr_node node; // its minor is the start
+    hr_address end;
+    hr_life *owner; // retained; the pool's buffer that is here or was last, or NULL
+    bool is_unwritten;
+    hr_cell_note *notes;
+    size_t count;
+} hr_cell;
+
+static inline hr_address hr_cell_start(const hr_cell *cell) { return cell->node.minor; }
+
+// ---- Lives and touches ----
+
+// Each takes NULL too. Those that make one give NULL if the host has no memory.
+hr_life *hr_life_retain(hr_life *life);
+void hr_life_release(hr_life *life);
+void hr_touch_release(hr_touch *touch);
+
+hr_life *hr_life_add(hr_buffer buffer, const char *tag); // the table keeps the reference
+hr_life *hr_life_find(hr_buffer buffer);
+
+// Marks it released. The table keeps only the latest few thousand such.
+void hr_life_end(hr_life *life, const hr_site *site);
+
+hr_touch *hr_touch_create(const char *name);
+
+// ---- Cells ----
+
+// The first that overlaps the bytes, and the next; or NULL.
+hr_cell *hr_cell_first(hr_bytes bytes);
+hr_cell *hr_cell_next(hr_cell *cell, hr_bytes bytes);
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define HR_CELLS_EACH(cell, bytes) \
+    for (hr_cell *cell = hr_cell_first(bytes); cell; cell = hr_cell_next(cell, bytes))
+
+// Visits the notes from the last, so that the body may remove the one that it is at.
+#define HR_NOTES_EACH(note, cell) \
+    for (hr_cell_note *note = (cell)->count ? (cell)->notes + (cell)->count : NULL; \
+         note && note != (cell)->notes && (note--, true);)
+// NOLINTEND(bugprone-macro-parentheses)
+
+hr_status hr_cell_add(hr_cell *cell, hr_touch *touch);
+void hr_cell_remove(hr_cell *cell, hr_cell_note *note);
+void hr_cell_set_owner(hr_cell *cell, hr_life *owner);
+
+// Makes whole cells cover exactly these bytes, to be changed and then tidied.
+hr_status hr_shadow_carve(hr_bytes bytes);
+
+// Drops the notes that the host follows and the cells that say nothing, and joins equal ones.
+void hr_shadow_tidy(hr_bytes bytes);
+
+// Tidies everything now and then. False if it is still too large, and should be cleared.
+bool hr_shadow_is_bounded(void);
+
+void hr_shadow_clear(void);
+
+// The cells, notes, touches and lives that exist.
+size_t hr_shadow_size(void);
+
+#endif

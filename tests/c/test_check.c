@@ -1,0 +1,569 @@
+// The checker's reports. Each scenario has a bug and a twin that is corrected, and runs both with
+// its first stream held up and with that stream's work long over.
+#include "checking.h"
+
+enum { SIZE = 1024 };
+
+static hr_stream *one, *two;
+static hr_kernel *reader, *writer, *updater, *mover;
+static bool is_fixed, is_held;
+
+static void set_up(void) {
+    one = new_stream();
+    two = new_stream();
+    reader = new_idle_kernel("reader", "in x");
+    writer = new_idle_kernel("writer", "out x");
+    updater = new_idle_kernel("updater", "inout x");
+    mover = new_idle_kernel("mover", "out y, in x");
+    assert_ok(hr_check_start());
+}
+
+static void run(hr_stream *stream, hr_kernel *kernel, hr_span span) {
+    assert_ok(hr_launch(stream, kernel, 1, HR_ARGS(hr_arg_span(span))));
+    if (!is_held) let_finish(stream);
+}
+
+static hr_buffer allocate(hr_stream *stream, unsigned flags) {
+    hr_buffer_desc desc = {
+        .struct_size = sizeof desc, .stream = stream, .flags = flags, .tag = "logits"};
+    hr_buffer buffer;
+    assert_ok(hr_buffer_allocate_with(&desc, SIZE, &buffer));
+    return buffer;
+}
+
+static hr_buffer wrap(hr_address address, size_t size, atomic_int *releases) {
+    hr_buffer buffer;
+    assert_ok(
+        hr_buffer_wrap(cpu(), address, size, releases, releases ? count_release : NULL, &buffer));
+    return buffer;
+}
+
+static void release(hr_buffer buffer) { assert_ok(hr_buffer_release(buffer)); }
+
+static void wait_if_fixed(void) {
+    if (is_fixed) assert_ok(hr_stream_wait_stream(two, one));
+}
+
+static gate *held;
+
+static void open_up(void) {
+    if (held) gate_open(held);
+}
+
+static void finish_if_fixed(void) {
+    if (!is_fixed) return;
+    open_up();
+    finish(one);
+}
+
+// The scenario's only report if it has its bug, and else NULL.
+static const hr_check_report *verdict(hr_check_kind kind) {
+    const hr_check_report *report = is_fixed ? NULL : expect_report(kind);
+    assert_silent();
+    return report;
+}
+
+static void play(void (*scenario)(void), bool fixed, bool holds) {
+    set_up();
+    is_fixed = fixed;
+    is_held = holds;
+    if (holds) held = hold(one);
+    scenario();
+    open_up();
+    assert_ok(hr_device_synchronize(cpu(), PATIENCE));
+    assert_silent();
+}
+
+#define SCENARIO(name) \
+    static void name(void); \
+    TEST(name##_is_reported_while_work_is_queued) { play(name, false, true); } \
+    TEST(name##_is_reported_after_work_has_ended) { play(name, false, false); } \
+    TEST(name##_corrected_is_silent_while_work_is_queued) { play(name, true, true); } \
+    TEST(name##_corrected_is_silent_after_work_has_ended) { play(name, true, false); } \
+    static void name(void)
+
+// ---- Races ----
+
+SCENARIO(a_read_after_a_write) {
+    hr_buffer x = allocate(one, 0);
+    run(one, writer, hr_slice(x, 0, 600));
+    wait_if_fixed();
+    run(two, reader, hr_slice(x, 500, 300));
+    const hr_check_report *report = verdict(HR_CHECK_RACE);
+    if (report) {
+        assert_string_equal(report->first->name, "writer");
+        assert_string_equal(report->second->name, "reader");
+        assert_int_equal(report->first->stream_id, hr_stream_id(one));
+        assert_int_equal(report->second->stream_id, hr_stream_id(two));
+        assert_int_equal(report->buffer.id, x.id);
+        assert_int_equal(report->address, info_of(x).address + 500);
+        assert_int_equal(report->size, 100);
+        assert_contains(report->text, "race on bytes [500, 600) of the buffer 'logits'");
+        assert_contains(report->text, "'writer' writes on stream 1 of cpu, at ");
+        assert_contains(report->fix, "make stream 2 of cpu wait for stream 1 of cpu");
+    }
+    release(x);
+}
+
+SCENARIO(a_write_after_a_read) {
+    hr_buffer x = allocate(two, 0);
+    run(two, writer, hr_whole(x));
+    assert_ok(hr_stream_wait_stream(one, two));
+    run(one, reader, hr_whole(x));
+    run(two, reader, hr_whole(x));
+    wait_if_fixed();
+    run(two, updater, hr_whole(x));
+    verdict(HR_CHECK_RACE);
+    release(x);
+}
+
+SCENARIO(views_that_share_one_byte) {
+    hr_buffer x = allocate(one, 0);
+    run(one, writer, hr_slice(x, 8, 100));
+    run(two, writer, hr_slice(x, is_fixed ? 108 : 107, 100));
+    verdict(HR_CHECK_RACE);
+    release(x);
+}
+
+SCENARIO(an_event_that_was_recorded_too_early) {
+    hr_buffer x = allocate(one, 0);
+    hr_stream *relay = new_stream();
+    hr_event *early = new_event(0), *late = new_event(0);
+    run(one, writer, hr_whole(x));
+    // A wait for ended work queues nothing, so these two would be the same point.
+    assert_ok(hr_event_record(early, relay));
+    assert_ok(hr_stream_wait_stream(relay, one));
+    assert_ok(hr_event_record(late, relay));
+    assert_ok(hr_stream_wait_event(two, is_fixed ? late : early));
+    run(two, reader, hr_whole(x));
+    verdict(HR_CHECK_RACE);
+    release(x);
+}
+
+SCENARIO(order_that_only_the_pool_gave) {
+    hr_buffer x = allocate(one, 0), scratch = allocate(one, 0);
+    run(one, writer, hr_whole(x));
+    run(one, writer, hr_whole(scratch));
+    release(scratch);
+    scratch = allocate(one, 0);
+    run(two, writer, hr_whole(scratch)); // waits for `one`, for as long as the block is reused
+    wait_if_fixed();
+    run(two, reader, hr_whole(x));
+    verdict(HR_CHECK_RACE);
+    release(x);
+    release(scratch);
+}
+
+SCENARIO(work_on_a_released_stream) {
+    hr_buffer x = allocate(two, 0);
+    hr_stream *gone;
+    assert_ok(hr_stream_create(cpu(), 0, &gone));
+    assert_ok(hr_stream_wait_stream(gone, one));
+    run(gone, writer, hr_whole(x));
+    hr_stream_release(gone);
+    if (is_fixed) open_up();
+    if (is_fixed) assert_ok(hr_device_synchronize(cpu(), PATIENCE));
+    run(new_stream(), reader, hr_whole(x)); // which could have had its handle
+    verdict(HR_CHECK_RACE);
+    release(x);
+}
+
+static hr_status read_on_two(void *buffer) {
+    return hr_launch(two, reader, 1, HR_ARGS(hr_arg_buffer(*(hr_buffer *)buffer)));
+}
+
+SCENARIO(work_that_a_host_function_queues) {
+    hr_buffer x = allocate(one, 0);
+    hr_stream *caller = is_fixed ? one : new_stream();
+    run(one, writer, hr_whole(x));
+    assert_ok(hr_stream_launch_host(caller, read_on_two, &x, NULL));
+    open_up();
+    finish(caller);
+    verdict(HR_CHECK_RACE);
+    release(x);
+}
+
+SCENARIO(a_host_read) {
+    hr_buffer x = allocate(one, 0);
+    run(one, writer, hr_whole(x));
+    finish_if_fixed();
+    assert_ok(hr_check_host_access((char *)contents(x) + 4, 4, HR_ACCESS_READ));
+    const hr_check_report *report = verdict(HR_CHECK_RACE);
+    if (report) assert_contains(report->fix, "synchronize stream 1 of cpu");
+    if (report) assert_null(report->second->device);
+    release(x);
+}
+
+SCENARIO(a_host_write) {
+    hr_buffer x = allocate(one, 0);
+    assert_ok(hr_check_host_access(contents(x), SIZE, HR_ACCESS_WRITE));
+    run(one, reader, hr_whole(x));
+    assert_ok(hr_check_host_access(contents(x), SIZE, HR_ACCESS_READ));
+    if (is_fixed) open_up();
+    if (is_fixed) assert_ok(hr_buffer_synchronize(x, PATIENCE));
+    assert_ok(hr_check_host_access(contents(x), SIZE, HR_ACCESS_WRITE));
+    verdict(HR_CHECK_RACE);
+    release(x);
+}
+
+SCENARIO(a_copy_to_the_host_on_another_stream) {
+    hr_buffer x = allocate(one, 0);
+    char bytes[SIZE];
+    run(one, writer, hr_whole(x));
+    wait_if_fixed();
+    if (is_fixed) open_up();
+    assert_ok(hr_copy_to_host(two, bytes, hr_whole(x), SIZE, PATIENCE));
+    verdict(HR_CHECK_RACE);
+    release(x);
+}
+
+static hr_status call_nothing(const hr_native_call *call) {
+    return call ? HR_OK : HR_ERROR_INVALID;
+}
+
+SCENARIO(a_native_call_and_a_copy_from_the_host) {
+    hr_buffer x = allocate(one, 0);
+    run(one,
+        new_kernel((hr_kernel_desc){.name = "gemm", .signature = "out c", .native = call_nothing}),
+        hr_whole(x));
+    wait_if_fixed();
+    assert_ok(hr_copy_from_host(two, hr_slice(x, 9, 3), "abc", 3));
+    verdict(HR_CHECK_RACE);
+    release(x);
+}
+
+SCENARIO(an_alias_of_a_buffer) {
+    hr_buffer x = allocate(one, 0), alias = wrap(info_of(x).address + 100, 8, NULL);
+    run(one, writer, hr_whole(x));
+    wait_if_fixed();
+    run(two, reader, hr_whole(alias));
+    verdict(HR_CHECK_RACE);
+    assert_ok(hr_buffer_record_stream(x, two));
+    release(alias);
+    release(x);
+}
+
+// ---- Reuse ----
+
+SCENARIO(the_host_writing_a_block_that_is_still_in_use) {
+    hr_buffer old = allocate(one, 0);
+    hr_address address = info_of(old).address;
+    run(one, writer, hr_whole(old));
+    release(old);
+    hr_buffer x = allocate(one, is_fixed ? HR_BUFFER_HOST_ORDERED : 0);
+    if (!is_fixed) assert_int_equal(info_of(x).address, address);
+    assert_ok(hr_check_host_access(contents(x), SIZE, HR_ACCESS_WRITE));
+    const hr_check_report *report = verdict(HR_CHECK_REUSE);
+    if (report) assert_contains(report->text, "its buffer was released at ");
+    release(x);
+}
+
+SCENARIO(foreign_work_on_a_block_that_is_still_in_use) {
+    hr_buffer old = allocate(one, 0);
+    run(one, writer, hr_whole(old));
+    release(old);
+    hr_buffer x = allocate(one, 0);
+    if (is_fixed) assert_ok(hr_buffer_record_stream(x, two));
+    assert_ok(hr_check_stream_access(two, "sgemm", info_of(x).address, SIZE, HR_ACCESS_WRITE));
+    verdict(HR_CHECK_REUSE);
+    assert_ok(hr_buffer_record_stream(x, two));
+    release(x);
+}
+
+SCENARIO(a_forgotten_record_stream) {
+    hr_buffer old = allocate(two, 0);
+    assert_ok(hr_check_stream_access(one, "sgemm", info_of(old).address, SIZE, HR_ACCESS_WRITE));
+    if (!is_held) let_finish(one);
+    if (is_fixed) assert_ok(hr_buffer_record_stream(old, one));
+    release(old);
+    const hr_check_report *report = verdict(HR_CHECK_USE_AFTER_FREE);
+    if (report) assert_contains(report->fix, "give stream 1 of cpu to the buffer's record_stream");
+    hr_buffer x = allocate(two, 0);
+    run(two, writer, hr_whole(x));
+    verdict(HR_CHECK_REUSE);
+    release(x);
+}
+
+static void wrap_twice(atomic_int *releases) {
+    static char memory[SIZE];
+    hr_buffer x = wrap((uintptr_t)memory, SIZE, releases);
+    run(one, writer, hr_whole(x));
+    release(x);
+    wait_if_fixed();
+    x = wrap((uintptr_t)memory + 10, 10, releases);
+    run(two, reader, hr_whole(x));
+    release(x);
+    verdict(HR_CHECK_REUSE);
+}
+
+SCENARIO(memory_that_is_wrapped_twice) { wrap_twice(NULL); }
+
+SCENARIO(owned_memory_that_is_wrapped_twice) {
+    static atomic_int releases;
+    wrap_twice(&releases);
+    assert_int_equal(releases, 0);
+    open_up();
+    finish(one);
+    finish(two);
+    assert_int_equal(releases, 2);
+}
+
+// ---- Use after free ----
+
+SCENARIO(an_alias_that_outlives_its_buffer) {
+    hr_buffer x = allocate(one, 0), alias = wrap(info_of(x).address, SIZE, NULL);
+    if (!is_fixed) release(x);
+    hr_buffer heir = allocate(one, 0);
+    run(one, writer, hr_whole(alias));
+    const hr_check_report *report = verdict(HR_CHECK_USE_AFTER_FREE);
+    if (report) assert_int_equal(report->buffer.id, x.id);
+    finish_if_fixed();
+    if (is_fixed) release(x);
+    release(alias);
+    release(heir);
+}
+
+SCENARIO(a_pointer_that_outlives_its_buffer) {
+    hr_buffer x = allocate(one, 0);
+    void *pointer = contents(x);
+    if (!is_fixed) release(x);
+    assert_ok(hr_check_host_access(pointer, 1, HR_ACCESS_WRITE));
+    verdict(HR_CHECK_USE_AFTER_FREE);
+    if (is_fixed) release(x);
+}
+
+SCENARIO(a_released_handle) {
+    hr_buffer x = allocate(one, 0);
+    if (is_fixed) assert_ok(hr_buffer_retain(x));
+    release(x);
+    assert_int_equal(hr_fill(one, hr_whole(x), 0), is_fixed ? HR_OK : HR_ERROR_INVALID);
+    const hr_check_report *report = verdict(HR_CHECK_USE_AFTER_FREE);
+    if (report) assert_contains(report->text, "'logits'");
+    if (report) assert_non_null(report->first->site);
+    if (is_fixed) release(x);
+}
+
+// ---- Reads of what was never written ----
+
+SCENARIO(a_read_of_a_reused_block) {
+    hr_buffer x = allocate(one, 0);
+    run(one, writer, hr_whole(x));
+    release(x);
+    x = allocate(one, 0);
+    hr_buffer_info info = {.struct_size = sizeof info};
+    assert_ok(hr_buffer_describe(x, &info));
+    assert_true(info.size == SIZE && !info.address && !info.host_pointer);
+    if (is_fixed) run(one, writer, hr_slice(x, 7, 1)); // for all that is known, all that it reads
+    run(one, updater, hr_whole(x));
+    verdict(HR_CHECK_UNWRITTEN);
+    release(x);
+}
+
+SCENARIO(a_copy_of_a_partly_written_buffer) {
+    hr_buffer x = allocate(one, 0), y = allocate(one, 0);
+    assert_ok(hr_fill(one, hr_slice(x, 0, 100), 0));
+    assert_ok(hr_fill(one, hr_slice(x, is_fixed ? 100 : 104, HR_TO_END), 0));
+    assert_ok(hr_copy(one, hr_whole(y), hr_whole(x)));
+    const hr_check_report *report = verdict(HR_CHECK_UNWRITTEN);
+    if (report) assert_contains(report->text, "never written bytes [100, 104)");
+    release(x);
+    release(y);
+}
+
+SCENARIO(a_kernel_that_reads_what_it_writes) {
+    hr_buffer x = allocate(one, 0);
+    if (is_fixed) memset(contents(x), 0, SIZE);
+    assert_ok(hr_launch(one, mover, 1, HR_ARGS(hr_arg_buffer(x), hr_arg_buffer(x))));
+    verdict(HR_CHECK_UNWRITTEN);
+    release(x);
+}
+
+// ---- Graphs ----
+
+// A fork and a join, with temps, from x to y.
+static hr_graph *capture_step(hr_stream *stream, hr_buffer y, hr_buffer x) {
+    hr_graph *graph = new_graph();
+    hr_stream *side = new_stream();
+    assert_ok(hr_capture_begin(stream, graph));
+    assert_ok(hr_stream_wait_stream(side, stream));
+    for (size_t half = 0; half < 2; half++) {
+        hr_stream *lane = half ? side : stream;
+        hr_buffer temp = allocate(lane, 0);
+        hr_span part = hr_slice(y, half * SIZE / 2, SIZE / 2);
+        assert_ok(hr_launch(lane, mover, 1, HR_ARGS(hr_arg_buffer(temp), hr_arg_buffer(x))));
+        assert_ok(hr_launch(lane, mover, 1, HR_ARGS(hr_arg_span(part), hr_arg_buffer(temp))));
+        release(temp);
+    }
+    assert_ok(hr_stream_wait_stream(stream, side));
+    assert_ok(hr_capture_end(stream));
+    return graph;
+}
+
+static void race_with_a_graph(hr_graph_memory memory, hr_graph_dispatch dispatch) {
+    hr_buffer x = new_buffer(SIZE), y = new_buffer(SIZE);
+    hr_graph *graph = capture_step(new_stream(), y, x);
+    assert_ok(hr_graph_set_option(graph, HR_GRAPH_MEMORY, memory));
+    assert_ok(hr_graph_set_option(graph, HR_GRAPH_DISPATCH, dispatch));
+    for (int i = 0; i < 3; i++) assert_ok(hr_graph_launch(graph, one));
+    if (!is_held) let_finish(one);
+    assert_silent();
+    wait_if_fixed();
+    run(two, reader, hr_slice(y, SIZE - 1, 1));
+    const hr_check_report *report = verdict(HR_CHECK_RACE);
+    if (!report) return;
+    assert_string_equal(report->first->name, "mover");
+    assert_int_equal(report->first->stream_id, hr_stream_id(one)); // which the program can wait for
+    assert_ptr_not_equal(report->first->site, NULL);
+}
+
+SCENARIO(a_dynamic_graph) { race_with_a_graph(HR_MEMORY_DYNAMIC, HR_DISPATCH_NODES); }
+SCENARIO(a_planned_graph) { race_with_a_graph(HR_MEMORY_PLANNED, HR_DISPATCH_NODES); }
+SCENARIO(a_replayed_graph) { race_with_a_graph(HR_MEMORY_PLANNED, HR_DISPATCH_REPLAY); }
+SCENARIO(a_graph_in_groups) { race_with_a_graph(HR_MEMORY_PLANNED, HR_DISPATCH_GROUPS); }
+
+SCENARIO(a_graph_run_before_its_input_is_ready) {
+    hr_buffer x = new_buffer(SIZE), y = new_buffer(SIZE);
+    if (is_fixed) run(one, writer, hr_whole(x)); // every run follows what preceded the capture
+    hr_graph *graph = capture_step(one, y, x);
+    if (!is_fixed) run(one, writer, hr_whole(x));
+    assert_ok(hr_graph_launch(graph, two));
+    const hr_check_report *report = verdict(HR_CHECK_RACE);
+    if (report) assert_contains(report->fix, "make stream 2 of cpu wait for stream 1 of cpu");
+}
+
+// ---- Reports and switches ----
+
+TEST(a_report_names_the_lines) {
+    set_up();
+    hr_buffer x = new_buffer(SIZE);
+    uint32_t line = __LINE__;
+    assert_ok(hr_launch(one, writer, 1, HR_ARGS(hr_arg_buffer(x))));
+    assert_ok(hr_launch(two, writer, 1, HR_ARGS(hr_arg_buffer(x))));
+    const hr_check_report *report = expect_report(HR_CHECK_RACE);
+    if (!hr_site_source(report->first->site).line) skip_because("libdw is not installed");
+    assert_int_equal(hr_site_source(report->first->site).line, line + 1);
+    assert_int_equal(hr_site_source(report->second->site).line, line + 2);
+    assert_contains(report->text, "test_check.c:");
+}
+
+TEST(repeats_are_counted_in_one_report) {
+    set_up();
+    hr_buffer x = new_buffer(SIZE);
+    for (int i = 0; i < 10; i++) run(i % 2 ? one : two, writer, hr_whole(x));
+    assert_contains(expect_report(HR_CHECK_RACE)->text, "seen 9 times");
+    assert_silent();
+    assert_int_equal(check_stats().errors, 9);
+}
+
+TEST(reports_that_nobody_takes_are_bounded) {
+    set_up();
+    hr_buffer x = new_buffer(SIZE);
+    run(one, writer, hr_whole(x));
+    for (int i = 0; i < HR_CHECK_MAX_REPORTS + 5; i++) {
+        char name[16];
+        (void)snprintf(name, sizeof name, "%d", i);
+        assert_ok(hr_check_stream_access(two, name, info_of(x).address, 1, HR_ACCESS_READ));
+    }
+    assert_int_equal(check_stats().unreported, 5);
+    assert_ok(hr_buffer_record_stream(x, two));
+}
+
+TEST(what_came_before_the_start_is_not_held_against_the_program) {
+    set_up();
+    hr_buffer x = allocate(one, 0);
+    assert_ok(hr_check_stop());
+    assert_false(hr_check_is_on());
+    assert_int_equal(check_stats().records, 0);
+    run(one, writer, hr_whole(x));
+    assert_ok(hr_stream_wait_stream(two, one));
+    assert_ok(hr_check_start());
+    run(two, updater, hr_whole(x));
+    assert_silent();
+    run(one, reader, hr_whole(x));
+    expect_report(HR_CHECK_RACE);
+    release(x);
+}
+
+TEST(starts_nest_and_the_last_stop_frees_what_was_held_back) {
+    static char memory[SIZE];
+    static atomic_int releases;
+    set_up();
+    assert_ok(hr_check_start());
+    hr_buffer x = wrap((uintptr_t)memory, SIZE, &releases);
+    run(one, writer, hr_whole(x));
+    release(x);
+    assert_ok(hr_check_stop());
+    assert_true(hr_check_is_on());
+    assert_int_equal(releases, 0);
+    assert_ok(hr_check_stop());
+    assert_int_equal(releases, 1);
+    assert_fails(hr_check_stop(), HR_ERROR_STATE, "no start");
+}
+
+TEST(memory_that_went_back_to_its_owner_is_new) {
+    static char memory[1000];
+    static atomic_int releases;
+    set_up();
+    for (size_t i = 0; i < sizeof memory; i++) {
+        hr_buffer x = wrap((uintptr_t)memory + i, 1, &releases);
+        run(one, writer, hr_whole(x));
+        release(x);
+    }
+    assert_int_equal(releases, sizeof memory - 256);
+    assert_ok(hr_check_host_access(memory, sizeof memory - 256, HR_ACCESS_WRITE));
+    assert_silent();
+}
+
+TEST(memory_that_a_pool_gave_back_is_anyones) {
+    set_up();
+    hr_buffer x = allocate(one, 0);
+    void *pointer = contents(x);
+    release(x);
+    assert_ok(hr_device_empty_cache(cpu(), NULL));
+    assert_ok(hr_check_host_access(pointer, SIZE, HR_ACCESS_WRITE));
+    assert_silent();
+}
+
+TEST(bad_declarations_are_refused) {
+    char byte = 0;
+    assert_fails(hr_check_host_access(&byte, 1, 0), HR_ERROR_INVALID, "mode");
+    assert_fails(hr_check_host_access(&byte, 1, 4), HR_ERROR_INVALID, "mode");
+    assert_fails(hr_check_host_access(NULL, 1, HR_ACCESS_READ), HR_ERROR_INVALID, "no memory");
+    assert_fails(hr_check_host_access(&byte, SIZE_MAX, HR_ACCESS_READ), HR_ERROR_INVALID,
+                 "no memory");
+    assert_fails(hr_check_stream_access(NULL, NULL, 1, 1, HR_ACCESS_READ), HR_ERROR_INVALID,
+                 "name");
+    assert_fails(hr_check_take_report(NULL), HR_ERROR_INVALID, "NULL");
+}
+
+// ---- Long runs ----
+
+TEST(a_run_that_never_synchronizes_keeps_few_records_and_its_sight) {
+    set_up();
+    is_held = true; // so that run() does not wait
+    hr_buffer x = new_buffer(SIZE);
+    for (int i = 0; i < 20000; i++) {
+        hr_stream *stream = i % 2 ? one : two;
+        assert_ok(hr_stream_wait_stream(stream, i % 2 ? two : one));
+        hr_buffer temp = allocate(stream, 0);
+        run(stream, writer, hr_whole(temp));
+        run(stream, updater, hr_slice(x, (size_t)i % 16, 100));
+        release(temp);
+    }
+    assert_silent();
+    assert_in_range(check_stats().records, 1, 6000);
+    run(two, reader, hr_whole(x));
+    expect_report(HR_CHECK_RACE);
+}
+
+TEST(a_shadow_that_only_grows_is_dropped_and_says_so) {
+    set_up();
+    uint64_t most = 0;
+    for (hr_address address = 16; check_stats().lapses == 0; address += 16) {
+        assert_ok(hr_check_stream_access(one, "scatter", address, 8, HR_ACCESS_WRITE));
+        most = check_stats().records;
+        assert_true(most < 800000);
+    }
+    assert_true(most < 10);
+    assert_silent();
+}
