@@ -411,6 +411,7 @@ static hr_status read_all(reader *self) {
     hr_item item;
     for (size_t number = 1; hr_item_decode(&next, end, &item); number++) {
         hr_status status = add_item(self, &item);
+        if (status == HR_ERROR_STATE) status = HR_ERROR_INVALID; // the file is at fault
         if (HR_UNLIKELY(status != HR_OK)) return hr_explain(status, "record %zu", number);
     }
     return HR_OK;

@@ -1,0 +1,343 @@
+"""Recording from Python and by a variable, the stored files of each format, and real runs replayed.
+
+tests/c/test_record.c damages files, and tests/c/test_record_replay.c replays random programs.
+"""
+
+import gzip
+import json
+import re
+import struct
+import subprocess
+import sys
+import threading
+import zlib
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import headrace as hr
+from headrace.trace import Flag, Kind, load, record, replay
+from test_examples import BUILD, ROOT, execute
+
+VERSION_1 = ROOT / "tests" / "data" / "format-1.hrtrace"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.hrtrace"
+
+
+def here():
+    return sys._getframe(1).f_lineno
+
+
+def stacks(trace):
+    return [trace.stack(index) for index in trace.blocks.stack[:]]
+
+
+def test_stacks_have_the_users_frames_alone(cpu, path):
+    def make():
+        return hr.Array((4,), "float32"), here()
+
+    with record(path):
+        (array, inner), outer = make(), here()
+        array.free()
+    (stack,) = stacks(load(path))
+    assert [(frame.file, frame.line) for frame in stack[:2]] == [
+        (__file__, inner),
+        (__file__, outer),
+    ]
+    assert stack[0].function.endswith("<locals>.make")
+
+
+def test_stacks_are_optional(cpu, path):
+    with record(path, stacks=False) as recording:
+        hr.Buffer(1).free()
+    recording.stop()
+    recording.flush()
+    assert stacks(load(path)) == [[]]
+
+
+def test_each_thread_has_its_own_stack_and_none_deadlocks(cpu, path):
+    def on_a_thread():
+        for _ in range(300):
+            hr.Buffer(1).free()
+
+    def in_a_host_function():
+        hr.Buffer(2).free()
+
+    with record(path), hr.Stream() as stream:
+        threads = [threading.Thread(target=on_a_thread) for _ in range(3)]
+        for thread in threads:
+            thread.start()
+        for _ in range(100):
+            stream.launch_host(in_a_host_function)
+        for thread in threads:
+            thread.join()
+        stream.synchronize()
+    trace = load(path)
+    names = [stack[0].function.split(".")[-1] for stack in stacks(trace)]
+    assert Counter(zip(trace.blocks.size, names, strict=True)) == {
+        (1, "on_a_thread"): 900,
+        (2, "in_a_host_function"): 100,
+    }
+
+
+def test_a_release_leaves_the_exception_in_flight_alone(cpu, path):
+    with record(path), pytest.raises(ZeroDivisionError):
+        [hr.Buffer(1), 1 / 0]
+
+
+def test_a_deep_stack_keeps_its_innermost_frames(cpu, path):
+    def descend(depth):
+        return descend(depth - 1) if depth else hr.Buffer(1).free()
+
+    with record(path):
+        descend(200)
+    (stack,) = stacks(load(path))
+    assert len(stack) == 64
+    assert {frame.function.split(".")[-1] for frame in stack} == {"descend"}
+
+
+def test_numpys_arrays_have_their_lines(path):
+    with hr.allocators.numpy_scope(), record(path):
+        array, line = np.empty(1 << 20, np.uint8), here()
+    del array
+    trace = load(path)
+    assert (trace.blocks.size[-1], trace.blocks.flags[-1]) == (1 << 20, Flag.HOST_ORDERED)
+    assert stacks(trace)[-1][0][:2] == (__file__, line)
+
+
+def test_a_refusal_has_its_stack(sim, path):
+    line = here() + 2
+    with record(path), pytest.raises(hr.OutOfMemoryError, match="the device has"):
+        hr.Buffer(1 << 40)
+    trace = load(path)
+    assert (trace.out_of_memory_count, trace.ranges.size[-1]) == (1, 1 << 40)
+    assert trace.stack(trace.ranges.stack[-1])[0].line == line
+
+
+def test_a_full_disk_raises():
+    with pytest.raises(OSError, match="/dev/full: No space left"):
+        record("/dev/full")
+
+
+# ---- By a variable ----
+
+ALLOCATE = "import headrace as hr, os, sys; hr.Buffer(%d)\n"
+
+
+def peaks_in(folder):
+    traces = {file.name: load(file) for file in folder.glob("*.hrtrace")}
+    assert [trace.warnings for trace in traces.values()] == [[]] * len(traces)
+    return {name: trace.peak_live_bytes for name, trace in traces.items()}
+
+
+def test_processes_never_share_or_replace_a_file(run_python, tmp_path):
+    script = ALLOCATE % 1 + (
+        "import subprocess\n"
+        f"child = subprocess.Popen([sys.executable, '-c', {ALLOCATE % 2!r}])\n"
+        "child.wait(); print(child.pid)"
+    )
+    child = int(run_python(script, HEADRACE_RECORD="run.hrtrace").stdout)
+    later = int(
+        run_python(ALLOCATE % 3 + "print(os.getpid())", HEADRACE_RECORD="run.hrtrace").stdout
+    )
+    assert peaks_in(tmp_path) == {
+        "run.hrtrace": 1,
+        f"run.{child}.hrtrace": 2,
+        f"run.{later}.hrtrace": 3,
+    }
+
+
+def test_a_forked_child_that_exits_leaves_both_files_alone(run_python, tmp_path):
+    script = ALLOCATE % 1 + (
+        "with hr.trace.record('call.hrtrace'):\n"
+        "    hr.Stream().launch_host(lambda: None)\n"
+        "    if os.fork() == 0:\n"
+        "        hr.Stream().launch_host(lambda: None)\n"
+        "        hr.Buffer(1000)\n"
+        "        with hr.trace.record('child.hrtrace'): hr.Buffer(7)\n"
+        "        sys.exit()\n"
+        "    assert os.wait()[1] == 0\n"
+        "    hr.Buffer(2)\n"
+    )
+    result = run_python(script, HEADRACE_RECORD="run.hrtrace", HEADRACE_TIMELINE="time.json")
+    assert result.returncode == 0, result.stderr
+    assert peaks_in(tmp_path) == {"run.hrtrace": 2, "call.hrtrace": 2, "child.hrtrace": 7}
+    events = json.loads((tmp_path / "time.json").read_text())["traceEvents"]
+    assert [event["name"] for event in events if event["ph"] == "X"] == ["host function"]
+
+
+def test_stacks_can_be_switched_off(run_python, path):
+    run_python(ALLOCATE % 1, HEADRACE_RECORD=str(path), HEADRACE_RECORD_STACKS="0")
+    assert stacks(load(path)) == [[]]
+
+
+def test_a_failed_write_is_reported_at_exit(run_python):
+    script = ALLOCATE % 1 + (
+        "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))\n"
+        "for _ in range(1000): hr.Buffer(1)"
+    )
+    result = run_python(script, HEADRACE_RECORD="run.hrtrace")
+    assert result.returncode == 0
+    assert result.stderr == "headrace: the recording run.hrtrace is cut short: File too large\n"
+
+
+def test_a_long_recording_takes_no_more_memory(in_new_process):
+    in_new_process(
+        """
+        import resource
+
+        def peak_after(count):
+            for i in range(count):
+                hr.Buffer(1, tag=f"a tag that is never the same {i:0100}")
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+        with hr.trace.record("run.hrtrace"):
+            before = peak_after(1000)
+            growth = peak_after(100_000) - before
+        assert os.path.getsize("run.hrtrace") > 15e6 and growth < 2e6, growth
+        """
+    )
+
+
+# ---- The format ----
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_file_of_version_1_opens_whole(pack, path):
+    """It was written by Headrace 0.1.0, and must never be written afresh."""
+    path.write_bytes(pack(VERSION_1.read_bytes()))
+    trace = load(path)
+    assert (trace.format, trace.warnings, trace.devices) == ("headrace", [], [0, 100])
+    assert trace.properties["device"] == "sim:0"
+    assert " ".join(Kind(kind).name for kind in trace.events.kind) == (
+        "POOL_OPTION MAP ALLOCATE MAP ALLOCATE USE FREE WAIT ALLOCATE ALLOCATE OUT_OF_MEMORY "
+        "COMPLETED STEP MAP ALLOCATE FREE MARK UNMAP TRIM"
+    )
+    assert trace.initial_event_count == 3
+    blocks = trace.blocks
+    assert list(blocks.size) == [3 << 20, 1000, 600, 700, 5 << 20]
+    assert [trace.texts[tag] for tag in blocks.tag] == ["weights", "clés", "", "", ""]
+    assert list(blocks.flags) == [Flag.PERSISTENT, 0, 0, Flag.JOINED, 0]
+    assert [trace.streams[stream] for stream in blocks.stream] == [0, 1, 0, 0, 0]
+    assert [str(frame) for frame in trace.stack(blocks.stack[1])] == [
+        "train.py:4 in forward",
+        "train.py:15 in <module>",
+        "<stdin>:30 in <module>",
+    ]
+    assert (trace.peak_live_bytes, trace.recorded_peak_reserved_bytes) == (
+        (8 << 20) + 1300,
+        18 << 20,
+    )
+    assert (trace.step_count, trace.out_of_memory_count) == (1, 1)
+    assert replay(trace).peak_reserved_bytes == trace.recorded_peak_reserved_bytes
+    assert load(path, device_index=100).peak_live_bytes == 64
+
+
+def number(value):
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + number(value >> 7)
+
+
+def item(kind, *numbers, texts=()):
+    head = bytes([kind, len(texts) << 4 | len(numbers), 0])
+    return head + b"".join([*map(number, numbers), *(number(len(text)) + text for text in texts)])
+
+
+def by_the_manual(*items):
+    body = b"".join([item(3, texts=[b"npu:0"]), item(4, 1, 1), *items, item(1)])
+    header = struct.pack("<IHHI", 1, len(body), len(body) ^ 0xFFFF, zlib.adler32(body))
+    return b"\x89HRTRACE" + header + body
+
+
+def test_what_a_later_release_adds_is_passed_over(path):
+    longer = item(8, 1, 5, 4096, *[0] * 6, 77, 78, texts=[b"tag", b"new", b"newer"])
+    path.write_bytes(by_the_manual(item(200, 1, 2, texts=[b"unknown"]), longer))
+    trace = load(path)
+    assert (trace.warnings, trace.event_count, trace.peak_live_bytes) == ([], 1, 4096)
+    assert trace.texts[trace.blocks.tag[0]] == "tag"
+
+
+@pytest.mark.parametrize(
+    ("items", "cause"),
+    [
+        ([item(8, 2, 1, 1)], "pool 2, which is not defined"),
+        ([item(8, 1, 1, 1, 0, 9)], "stream 9"),
+        ([item(8, 1, 1, 1, 0, 0, 0, 4)], "frame 4"),
+        ([item(6, 1)], "frame 1"),
+        ([item(16, 0, 1, 3)], "stream 3"),
+        ([item(4, 2)], "memory 2"),
+        ([item(8, 1, 1, 1)] * 2, "still live"),
+        ([item(8, 1, 1, 1 << 63)], "past the limit"),
+        ([item(3)] * 1024, "too many devices"),
+        ([b"\x13\x10\x00\x7f"], "malformed"),
+    ],
+)
+def test_records_that_make_no_sense_are_refused(items, cause, path):
+    path.write_bytes(by_the_manual(*items))
+    with pytest.raises(ValueError, match=f"run.hrtrace: .*{cause}"):
+        load(path)
+
+
+# ---- Real runs ----
+
+
+def assert_replays_alike(path):
+    whole = load(path)
+    for index in whole.devices:
+        trace = load(path, device_index=index)
+        result = replay(trace, columns=True)
+        assert (trace.warnings, result.failure) == ([], None)
+        assert result.peak_live_bytes == trace.peak_live_bytes > 0
+        assert result.peak_reserved_bytes == trace.recorded_peak_reserved_bytes
+        # Only where each range starts may differ. A replay's are far apart, and start afresh when
+        # the pool has given all its memory back.
+        shifts, reserved = {}, 0
+        events = zip(trace.events.kind, trace.events.subject, strict=True)
+        for event, (kind, subject) in enumerate(events):
+            if kind == Kind.ALLOCATE:
+                replayed = result.addresses[subject]
+                shift = replayed - trace.blocks.address[subject]
+                assert shifts.setdefault(replayed >> 40, shift) == shift
+                assert result.reserved[event] == reserved
+            elif kind in (Kind.MAP, Kind.SEGMENT_ALLOCATE):
+                reserved += trace.ranges.size[subject]
+            elif kind in (Kind.UNMAP, Kind.SEGMENT_FREE):
+                reserved -= trace.ranges.size[subject]
+            elif kind == Kind.TRIM:
+                shifts.clear()
+    return whole
+
+
+def test_the_training_demo_replays_alike(device, path):
+    command = [BUILD / "bin" / "headrace-train", "--json", "--device", device.name, "--steps", "3"]
+    result = execute(*command, HEADRACE_RECORD=str(path), HEADRACE_RECORD_STACKS="0")
+    assert result.returncode == 0, result.stderr
+    assert len(assert_replays_alike(path).blocks) > 100
+
+
+@pytest.mark.parametrize(
+    "command",
+    [[BUILD / "bin" / "headrace-first"], [sys.executable, ROOT / "examples" / "first.py"]],
+)
+def test_the_first_programs_replay_alike(command, path):
+    assert execute(*command, HEADRACE_RECORD=str(path), HEADRACE_DEVICE="cpu").returncode == 0
+    assert_replays_alike(path)
+
+
+def test_the_manuals_examples_run(run_python, tmp_path):
+    page = (ROOT / "docs" / "recording.md").read_text()
+    result = run_python("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
+    assert (result.returncode, result.stderr) == (0, "")
+    assert load(tmp_path / "run.hrtrace").step_count == 3
+
+    (source,) = re.findall(r"```c\n(.*?)```", page, re.DOTALL)
+    program = f"#include <headrace/headrace.h>\n#include <stdio.h>\nint main(void) {{\n{source}}}"
+    library = Path(hr.get_library())
+    options = [f"-I{hr.get_include()}", "-xnone", library, f"-Wl,-rpath,{library.parent}"]
+    subprocess.run(["cc", "-xc", "-", *options], input=program, text=True, check=True, cwd=tmp_path)
+    subprocess.run([tmp_path / "a.out"], check=True, cwd=tmp_path)
+    assert load(tmp_path / "run.hrtrace").step_count == 1
