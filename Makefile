@@ -61,6 +61,11 @@ bench-traces: ## Time reading and replaying 10 million CSV events, and opening t
 	tools/install-python.sh test
 	$(PYTHON_IN_VENV) bench/traces.py $(ARGS)
 
+bench-record: ## Time what a recording and a timeline add to each call
+	tools/install-python.sh
+	tools/build.sh release bench-record -DHEADRACE_BUILD_BENCHMARKS=ON
+	$(PYTHON_IN_VENV) bench/record.py build/release/bin/bench-record
+
 bench-hooks: ## Time NumPy and PyTorch on our pool, their own allocators and tcmalloc (installs PyTorch)
 	tools/install-system.sh bench
 	tools/install-python.sh vision

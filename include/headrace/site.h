@@ -50,13 +50,18 @@ HR_API hr_source_line hr_site_source(const hr_site *site);
 HR_API const hr_site *hr_site_of_source(hr_source_line source);
 
 // Fills in at most `most` of the calling thread's frames, from hr_site_of_source and innermost
-// first, and returns how many. It runs only inside hr_site_ask, so it may take a binding's lock.
+// first, and returns how many. It runs only inside the two asks below, so it may take a binding's
+// lock.
 typedef size_t (*hr_site_provider)(const hr_site **frames, size_t most);
 
 HR_API void hr_site_set_provider(hr_site_provider provider);
 
 // The provider's frames, as many as are wanted. NULL at once if none are. Not for observers.
 HR_API const hr_site *hr_site_ask(void);
+
+// For a call that allocates nothing. Whole stacks are for allocations, so wants of them do not
+// count.
+HR_API const hr_site *hr_site_ask_innermost(void);
 
 // Says where the calling thread's calls come from until the next call of this, and returns what was
 // said before. With NULL, return addresses say it. So a hook that a binding's code may reach is

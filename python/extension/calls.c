@@ -26,8 +26,10 @@ static bool forked;
 // That of _errors.py. It is kept, since a finalizer may fail when nothing can be imported any more.
 static PyObject *exception_for;
 
-void call_begin(void) {
-    hr_site_set(hr_site_ask());
+void call_begin(void) { call_begin_at(hr_site_ask()); }
+
+void call_begin_at(const hr_site *site) {
+    hr_site_set(site);
     caller = PyEval_SaveThread();
 }
 

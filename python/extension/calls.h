@@ -13,12 +13,16 @@
 void call_begin(void);
 bool call_end(hr_status status);
 
+// CALL for one that allocates no buffer, and so has no use for a whole call stack.
+#define LAUNCH(call) (call_begin_at(hr_site_ask_innermost()), call_end(call))
+void call_begin_at(const hr_site *site);
+
 // The same for a release, which cannot fail and leaves any exception alone. Once the interpreter
 // is finalizing it is left out: the process is about to give everything back.
 #define RELEASE(call) \
     do { \
         if (!Py_IsInitialized()) break; \
-        const hr_site *outer_site_ = hr_site_set(hr_site_ask()); \
+        const hr_site *outer_site_ = hr_site_set(hr_site_ask_innermost()); \
         PyThreadState *released_ = PyEval_SaveThread(); \
         (void)(call); \
         hr_site_set(outer_site_); \

@@ -33,7 +33,7 @@ PyObject *kernel_launch(PyObject *self, PyObject *const *objects, Py_ssize_t cou
     if (names && !parse_keywords(names, objects + count, &stream, NULL)) return NULL;
     hr_arg args[HR_MAX_PARAMETERS];
     if (!arguments_pin((kernel_instance *)self, objects + 1, count - 1, args)) return NULL;
-    bool queued = CALL(hr_launch(stream, handle_of(self), items, args, (size_t)count - 1));
+    bool queued = LAUNCH(hr_launch(stream, handle_of(self), items, args, (size_t)count - 1));
     arguments_unpin(objects + 1, count - 1, args);
     return none_if(queued);
 }
@@ -50,7 +50,7 @@ PyObject *kernel_launch_grid(PyObject *self, PyObject *const *objects, Py_ssize_
     if (names && !parse_keywords(names, objects + count, &stream, &grid)) return NULL;
     hr_arg args[HR_MAX_PARAMETERS];
     if (!arguments_pin((kernel_instance *)self, objects + 2, count - 2, args)) return NULL;
-    bool queued = CALL(hr_launch_grid(stream, handle_of(self), &grid, args, (size_t)count - 2));
+    bool queued = LAUNCH(hr_launch_grid(stream, handle_of(self), &grid, args, (size_t)count - 2));
     arguments_unpin(objects + 2, count - 2, args);
     return none_if(queued);
 }

@@ -189,12 +189,17 @@ const hr_site *hr_site_of_source(hr_source_line source) {
 
 void hr_site_set_provider(hr_site_provider function) { provider = function; }
 
-const hr_site *hr_site_ask(void) {
-    size_t most = wants[HR_SITE_STACK] ? HR_MAX_SITE_FRAMES : wants[HR_SITE_INNERMOST] != 0;
+static const hr_site *ask(size_t most) {
     hr_site_provider function = most ? provider : NULL;
     if (HR_LIKELY(!function)) return NULL;
     const hr_site *frames[HR_MAX_SITE_FRAMES];
     return stack_of(frames, function(frames, most));
+}
+
+const hr_site *hr_site_ask_innermost(void) { return ask(wants[HR_SITE_INNERMOST] != 0); }
+
+const hr_site *hr_site_ask(void) {
+    return ask(wants[HR_SITE_STACK] ? HR_MAX_SITE_FRAMES : wants[HR_SITE_INNERMOST] != 0);
 }
 
 const hr_site *hr_site_set(const hr_site *site) {

@@ -59,8 +59,10 @@ TEST(a_binding_is_asked_for_no_more_than_is_wanted) {
     assert_string_equal(hr_site_source(seen).function, "forward");
     assert_string_equal(hr_site_source(hr_site_caller(seen)).file, "train.py");
 
-    hr_site_unwant(HR_SITE_STACK);
+    assert_ptr_equal(hr_site_ask_innermost(), frame);
     hr_site_unwant(HR_SITE_INNERMOST);
+    assert_null(hr_site_ask_innermost());
+    hr_site_unwant(HR_SITE_STACK);
     assert_null(hr_site_ask());
 }
 

@@ -18,6 +18,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from gpt2_support import EXAMPLE, RandomModel
 from headrace.trace import Flag, Kind, load, record, replay
 from test_examples import BUILD, ROOT, execute
 
@@ -326,6 +327,14 @@ def test_the_training_demo_replays_alike(device, path):
 def test_the_first_programs_replay_alike(command, path):
     assert execute(*command, HEADRACE_RECORD=str(path), HEADRACE_DEVICE="cpu").returncode == 0
     assert_replays_alike(path)
+
+
+def test_gpt2_replays_alike(path, tmp_path):
+    command = [sys.executable, EXAMPLE / "generate.py", "--model", RandomModel().save(tmp_path)]
+    options = ["--prompt", "the", "--tokens", "5", "--device", "cpu"]
+    result = execute(*command, *options, HEADRACE_RECORD=str(path))
+    assert result.returncode == 0, result.stderr
+    assert len(assert_replays_alike(path).blocks) > 5
 
 
 def test_the_manuals_examples_run(run_python, tmp_path):
