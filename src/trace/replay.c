@@ -3,7 +3,7 @@
 
 #include "base/thread.h"
 
-enum { EVENTS_PER_REPORT = 1 << 16 };
+enum { EVENTS_PER_REPORT = 1 << 13 };
 
 const char *hr_replay_allocator_name(hr_replay_allocator allocator) {
     static const char *const names[] = {"headrace", "pytorch", "pytorch-expandable", "mindspore",

@@ -6,22 +6,15 @@ import argparse
 import json
 import os
 from functools import partial
-from pathlib import Path
 
-from .options import size, writable
+from .options import add_trace, size, trace_path, writable
 from .output import ProgressBar
 
 _USUAL = ("headrace", "pytorch", "pytorch-expandable", "mindspore")
-_SAMPLE = "sample:"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file",
-        metavar="FILE",
-        help="a recording, a PyTorch snapshot or a CSV trace, gzipped or not; "
-        f"or one that comes with Headrace, such as {_SAMPLE}transformer",
-    )
+    add_trace(parser)
     parser.add_argument(
         "--allocator",
         metavar="NAME",
@@ -37,12 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the memory that an allocator may take; exit with 1 if none fits",
     )
     parser.add_argument(
-        "--device-index",
-        metavar="N",
-        type=int,
-        help="of a file with several devices (default: the one with the most events)",
-    )
-    parser.add_argument(
         "--find-limit", action="store_true", help="search for the least memory that each fits in"
     )
     parser.add_argument(
@@ -55,13 +42,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     # Imported here, so that the other commands start without them.
-    from ..trace import load, sample
+    from ..trace import load
     from ..trace._replay_study import study
     from . import replay_json, replay_text
 
     name: str = arguments.file
-    is_sample = name.startswith(_SAMPLE) and not os.path.exists(name)
-    path = sample(name.removeprefix(_SAMPLE)) if is_sample else Path(name)
+    path = trace_path(name)
     if arguments.html and os.path.exists(arguments.html) and path.samefile(arguments.html):
         raise ValueError(f"{arguments.html}: the page would replace the trace")
     with ProgressBar() as bar:

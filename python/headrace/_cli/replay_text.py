@@ -6,13 +6,13 @@ import textwrap
 from collections.abc import Sequence
 
 from ..trace import Failure, Frame, Holder, Holdings, LeastLimit, Refusal, Replay
-from ..trace._replay_holders import source_line, telling_frames
+from ..trace._replay_holders import is_own, telling_frames
 from ..trace._replay_study import Outcome, Shortage, Study
 from .output import format_size
 
 _WIDTH = 100
 _MOST_HOLDERS = 8
-_MOST_FRAMES = 6
+_MOST_FRAMES = 5
 _LONGEST_NAME = 120
 
 _FORMATS = {
@@ -41,6 +41,10 @@ def _short(text: str) -> str:
     return _plain(text if len(text) <= _LONGEST_NAME else "..." + text[-_LONGEST_NAME:])
 
 
+def _place(frame: Frame) -> str:
+    return _short(str(frame._replace(file=frame.file.rpartition("-packages/")[2])))
+
+
 def _name(result: Replay) -> str:
     return result.allocator + " (model)" * result.is_model
 
@@ -65,7 +69,7 @@ def _print_rows(rows: Sequence[Sequence[str]], sides: str, indent: str = "  ") -
 
 def _origin(holder: Holder) -> str:
     tag = f"[{_short(holder.tag)}]" if holder.tag else ""
-    line = _short(str(holder.line or ""))
+    line = _place(holder.line) if holder.line else ""
     return f"{line} {tag}".strip() or f"of {_size(holder.nbytes // holder.blocks)}"
 
 
@@ -85,14 +89,13 @@ def _print_holders(held: Holdings, most: int = _MOST_HOLDERS, indent: str = "  "
 
 
 def _print_stack(stack: Sequence[Frame]) -> None:
+    """The innermost frame, and then the user's own if there are any."""
     frames = telling_frames(stack)
-    own = source_line(frames)
-    shown = frames[:_MOST_FRAMES]
-    for frame in shown:
-        print(f"  at {_short(str(frame))}")
-    if len(frames) > len(shown):
-        among = f", among them {_short(str(own))}" if own not in shown else ""
-        print(f"  and {_count(len(frames) - len(shown), 'more frame')}{among}")
+    shown = frames[:1] + ([frame for frame in frames[1:] if is_own(frame)] or frames[1:])
+    for frame in shown[:_MOST_FRAMES]:
+        print(f"  at {_place(frame)}")
+    if hidden := len(frames) - len(shown[:_MOST_FRAMES]):
+        print(f"  and {_count(hidden, 'other frame')}")
 
 
 def _request(size: int, tag: str, event: int) -> str:
@@ -157,6 +160,8 @@ def _print_results(found: Study) -> None:
 
 
 def _cause(size: int, live: int, memory: int) -> str:
+    if size > memory:
+        return f"That alone is {_size(size - memory)} too much for any allocator:"
     if live + size > memory:
         return (
             f"With what is live that is {_size(live + size - memory)} too much for any allocator:"
@@ -168,7 +173,7 @@ def _print_failure(
     names: Sequence[str], failure: Failure, shortage: Shortage, limit: int | None
 ) -> None:
     print()
-    _say(f"{', '.join(names)}: no room for {_request(failure.size, shortage.tag, failure.event)}")
+    _say(f"No room for {_request(failure.size, shortage.tag, failure.event)} in {', '.join(names)}")
     _print_stack(shortage.stack)
     if limit is not None:
         _say(_cause(failure.size, failure.live_bytes, limit), "  ")
@@ -208,15 +213,16 @@ def _print_refusal(found: Study, refusal: Refusal) -> None:
     )
     _print_stack(refusal.stack)
     available, reserved = refusal.available_bytes, refusal.held.recorded_reserved_bytes or live
-    if available is None:
-        _say("The device had enough free, so a limit on the allocator refused it:", "  ")
-    else:
+    free = refusal.device_free_bytes
+    if available is not None:
         _say(_cause(refusal.size, live, available), "  ")
+    elif free is not None:
+        _say("The device had enough free, so a limit on the allocator refused it:", "  ")
     rows = [(live, "live"), (reserved - live, "reserved, but not live")]
-    if available is not None and available < reserved + refusal.device_free_bytes:
+    if available is not None and available == refusal.limit:
         rows.append((available - reserved, "left under the pool's limit"))
-    else:
-        rows.append((refusal.device_free_bytes, "free on the device"))
+    elif free is not None:
+        rows.append((free, "free on the device"))
     _print_rows([(_size(max(nbytes, 0)), what) for nbytes, what in rows], "><", "    ")
     if refusal.held.holders:
         print("  Live then:")

@@ -44,22 +44,26 @@ class Refusal(NamedTuple):
     size: int
     stack: list[Frame]
     tag: str
-    device_free_bytes: int
-    limit: int | None  # of the pool, if it was ours and had one
+    device_free_bytes: int | None
+    limit: int | None  # of the pool, if it was ours, had one, and held all the blocks
     held: Holdings
 
     @property
     def available_bytes(self) -> int | None:
-        """All that the allocator could have had. None if a limit that is not recorded refused."""
-        reserved = self.held.recorded_reserved_bytes or 0
-        if self.limit is not None:
-            return min(self.limit, reserved + self.device_free_bytes)
-        is_devices_fault = self.device_free_bytes < self.size + _MOST_ROUNDING
-        return reserved + self.device_free_bytes if is_devices_fault else None
+        """All that the allocator could have had, if the trace tells."""
+        free, bounds = self.device_free_bytes, [] if self.limit is None else [self.limit]
+        # With more free than that, it was not the device that refused.
+        if free is not None and free < self.size + _MOST_ROUNDING:
+            bounds.append((self.held.recorded_reserved_bytes or 0) + free)
+        return min(bounds, default=None)
 
 
 def is_python(frame: Frame) -> bool:
     return frame.file.endswith((".py", ".ipynb")) or frame.file.startswith("<")
+
+
+def is_own(frame: Frame) -> bool:
+    return is_python(frame) and not _LIBRARY.search(frame.file)
 
 
 def _concise(frame: Frame) -> Frame:
@@ -80,9 +84,9 @@ def telling_frames(stack: Sequence[Frame]) -> list[Frame]:
 def source_line(stack: Sequence[Frame]) -> Frame | None:
     """The frame that a user would look at: the innermost of their own Python, or the next best."""
     frames = telling_frames(stack)
-    own = (frame for frame in frames if is_python(frame) and not _LIBRARY.search(frame.file))
+    own = (frame for frame in frames if is_own(frame))
     backward = (frame for frame in frames if _AUTOGRAD_NODE.search(frame.function))
-    placed = (frame for frame in frames if frame.line)
+    placed = (frame for frame in frames if frame.line or frame.function.startswith("at::"))
     return next(itertools.chain(own, backward, placed, frames), None)
 
 
@@ -99,7 +103,7 @@ def holdings(trace: Trace, event_count: int, *, with_released: bool = True) -> H
         key = lines[stack], trace.texts[tag], block_size
         bytes_so_far, blocks_so_far = sums.get(key, (0, 0))
         sums[key] = bytes_so_far + nbytes, blocks_so_far + blocks
-    holders = [Holder(*totals, *key) for key, totals in sums.items()]
+    holders = [Holder(nbytes, blocks, *key) for key, (nbytes, blocks) in sums.items()]
     holders.sort(key=lambda holder: -holder.nbytes)
     return Holdings(holders, live_bytes, reserved or None)
 
@@ -123,12 +127,13 @@ def last_refusal(trace: Trace) -> Refusal | None:
     events, ranges = trace.events, trace.ranges
     event = bytes(events.kind).rindex(Kind.OUT_OF_MEMORY)
     subject = events.subject[event]
+    pool = ranges.pool[subject]
     return Refusal(
         event,
         ranges.size[subject],
         trace.stack(ranges.stack[subject]),
         trace.texts[ranges.tag[subject]],
-        events.value[event],
-        recorded_limit(trace, event, ranges.pool[subject]),
+        events.value[event] or (None if trace.format == "headrace" else 0),
+        recorded_limit(trace, event, pool) if set(trace.blocks.pool) <= {pool} else None,
         holdings(trace, event),
     )

@@ -1,0 +1,208 @@
+"""`headrace replay`."""
+
+import contextlib
+import json
+import os
+import pickle
+import pty
+import re
+import select
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import headrace as hr
+from conftest import PATIENCE
+from headrace import trace
+from headrace._cli import main
+
+ROOT = Path(__file__).parents[2]
+MIB = 1 << 20
+
+
+@pytest.fixture
+def replay(capsys):
+    """Gives the exit status and what was printed. In this process, since that is quicker."""
+
+    def run(*arguments):
+        try:
+            status = main(["replay", *map(str, arguments)])
+        except SystemExit as error:
+            status = error.code
+        printed = capsys.readouterr()
+        assert not (printed.out and printed.err)
+        return status, json.loads(printed.out) if "--json" in arguments else "".join(printed)
+
+    return run
+
+
+@pytest.fixture
+def fragmented(tmp_path):
+    """A snapshot of a 128 MiB device, where 2 MiB pin a segment and 110 MiB are then refused."""
+    base = 1 << 32
+
+    def event(action, size, line=0, name="step", **more):
+        frames = [{"filename": "train.py", "line": line, "name": name}] if line else []
+        return {"action": action, "size": size, "stream": 0, "frames": frames, **more}
+
+    blocks = [
+        {"size": 2 * MIB, "requested_size": 2 * MIB, "state": "active_allocated"},
+        {"size": 98 * MIB, "requested_size": 0, "state": "inactive"},
+    ]
+    segment = {"device": 0, "address": base, "total_size": 100 * MIB, "stream": 0, "blocks": blocks}
+    events = [
+        event("segment_alloc", 100 * MIB, addr=base),
+        event("alloc", 100 * MIB, 10, addr=base),
+        event("free_requested", 100 * MIB, addr=base),
+        event("free_completed", 100 * MIB, addr=base),
+        event("alloc", 2 * MIB, 20, "\x1b[2Jkeep\n", addr=base),
+        event("oom", 110 * MIB, 30, device_free=28 * MIB),
+    ]
+    path = tmp_path / "snapshot.pickle"
+    path.write_bytes(pickle.dumps({"segments": [segment], "device_traces": [events]}))
+    return path
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/replay.md"])
+def test_the_reports_in_the_manual_are_true(replay, page):
+    shown = re.findall(r"\$ headrace replay (.*?)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert shown
+    for arguments, report in shown:
+        excerpts = map(re.escape, report.split("...\n"))
+        assert re.fullmatch(".*".join(excerpts), replay(*shlex.split(arguments))[1], re.DOTALL)
+
+
+def test_the_python_in_the_manual_runs(in_new_process):
+    text = (ROOT / "docs/replay.md").read_text()
+    (block,) = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    in_new_process(block)
+
+
+def test_json_has_the_promised_keys_and_figures_that_add_up(replay):
+    status, report = replay("sample:resnet50_train", "--limit", "5.5g", "--json")
+    assert status == 0
+    assert report["peak_live_bytes"] == 5856174480
+    assert report["recorded_peak_reserved_bytes"] is None
+    results = {result["allocator"]: result for result in report["results"]}
+    assert list(results) == ["headrace", "pytorch", "pytorch-expandable", "mindspore"]
+    assert [result["is_model"] for result in results.values()] == [False, True, True, True]
+    ours, theirs = results["headrace"], results["pytorch"]
+    assert (ours["fits"], ours["failed_event"], ours["host_waits"]) == (True, None, 0)
+    assert ours["page_operations"] > 0
+    assert ours["peak_reserved_bytes"] == report["peak_live_bytes"] + ours["waste_bytes"]
+
+    failure = theirs["failure"]
+    assert not theirs["fits"]
+    assert 0 < theirs["failed_event"] == failure["event"] < report["events"]
+    parts = (failure[f"{part}_bytes"] for part in ("live", "rounding", "pending", "idle"))
+    assert sum(parts) == failure["reserved_bytes"] <= report["limit_bytes"]
+    for moment, live in (report["peak"], 5856174480), (failure, failure["live_bytes"]):
+        assert sum(h["bytes"] for h in moment["holders"]) + moment["other_holders_bytes"] == live
+
+
+def test_it_exits_with_1_only_if_none_fits(replay, fragmented):
+    assert replay(fragmented, "--limit", "102m", "--allocator", "PyTorch")[0] == 0
+    status, text = replay(fragmented, "--limit", "90m")
+    assert status == 1
+    assert "No room for 100.0 MiB at event 1 in headrace, pytorch (model)" in text
+    assert "  at train.py:10 in step\n" in text
+    assert "10.0 MiB too much for any allocator" in text
+
+
+def test_the_limit_that_it_finds_is_an_edge(replay, fragmented):
+    for result in replay(fragmented, "--find-limit", "--json")[1]["results"]:
+        arguments = fragmented, "--allocator", result["allocator"], "--limit"
+        assert replay(*arguments, result["least_limit_bytes"])[0] == 0
+        assert replay(*arguments, result["least_limit_bytes"] - 2 * MIB)[0] == 1
+
+
+def test_a_recorded_failure_is_explained(replay, fragmented):
+    refusal = replay(fragmented, "--find-limit", "--json")[1]["recorded_out_of_memory"]
+    assert refusal["stack"] == [{"file": "train.py", "line": 30, "function": "step"}]
+    sizes = [refusal[f"{part}_bytes"] // MIB for part in ("live", "reserved", "available")]
+    assert sizes == [2, 100, 128]
+    answers = [(each["meets_it"], each["least_limit_bytes"] // MIB) for each in refusal["results"]]
+    assert answers == [(True, 112), (False, 210), (True, 120), (True, 112)]
+
+    text = replay(fragmented)[1]
+    assert "ran out of memory asking for 110.0 MiB at event 4" in text
+    assert "Only 2.0 MiB of the 128.0 MiB is live" in text
+    assert re.search(r"pytorch \(model\) +would not", text)
+    assert "predicts 2 of the 2 recorded addresses" in text
+    assert "records no waits" in text
+    assert r"train.py:20 in \x1b[2Jkeep\n" in text
+
+
+def test_a_failure_under_our_own_limit_is_explained(replay, cpu, tmp_path):
+    pool = hr.Pool(cpu)
+    pool.limit = "64MiB"
+    with trace.record(tmp_path / "run"):
+        weights = hr.Buffer(40 * MIB, pool=pool, tag="weights")
+        with contextlib.suppress(hr.OutOfMemoryError):
+            hr.Buffer(25 * MIB, pool=pool, tag="scores")
+        weights.free()
+    text = replay(tmp_path / "run")[1]
+    assert "asking for 25.0 MiB for [scores]" in text
+    assert "1.0 MiB too much" in text
+    assert "24.0 MiB  left under the pool's limit" in text
+    assert re.search(r"40.0 MiB +100% +1 +block .*test_replay_command.py:\d+ .*\[weights\]", text)
+    assert "no waits" not in text
+
+
+def test_a_trace_with_no_events_has_a_report(replay, tmp_path):
+    (tmp_path / "empty.csv").write_text("action,id,size,stream\n")
+    status, text = replay(tmp_path / "empty.csv", "--find-limit")
+    assert status == 0
+    assert "0 events" in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["absent.csv"], "absent.csv: No such file"),
+        (["sample:absent"], "no sample 'absent', only bert_base_infer"),
+        (["bad.csv"], "bad.csv, line 2"),
+        (["bad.csv", "--html", "bad.csv"], "would replace the trace"),
+        (["bad.csv", "--html", "absent/page.html"], "does not exist"),
+        (["bad.csv", "--allocator", "jax"], "'jax'"),
+        (["bad.csv", "--limit", "much"], "'much'"),
+        (["snapshot.pickle", "--device-index", "3"], "device 3"),
+    ],
+)
+def test_bad_input_is_one_line(replay, fragmented, tmp_path, monkeypatch, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    Path("bad.csv").write_text("action,id,size,stream\nalloc,a,many,0\n")
+    status, text = replay(*arguments)
+    assert (status, text.count("\n")) == (2, 1)
+    assert cause in text
+
+
+def test_at_a_terminal_there_is_a_bar_and_ctrl_c_ends_the_search():
+    endless = """if True:
+        import sys
+        from headrace import _cli, trace
+        trace.find_limit.__kwdefaults__["effort"] = 10**12
+        sys.exit(_cli.main(["replay", "sample:llama_1b_finetune", "--find-limit"]))
+    """
+    ours, terminal = pty.openpty()
+    with subprocess.Popen(
+        [sys.executable, "-c", endless],
+        stderr=terminal,
+        # A test run in the background would pass on that it ignores the signal.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            seen = b""
+            while b"] finding the limit of" not in seen:
+                assert select.select([ours], [], [], PATIENCE)[0]
+                seen += os.read(ours, 4096)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(PATIENCE) == 128 + signal.SIGINT
+        finally:
+            process.kill()
+            os.close(ours)
+            os.close(terminal)
