@@ -69,7 +69,7 @@ bench-record: ## Time what a recording and a timeline add to each call
 bench-hooks: ## Time NumPy and PyTorch on our pool, their own allocators and tcmalloc (installs PyTorch)
 	tools/install-system.sh bench
 	tools/install-python.sh vision
-	$(PYTHON_IN_VENV) bench/hooks/run.py $(ARGS)
+	$(PYTHON_IN_VENV) bench/hooks.py $(ARGS)
 
 bench-comm: ## Time a fused all-reduce against separate ones, and against MPI itself
 	tools/install-system.sh bench
