@@ -63,7 +63,7 @@ typedef struct hr_observation {
 
     const hr_point *ends;
     size_t end_count;
-    uint64_t amount;
+    uint64_t amount; // of a refusal, the device's free bytes, or 0 if they are unknown
     int option;
 } hr_observation;
 

@@ -118,7 +118,8 @@ static hr_status allocate_locked(const hr_request *request, const hr_buffer_desc
         HR_OBSERVE(HR_OBSERVED_OUT_OF_MEMORY, .name = request->tag ? request->tag : "",
                    .point = hr_stream_latest(desc->stream), .pool = pool, .access_count = 1,
                    .accesses = &(hr_access){.size = count == 1 ? sizes[0] : request->size},
-                   .flags = desc->flags, .alignment = desc->alignment);
+                   .flags = desc->flags, .alignment = desc->alignment,
+                   .amount = pool->desc.allocate ? 0 : hr_pool_ask_supply(pool));
     }
     HR_TRY(status);
     if (pool->space->is_marked && rest) {

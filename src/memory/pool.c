@@ -40,7 +40,6 @@ static void empty_pool(hr_pool *pool) {
         HR_ARENAS_EACH (arena, pool) hr_regions_prune(arena);
     }
     hr_cache_trim(pool, 0);
-    HR_OBSERVE(HR_OBSERVED_TRIM, .name = "", .pool = pool);
     pool->is_primed = false;
 }
 

@@ -35,7 +35,7 @@ typedef enum hr_item_kind {
 
     // pool, block, size, address, stream, number, stack, flags, alignment; tag
     HR_ITEM_ALLOCATE = 8,
-    HR_ITEM_OUT_OF_MEMORY = 9, // the same
+    HR_ITEM_OUT_OF_MEMORY = 9, // the same, and the device's free bytes
     HR_ITEM_USE = 10,          // pool, block, stream, number
     HR_ITEM_FREE = 11,         // pool, block
     HR_ITEM_GROW = 12,         // pool, size, address

@@ -316,7 +316,7 @@ static hr_status add_request(reader *self, const hr_item *item, hr_trace_entry *
     entry->padding = (uint32_t)((0 - entry->size) % HR_BUFFER_ALIGNMENT);
     entry->address = numbers[3];
     entry->stream = stream_name(self, numbers[4]);
-    entry->value = is_granted ? numbers[5] : 0;
+    entry->value = numbers[is_granted ? 5 : 9];
     entry->stack = self->stacks[numbers[6]];
     entry->flags = numbers[7] & (UINT8_MAX | HR_TRACE_JOINED);
     entry->alignment = numbers[8];

@@ -221,7 +221,7 @@ static void put_request(hr_scribe *self, hr_item_kind kind, uint64_t pool,
     unsigned flags = seen->flags | (seen->is_joined ? HR_TRACE_JOINED : 0) |
                      (seen->pool->space->is_pinned ? HR_BUFFER_HOST_ORDERED : 0);
     PUT(self, kind, seen->name, NULL, pool, block_number(access->buffer), access->size,
-        access->address, stream, seen->point.number, stack, flags, seen->alignment);
+        access->address, stream, seen->point.number, stack, flags, seen->alignment, seen->amount);
     // If want of memory ends the process, these are the records that say why.
     if (self->has_grown || kind == HR_ITEM_OUT_OF_MEMORY) hr_chunks_flush(&self->writer);
     self->has_grown = false;

@@ -117,6 +117,7 @@ def test_a_refusal_has_its_stack(sim, path):
         hr.Buffer(1 << 40)
     trace = load(path)
     assert (trace.out_of_memory_count, trace.ranges.size[-1]) == (1, 1 << 40)
+    assert trace.events.value[-1] == 8 << 30
     assert trace.stack(trace.ranges.stack[-1])[0].line == line
 
 
