@@ -25,7 +25,7 @@ fi
 wheels=$("$python" -c '
 import glob, sys
 for site in filter(None, sys.path):
-    for name in "libnvrtc.so.*", "libnccl.so.2":
+    for name in "libnvrtc.so.*", "libnccl.so.2", "libcublas.so.*":
         for found in sorted(glob.glob(glob.escape(site) + "/nvidia/*/lib/" + name)):
             print(found.rpartition("/")[0])' | uniq | paste -sd:) || wheels=
 if [[ -n $wheels ]]; then export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$wheels; fi
@@ -137,6 +137,7 @@ step train 60 headrace-train --device gpu --steps 50
 step build-python 150 build_python
 step first.py 20 "$python" examples/first.py
 needs=pytest step examples 150 run_python_tests tests/python/test_examples.py
+needs=pytest step exchange 90 run_python_tests tests/python/test_{exchange_gpu,interprocess}.py
 needs='pytest numpy safetensors tokenizers' step gpt2 90 run_python_tests tests/python/test_gpt2.py
 needs='torch' step torch-pool 90 "$python" tests/python/allocators_on_gpu.py torch
 needs='cupy' step cupy-pool 60 "$python" tests/python/allocators_on_gpu.py cupy

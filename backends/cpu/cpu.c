@@ -10,6 +10,8 @@
 #include "queue.h"
 #include "workers.h"
 
+#include <headrace/dlpack.h>
+
 enum { PRIORITY_LEVELS = 8 }; // on each side of normal
 
 // Fixed by device_describe. The handle of an open device is its hr_workers.
@@ -41,6 +43,7 @@ static hr_status device_describe(int index, hr_device_properties *properties) {
                         HR_CAN_LIMIT_UNITS,
         .total_memory = capacity,
         .page_size = HR_HUGE_PAGE,
+        .dlpack_type = HR_DLPACK_CPU,
         .compute_units = thread_count,
         .highest_priority = -PRIORITY_LEVELS,
         .lowest_priority = PRIORITY_LEVELS,

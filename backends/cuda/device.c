@@ -1,6 +1,8 @@
 // Describing, opening and closing GPUs, and their contexts.
 #include "device.h"
 
+#include <headrace/dlpack.h>
+
 #include "base/text.h"
 #include "calls.h"
 #include "events.h"
@@ -47,6 +49,7 @@ static hr_status read_attributes(int handle, hr_device_properties *properties) {
                                HR_CAN_SHARE_STREAMS | HR_CAN_COPY_PEER | HR_CAN_LAUNCH_GRID |
                                HR_CAN_RUN_GRAPHS | (has_priorities ? HR_CAN_PRIORITIZE : 0) |
                                (has_pages ? HR_CAN_MAP_PAGES : 0);
+    properties->dlpack_type = HR_DLPACK_CUDA;
     if (hr_cuda_has_green_contexts()) properties->capabilities |= HR_CAN_LIMIT_UNITS;
     properties->highest_priority = has_priorities ? HIGHEST_PRIORITY : 0;
     return HR_OK;
@@ -73,7 +76,7 @@ hr_status hr_cuda_device_describe(int index, hr_device_properties *properties) {
 
 // ---- Calling the driver ----
 
-static hr_status check_process(void) {
+hr_status hr_cuda_check_process(void) {
     if (HR_LIKELY(!hr_cuda.is_forked)) return HR_OK;
     return HR_ERROR(HR_ERROR_DEVICE_LOST, "CUDA does not work in a process that was forked after "
                                           "its parent looked for GPUs; spawn it instead");
@@ -81,7 +84,7 @@ static hr_status check_process(void) {
 
 static hr_status enter(hr_cuda_device *device, hr_cuda_visit *visit) {
     cu_context current;
-    HR_TRY(check_process());
+    HR_TRY(hr_cuda_check_process());
     HR_TRY(HR_CUDA_CALL(device, CtxGetCurrent, &current));
     if (current != device->context) {
         HR_TRY(HR_CUDA_CALL(device, CtxPushCurrent, device->context));
@@ -110,7 +113,7 @@ void hr_cuda_lose(hr_cuda_device *device, cu_result cause) {
 }
 
 hr_status hr_cuda_check_alive(hr_cuda_device *device) {
-    HR_TRY(check_process());
+    HR_TRY(hr_cuda_check_process());
     cu_result loss = device->loss;
     if (HR_LIKELY(loss == HR_CUDA_SUCCESS)) return HR_OK;
     // Naming the call that happened to meet the error would only mislead.
@@ -153,7 +156,7 @@ static void make_peer(hr_cuda_device *user, hr_cuda_device *owner) {
 }
 
 static hr_status start(hr_cuda_device *device) {
-    HR_TRY(check_process());
+    HR_TRY(hr_cuda_check_process());
     HR_TRY(hr_cuda_device_describe(device->index, &device->properties));
     HR_TRY(HR_CUDA_CALL(NULL, DeviceGet, &device->handle, device->index));
     return HR_CUDA_CALL(NULL, DevicePrimaryCtxRetain, &device->context, device->handle);

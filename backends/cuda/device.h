@@ -49,6 +49,9 @@ void hr_cuda_device_close(void *handle);
 
 // ---- Calling the driver ----
 
+// Fails in a forked child, which must not call the driver.
+hr_status hr_cuda_check_process(void);
+
 // For as long as a visit lasts, the device's context is current, and what the thread does cannot
 // spoil a stream capture that another library has begun. Then the thread is left as it was found,
 // since the CUDA runtime takes its own current device from the same place.

@@ -87,6 +87,7 @@ typedef struct cu_resource {
     X(CU_MEM_ALLOCATION_TYPE_PINNED, 1) \
     X(CU_MEM_ALLOC_GRANULARITY_MINIMUM, 0) \
     X(CU_MEM_LOCATION_TYPE_DEVICE, 1) \
+    X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9) \
     X(CU_STREAM_CAPTURE_MODE_RELAXED, 2) \
     X(CU_STREAM_CAPTURE_STATUS_NONE, 0) \
     X(CU_STREAM_NON_BLOCKING, 1) \
@@ -139,6 +140,7 @@ typedef struct cu_resource {
     X(MemHostAlloc, "", (void **, size_t, unsigned)) \
     X(MemFreeHost, "", (void *)) \
     X(MemHostGetDevicePointer, "_v2", (cu_address *, void *, unsigned)) \
+    X(PointerGetAttribute, "", (void *, unsigned, cu_address)) \
     X(MemGetAllocationGranularity, "", (size_t *, const cu_memory_desc *, unsigned)) \
     X(MemAddressReserve, "", (cu_address *, size_t, size_t, cu_address, unsigned long long)) \
     X(MemAddressFree, "", (cu_address, size_t)) \

@@ -33,29 +33,36 @@ static hr_status put_write(hr_cuda_queue *queue, event *recorded) {
     return HR_OK;
 }
 
-static hr_status put_record(hr_cuda_queue *queue, void *what) {
-    event *recorded = what;
-    if (!recorded->is_timed) HR_TRY(put_write(queue, recorded));
+static hr_status record_on(cu_stream stream, event *recorded) {
     if (!recorded->handle) {
         cu_event handle;
-        HR_TRY(HR_CUDA_CALL(queue->device, EventCreate, &handle,
+        HR_TRY(HR_CUDA_CALL(recorded->device, EventCreate, &handle,
                             recorded->is_timed ? HR_CU_EVENT_DEFAULT : HR_CU_EVENT_DISABLE_TIMING));
         recorded->handle = handle;
     }
-    return HR_CUDA_CALL(queue->device, EventRecord, recorded->handle, queue->stream);
+    return HR_CUDA_CALL(recorded->device, EventRecord, recorded->handle, stream);
+}
+
+static hr_status put_record(hr_cuda_queue *queue, void *what) {
+    event *recorded = what;
+    if (!recorded->is_timed) HR_TRY(put_write(queue, recorded));
+    return record_on(queue->stream, recorded);
+}
+
+// NULL if the host has no memory.
+static event *take(hr_cuda_device *device, bool is_timed) {
+    event *spare = (event *)hr_cuda_list_take(device, &device->spare_events[is_timed]);
+    cu_event handle = spare ? spare->handle : NULL;
+    if (!spare) spare = malloc(sizeof *spare);
+    if (spare) *spare = (event){.device = device, .handle = handle, .is_timed = is_timed};
+    return spare;
 }
 
 // On a lost device the event is not really recorded, so whoever reads one checks for that first.
 static hr_status record(hr_cuda_queue *queue, bool is_timed, void **out_event) {
-    hr_cuda_device *device = queue->device;
-    event *recorded = (event *)hr_cuda_list_take(device, &device->spare_events[is_timed]);
-    if (!recorded) {
-        recorded = malloc(sizeof *recorded);
-        if (!recorded) return HR_NO_HOST_MEMORY();
-        *recorded = (event){.device = device, .is_timed = is_timed};
-    }
+    event *recorded = take(queue->device, is_timed);
+    if (!recorded) return HR_NO_HOST_MEMORY();
     recorded->caller = queue->caller;
-    recorded->progress = NULL;
     hr_status status = hr_cuda_queue_put(queue, put_record, recorded);
     if (status == HR_OK) {
         *out_event = recorded;
@@ -126,6 +133,31 @@ hr_status hr_cuda_put_wait(hr_cuda_queue *queue, hr_fence fence) {
     return awaited->device->loss || hr_cuda.StreamWaitEvent(queue->stream, awaited->handle, 0)
                ? HR_ERROR_UNSUPPORTED
                : HR_OK;
+}
+
+// ---- Other libraries' streams ----
+
+static hr_status check_native(hr_cuda_device *device, const hr_cuda_visit *visit, void *native) {
+    HR_TRY(visit->status);
+    HR_TRY(hr_cuda_check_alive(device));
+    return hr_cuda_check_not_captured(device, native);
+}
+
+hr_status hr_cuda_native_wait(void *device, void *native, hr_fence fence) {
+    HR_CUDA_VISIT(visit, device);
+    HR_TRY(check_native(device, &visit, native));
+    return HR_CUDA_CALL(device, StreamWaitEvent, native, ((const event *)fence.handle)->handle, 0);
+}
+
+hr_status hr_cuda_native_record(void *device, void *native, hr_fence *out_fence) {
+    HR_CUDA_VISIT(visit, device);
+    HR_TRY(check_native(device, &visit, native));
+    event *recorded = take(device, false);
+    if (!recorded) return HR_NO_HOST_MEMORY();
+    *out_fence = (hr_fence){recorded, 0};
+    hr_status status = record_on(native, recorded);
+    if (status != HR_OK) release(recorded);
+    return status;
 }
 
 // ---- Stamps ----

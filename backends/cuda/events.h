@@ -12,6 +12,9 @@ hr_status hr_cuda_stamp_record(void *queue, void **out_stamp);
 hr_status hr_cuda_stamp_elapsed(void *start, void *end, double *out_milliseconds);
 void hr_cuda_stamp_release(void *stamp);
 
+hr_status hr_cuda_native_wait(void *device, void *native, hr_fence fence);
+hr_status hr_cuda_native_record(void *device, void *native, hr_fence *out_fence);
+
 // For hr_cuda_queue_put.
 hr_status hr_cuda_put_wait(hr_cuda_queue *queue, hr_fence fence);
 

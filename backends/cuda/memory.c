@@ -42,3 +42,12 @@ hr_status hr_cuda_memory_info(void *device, uint64_t *out_free, uint64_t *out_to
     *out_total = total_bytes;
     return HR_OK;
 }
+
+hr_status hr_cuda_memory_locate(hr_address address, int *out_index) {
+    HR_TRY(hr_cuda_check_process());
+    cu_result result =
+        hr_cuda.PointerGetAttribute(out_index, HR_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address);
+    if (result != HR_CUDA_ERROR_INVALID_VALUE)
+        return hr_cuda_check(NULL, result, "cuPointerGetAttribute");
+    return HR_ERROR(HR_ERROR_NOT_FOUND, "no GPU has memory at the address %#" PRIx64, address);
+}

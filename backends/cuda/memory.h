@@ -12,5 +12,6 @@ void hr_cuda_memory_free(void *device, hr_address address, uint64_t size);
 // Every GPU can touch it.
 hr_status hr_cuda_host_allocate(void *device, uint64_t size, void **out_pointer);
 void hr_cuda_host_free(void *device, void *pointer, uint64_t size);
+hr_status hr_cuda_memory_locate(hr_address address, int *out_index);
 
 #endif

@@ -83,11 +83,11 @@ void *hr_cuda_queue_get_native(void *handle) {
 
 // What is captured does not run, so its fences would mean nothing, and asking after one would
 // spoil the capture.
-static hr_status check_not_captured(hr_cuda_queue *queue) {
+hr_status hr_cuda_check_not_captured(hr_cuda_device *device, cu_stream stream) {
     unsigned capture = HR_CU_STREAM_CAPTURE_STATUS_NONE;
-    cu_result result = hr_cuda.StreamIsCapturing(queue->home, &capture);
+    cu_result result = hr_cuda.StreamIsCapturing(stream, &capture);
     if (result != HR_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
-        HR_TRY(hr_cuda_check(queue->device, result, "cuStreamIsCapturing"));
+        HR_TRY(hr_cuda_check(device, result, "cuStreamIsCapturing"));
         if (capture == HR_CU_STREAM_CAPTURE_STATUS_NONE) return HR_OK;
     }
     return HR_ERROR(HR_ERROR_STATE, "another library is capturing the stream into a CUDA graph");
@@ -107,7 +107,8 @@ hr_status hr_cuda_queue_put(hr_cuda_queue *queue, hr_status (*put)(hr_cuda_queue
     if (HR_UNLIKELY(device->loss) && !hr_cuda.is_forked) return HR_OK;
     HR_CUDA_VISIT(visit, device);
     hr_status status = visit.status;
-    if (status == HR_OK && queue->is_shared) status = check_not_captured(queue);
+    if (status == HR_OK && queue->is_shared)
+        status = hr_cuda_check_not_captured(device, queue->home);
     if (status == HR_OK && HR_UNLIKELY(queue->partition) && put != put_in_partition)
         status = hr_cuda_leave_partition(queue);
     if (status == HR_OK) status = put(queue, what);

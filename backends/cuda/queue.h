@@ -23,6 +23,9 @@ hr_status hr_cuda_queue_create(void *device, const hr_queue_desc *desc, void **o
 void hr_cuda_queue_destroy(void *handle);
 void *hr_cuda_queue_get_native(void *handle);
 
+// During a visit. Refuses a stream that another library is capturing.
+hr_status hr_cuda_check_not_captured(hr_cuda_device *device, cu_stream stream);
+
 // Takes commands of every kind.
 hr_status hr_cuda_queue_submit(void *handle, const hr_command *command);
 

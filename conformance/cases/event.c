@@ -88,3 +88,34 @@ CASE(elapsed_time_is_that_of_the_stream) {
     note("%g ms, where the host saw %g to %g", measured, shortest, longest);
     EXPECT(measured >= 0.8 * shortest && measured <= 1.2 * longest);
 }
+
+static hr_status give_up(void *unused) {
+    (void)unused;
+    return hr_fail(HR_ERROR_EXECUTION, "on purpose");
+}
+
+// The event that is opened from the handle knows only what another process would. A back end needs
+// nothing for this but its calls.
+CASE(an_interprocess_event_orders_work_and_passes_failures_on) {
+    hr_stream *recorder = new_stream(), *waiter = new_stream();
+    hr_event *event = new_event(HR_EVENT_INTERPROCESS), *opened;
+    hr_event_handle handle;
+    OK(hr_event_export(event, &handle));
+    OK(hr_event_open(&handle, 0, &opened));
+    mirror y = new_mirror(1000, 1), x = new_mirror(1000, 2);
+    hold(recorder);
+    iota(recorder, x, 3);
+    OK(hr_event_record(event, recorder));
+    OK(hr_stream_wait_event(waiter, opened));
+    mix(waiter, y, x, 4);
+    EXPECT(!has_happened(opened));
+    EXPECT_BLOCKED(waiter);
+    let_go();
+    EXPECT_MIRRORED(waiter, y);
+
+    OK(hr_stream_launch_host(recorder, give_up, NULL, NULL));
+    OK(hr_event_record(event, recorder));
+    EXPECT_ERROR(hr_event_synchronize(opened, HR_FOREVER), HR_ERROR_EXECUTION, "on purpose");
+    OK(hr_stream_clear_error(recorder));
+    hr_event_release(opened);
+}

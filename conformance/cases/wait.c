@@ -97,3 +97,22 @@ CASE(with_a_peer) {
     relay_between(peer(), device);
     relay_between(device, peer());
 }
+
+// The handles of two of our own streams stand for another library's.
+CASE(with_a_stream_that_is_not_adopted) {
+    need(HR_CAN_SHARE_STREAMS);
+    mirror y = new_mirror(WORDS, 1), x = new_mirror(WORDS, 2);
+    hr_stream *first = new_stream(), *second = new_stream(), *third = new_stream();
+    void *native;
+    OK(hr_stream_get_native(second, &native));
+    if (hr_stream_wait_native(third, native) == HR_ERROR_UNSUPPORTED) skip("no native_record");
+    iota(first, y, 5);
+    OK(hr_native_stream_wait_buffer(native, y.buffer)); // perhaps on the host, so not while held
+    hold(second);
+    iota(second, x, 3);
+    OK(hr_stream_wait_native(third, native));
+    mix(third, y, x, 4);
+    EXPECT_BLOCKED(third);
+    let_go();
+    EXPECT_MIRRORED(third, y);
+}

@@ -311,6 +311,16 @@ typedef struct hr_backend {
     hr_status (*comm_queue)(void *comm, const hr_collective_command *command, void *stream);
     hr_status (*comm_check)(void *comm);
     void (*comm_abort)(void *comm);
+
+    // Optional, for a stream of the driver's that is not adopted, and lasts only for the call.
+    // native_wait makes it wait for a fence of this device; without that, or after
+    // HR_ERROR_UNSUPPORTED, the host waits. native_record marks its work so far with a fence that
+    // is only given to queue_wait and fence_release, so it does not go with HR_CAN_COUNT_WORK.
+    hr_status (*native_wait)(void *device, void *native, hr_fence fence);
+    hr_status (*native_record)(void *device, void *native, hr_fence *out_fence);
+
+    // Optional: hr_device_locate. It starts no device.
+    hr_status (*memory_locate)(hr_address address, int *out_index);
 } hr_backend;
 
 // What a plug-in exports. It returns its table, which is copied, or NULL after core->fail. It must

@@ -59,6 +59,8 @@ typedef struct hr_buffer_info {
     size_t allocated_size; // as rounded
     void *host_pointer;    // NULL unless the host can touch the memory
     const char *tag;       // never NULL; valid while the buffer is
+    bool is_on_host;       // the host can touch it; `host_pointer` cannot say so of an empty one
+    bool is_read_only;     // see hr_wrap_desc
 } hr_buffer_info;
 
 HR_API hr_status hr_buffer_get_info(hr_buffer buffer, hr_buffer_info *info);

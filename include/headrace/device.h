@@ -39,6 +39,7 @@ typedef struct hr_device_properties {
     int32_t highest_priority, lowest_priority; // highest <= 0 <= lowest
     int32_t warp_size;
     char pci_address[16]; // "0000:3b:00.0", or empty
+    int32_t dlpack_type;  // the DLDeviceType under which its addresses are pointers, or 0
 } hr_device_properties;
 
 // Finds "cpu", "gpu:1" or "SIM", in any letter case. "cuda" means "gpu" and "ascend" means "npu";

@@ -24,7 +24,9 @@
 #include <headrace/comm.h>
 #include <headrace/copy.h>
 #include <headrace/device.h>
+#include <headrace/dlpack.h>
 #include <headrace/event.h>
+#include <headrace/exchange.h>
 #include <headrace/graph.h>
 #include <headrace/launch.h>
 #include <headrace/limit.h>

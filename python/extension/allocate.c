@@ -90,9 +90,13 @@ PyObject *buffer_contiguous(PyObject *Py_UNUSED(none), PyObject *args, PyObject 
 PyObject *buffer_wrap(PyObject *Py_UNUSED(none), PyObject *args, PyObject *keywords) {
     uint64_t address, size;
     hr_device *device = NULL;
+    hr_stream *ready_on = NULL;
     PyObject *owner = Py_None;
-    if (!PARSE("O&O&|O&$O:wrap", NAMES("address", "nbytes", "device", "owner"), to_count, &address,
-               to_count, &size, to_device, &device, &owner)) {
+    int is_read_only = false;
+    if (!PARSE("O&O&|O&$OpO&:wrap",
+               NAMES("address", "nbytes", "device", "owner", "read_only", "ready_on"), to_count,
+               &address, to_count, &size, to_device, &device, &owner, &is_read_only, to_stream,
+               &ready_on)) {
         return NULL;
     }
     if (size > PY_SSIZE_T_MAX) {
@@ -102,7 +106,9 @@ PyObject *buffer_wrap(PyObject *Py_UNUSED(none), PyObject *args, PyObject *keywo
     PyObject *self = buffer_new_empty(buffer_type);
     if (!self) return NULL;
     Py_INCREF(owner);
-    bool wrapped = CALL(hr_buffer_wrap(device, address, size, owner, release_reference, &buffer));
+    hr_wrap_desc desc = {sizeof desc,       device,   address,     size, owner,
+                         release_reference, ready_on, is_read_only};
+    bool wrapped = CALL(hr_buffer_wrap_with(&desc, &buffer));
     if (buffer.id == 0) Py_DECREF(owner);
     return buffer_adopt(self, hr_slice(buffer, 0, size), wrapped);
 }

@@ -165,6 +165,10 @@ static PyObject *read_allocated_size(const hr_buffer_info *info, hr_span Py_UNUS
     return PyLong_FromSize_t(info->allocated_size);
 }
 
+static PyObject *read_is_read_only(const hr_buffer_info *info, hr_span Py_UNUSED(span)) {
+    return PyBool_FromLong(info->is_read_only);
+}
+
 static PyObject *read_device(const hr_buffer_info *info, hr_span Py_UNUSED(span)) {
     return device_object(info->device);
 }
@@ -226,6 +230,8 @@ static PyMemberDef buffer_members[] = {
 static PyGetSetDef buffer_properties[] = {
     {"nbytes", buffer_get_nbytes, NULL, "Its size.", NULL},
     {"is_freed", buffer_get_is_freed, NULL, "Whether free() has ended its use.", NULL},
+    {"is_read_only", buffer_get_fact, NULL, "Whether its owner forbids writing it.",
+     read_is_read_only},
     {"address", buffer_get_fact, NULL, "Where it starts in the device's memory.", read_address},
     {"host_address", buffer_get_fact, NULL, "Where the host can touch it, or None.",
      read_host_address},
@@ -246,16 +252,21 @@ static PyMethodDef buffer_methods[] = {
      "contiguous(sizes, " PLACEMENT
      "A list of buffers that lie back to back, each padded to 512 bytes and freed on its own."},
     {"wrap", METHOD(buffer_wrap), WITH_KEYWORDS | METH_STATIC,
-     "wrap(address, nbytes, device=None, *, owner=None)\n--\n\n"
-     "Adopts memory that someone else allocated. `owner` is kept until its last use has ended."},
+     "wrap(address, nbytes, device=None, *, owner=None, read_only=False, ready_on=None)\n--\n\n"
+     "Adopts memory that someone else allocated. `owner` is kept until its last use has ended.\n\n"
+     "Every use follows what the stream `ready_on` has queued so far."},
     {"find", METHOD(buffer_find), WITH_KEYWORDS | METH_STATIC,
      "find(address, device=None)\n--\n\n"
      "A new reference to the pooled buffer that contains `address`, from there to its end."},
     {"_view_of", buffer_view_of, METH_VARARGS | METH_CLASS,
      "_view_of($type, buffer, offset, nbytes, /)\n--\n\n"},
+    {"_to_capsule", buffer_to_capsule, METH_VARARGS, NULL},
+    {"_dlpack_place", buffer_dlpack_place, METH_NOARGS, NULL},
+    {"_precede", buffer_precede, METH_O, NULL},
     {"_point_at", buffer_point_at, METH_VARARGS, NULL},
     {"free", buffer_free, METH_NOARGS,
-     "free($self, /)\n--\n\nEnds its use, and its views'. Work already queued keeps the memory."},
+     "free($self, /)\n--\n\nEnds its use, and its views'.\n\n"
+     "Work already queued keeps the memory, and so does any library that shares it."},
     {"fill", METHOD(buffer_fill), WITH_KEYWORDS,
      "fill($self, /, byte, stream=None)\n--\n\nQueues the setting of every byte."},
     {"copy_from", METHOD(buffer_copy_from), WITH_KEYWORDS,
@@ -287,6 +298,8 @@ static PyType_Slot buffer_slots[] = {
     {Py_tp_dealloc, buffer_dealloc},
     {Py_tp_repr, buffer_repr},
     {Py_mp_subscript, buffer_subscript},
+    {Py_bf_getbuffer, buffer_get_view},
+    {Py_bf_releasebuffer, buffer_release_view},
     {Py_tp_members, buffer_members},
     {Py_tp_getset, buffer_properties},
     {Py_tp_methods, buffer_methods},

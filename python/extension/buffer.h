@@ -29,7 +29,7 @@ PyObject *buffer_adopt(PyObject *self, hr_span span, bool succeeded);
 bool buffer_pin(PyObject *self, hr_span *out_span);
 void buffer_unpin(PyObject *self);
 
-// The methods that allocate.c and copy.c define.
+// The methods that allocate.c, copy.c and exchange.c define.
 PyObject *buffer_allocate(PyTypeObject *type, PyObject *args, PyObject *keywords);
 PyObject *buffer_contiguous(PyObject *none, PyObject *args, PyObject *keywords);
 PyObject *buffer_wrap(PyObject *none, PyObject *args, PyObject *keywords);
@@ -38,5 +38,10 @@ PyObject *buffer_fill(PyObject *self, PyObject *args, PyObject *keywords);
 PyObject *buffer_copy_from(PyObject *self, PyObject *args, PyObject *keywords);
 PyObject *buffer_read(PyObject *self, PyObject *args, PyObject *keywords);
 PyObject *buffer_read_into(PyObject *self, PyObject *args, PyObject *keywords);
+PyObject *buffer_to_capsule(PyObject *self, PyObject *args);
+PyObject *buffer_dlpack_place(PyObject *self, PyObject *none);
+PyObject *buffer_precede(PyObject *self, PyObject *stream);
+int buffer_get_view(PyObject *self, Py_buffer *view, int flags);
+void buffer_release_view(PyObject *self, Py_buffer *view);
 
 #endif

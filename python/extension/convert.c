@@ -113,7 +113,7 @@ int to_timeout(PyObject *object, void *out_nanoseconds) {
 }
 
 int to_function(PyObject *object, void *out_pointer) {
-    PyObject *address = call_package("headrace._foreign", "address_of", "(O)", object);
+    PyObject *address = call_package("headrace.foreign", "address_of", "(O)", object);
     if (!address) return 0;
     *(void **)out_pointer = PyLong_AsVoidPtr(address);
     Py_DECREF(address);

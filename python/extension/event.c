@@ -2,15 +2,55 @@
 #include "calls.h"
 #include "convert.h"
 
+#include <string.h>
+
 static PyObject *event_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    int timing = 0, blocking = 0;
-    if (!PARSE("|pp:Event", NAMES("timing", "blocking"), &timing, &blocking)) return NULL;
-    unsigned flags = (timing ? HR_EVENT_TIMING : 0) | (blocking ? HR_EVENT_BLOCKING : 0);
+    int timing = 0, blocking = 0, interprocess = 0;
+    if (!PARSE("|ppp:Event", NAMES("timing", "blocking", "interprocess"), &timing, &blocking,
+               &interprocess))
+        return NULL;
+    unsigned flags = (timing ? HR_EVENT_TIMING : 0) | (blocking ? HR_EVENT_BLOCKING : 0) |
+                     (interprocess ? HR_EVENT_INTERPROCESS : 0);
     hr_event *event = NULL;
     PyObject *self = object_new(type);
     if (!self) return NULL;
     bool created = CALL(hr_event_create(flags, &event));
     return object_adopt(self, event, created);
+}
+
+static PyObject *event_from_ipc_handle(PyObject *type, PyObject *args, PyObject *keywords) {
+    const char *bytes;
+    Py_ssize_t size;
+    int blocking = 0;
+    hr_event_handle handle;
+    if (!PARSE("y#|p:from_ipc_handle", NAMES("handle", "blocking"), &bytes, &size, &blocking))
+        return NULL;
+    if (size != sizeof handle) {
+        return PyErr_Format(PyExc_ValueError, "an event's handle has %zu bytes, not %zd",
+                            sizeof handle, size);
+    }
+    memcpy(&handle, bytes, sizeof handle);
+    hr_event *event = NULL;
+    PyObject *self = object_new((PyTypeObject *)type);
+    if (!self) return NULL;
+    bool opened = CALL(hr_event_open(&handle, blocking ? HR_EVENT_BLOCKING : 0, &event));
+    return object_adopt(self, event, opened);
+}
+
+static PyObject *event_ipc_handle(PyObject *self, PyObject *Py_UNUSED(none)) {
+    hr_event_handle handle;
+    if (!CALL(hr_event_export(handle_of(self), &handle))) return NULL;
+    return PyBytes_FromStringAndSize((const char *)handle.bytes, sizeof handle);
+}
+
+static PyObject *event_reduce(PyObject *self, PyObject *Py_UNUSED(none)) {
+    PyObject *handle = event_ipc_handle(self, NULL);
+    if (!handle) {
+        PyErr_SetString(PyExc_TypeError, "only an interprocess event can be pickled");
+        return NULL;
+    }
+    return Py_BuildValue("N(N)", PyObject_GetAttrString((PyObject *)event_type, "from_ipc_handle"),
+                         handle);
 }
 
 static void event_dealloc(PyObject *self) {
@@ -27,10 +67,18 @@ static hr_device *recorded_device(PyObject *self) {
     return device;
 }
 
+static bool is_recorded(PyObject *self) {
+    PyThreadState *thread = PyEval_SaveThread();
+    bool recorded = hr_event_is_recorded(handle_of(self));
+    PyEval_RestoreThread(thread);
+    return recorded;
+}
+
 static PyObject *event_repr(PyObject *self) {
+    if (!is_recorded(self)) return PyUnicode_FromString("<Event, never recorded>");
     hr_device *device = recorded_device(self);
-    return device ? PyUnicode_FromFormat("<Event recorded on %s>", hr_device_name(device))
-                  : PyUnicode_FromString("<Event, never recorded>");
+    return PyUnicode_FromFormat("<Event recorded %s%s>", device ? "on " : "elsewhere",
+                                device ? hr_device_name(device) : "");
 }
 
 static PyObject *event_get_device(PyObject *self, void *Py_UNUSED(closure)) {
@@ -38,7 +86,7 @@ static PyObject *event_get_device(PyObject *self, void *Py_UNUSED(closure)) {
 }
 
 static PyObject *event_get_is_recorded(PyObject *self, void *Py_UNUSED(closure)) {
-    return PyBool_FromLong(recorded_device(self) != NULL);
+    return PyBool_FromLong(is_recorded(self));
 }
 
 static PyObject *event_record(PyObject *self, PyObject *args, PyObject *keywords) {
@@ -67,7 +115,7 @@ static PyObject *event_elapsed_time(PyObject *self, PyObject *args, PyObject *ke
 }
 
 static PyGetSetDef event_properties[] = {
-    {"device", event_get_device, NULL, "The device of the latest record, or None.", NULL},
+    {"device", event_get_device, NULL, "The device of its own latest record, or None.", NULL},
     {"is_recorded", event_get_is_recorded, NULL, "Whether it has ever been recorded.", NULL},
     {0},
 };
@@ -83,13 +131,21 @@ static PyMethodDef event_methods[] = {
     {"elapsed_time", METHOD(event_elapsed_time), WITH_KEYWORDS,
      "elapsed_time($self, /, end)\n--\n\n"
      "Milliseconds from this event to `end`. Both must have timing, and be done."},
+    {"ipc_handle", event_ipc_handle, METH_NOARGS,
+     "ipc_handle($self, /)\n--\n\nBytes from which another process opens an interprocess event."},
+    {"from_ipc_handle", METHOD(event_from_ipc_handle), WITH_KEYWORDS | METH_CLASS,
+     "from_ipc_handle($type, /, handle, blocking=False)\n--\n\n"
+     "Opens an interprocess event, which some process must still hold."},
+    {"__reduce__", event_reduce, METH_NOARGS, "__reduce__($self, /)\n--\n\nPickles its handle."},
     {0},
 };
 
 static PyType_Slot event_slots[] = {
-    {Py_tp_doc, "Event(timing=False, blocking=False)\n--\n\n"
-                "A point in a stream's work, to wait for or to time.\n\n"
-                "With `blocking`, the host sleeps at once when it waits, without spinning first."},
+    {Py_tp_doc,
+     "Event(timing=False, blocking=False, interprocess=False)\n--\n\n"
+     "A point in a stream's work, to wait for or to time.\n\n"
+     "With `blocking`, the host sleeps at once when it waits, without spinning first.\n"
+     "With `interprocess` it can be pickled, and any process may record it or wait for it."},
     {Py_tp_new, event_new},
     {Py_tp_dealloc, event_dealloc},
     {Py_tp_repr, event_repr},

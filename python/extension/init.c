@@ -43,6 +43,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     bool ready = module && PyModule_AddFunctions(module, settings_functions) == 0 &&
                  PyModule_AddFunctions(module, affinity_functions) == 0 &&
                  PyModule_AddFunctions(module, check_functions) == 0 &&
+                 PyModule_AddFunctions(module, exchange_functions) == 0 &&
                  PyModule_AddFunctions(module, limit_functions) == 0 &&
                  PyModule_AddFunctions(module, numpy_functions) == 0 &&
                  PyModule_AddFunctions(module, plan_functions) == 0 &&

@@ -27,17 +27,30 @@ static PyObject *stream_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     return object_register(object_adopt(self, stream, created));
 }
 
+// `*device` may be NULL, and is then chosen.
+static bool read_cuda_stream(PyObject *source, uint64_t *out_native, hr_device **device) {
+    PyObject *pair = call_package("headrace._exchange", "read_cuda_stream", "(ON)", source,
+                                  device_object(*device));
+    bool is_read = pair && PyArg_ParseTuple(pair, "O&O&", to_count, out_native, to_device, device);
+    Py_XDECREF(pair);
+    return is_read;
+}
+
 static PyObject *stream_wrap(PyObject *type, PyObject *args, PyObject *keywords) {
     hr_device *device = NULL;
     hr_stream *stream = NULL;
+    PyObject *source;
     uint64_t native;
-    if (!PARSE("O&|O&:wrap", NAMES("native_handle", "device"), to_count, &native, to_device,
-               &device)) {
-        return NULL;
-    }
-    PyObject *self = object_new((PyTypeObject *)type);
+    if (!PARSE("O|O&:wrap", NAMES("source", "device"), &source, to_device, &device)) return NULL;
+    bool is_read = PyObject_HasAttrString(source, "__cuda_stream__")
+                       ? read_cuda_stream(source, &native, &device)
+                       : to_count(source, &native);
+    PyObject *self = is_read ? object_new((PyTypeObject *)type) : NULL;
     if (!self) return NULL;
-    bool created = CALL(hr_stream_wrap(device, (void *)native, &stream));
+    Py_INCREF(source);
+    bool created =
+        CALL(hr_stream_wrap_owned(device, (void *)native, source, release_reference, &stream));
+    if (!stream) Py_DECREF(source);
     return object_register(object_adopt(self, stream, created));
 }
 
@@ -100,6 +113,21 @@ static PyObject *stream_get_id(PyObject *self, void *Py_UNUSED(closure)) {
 static PyObject *stream_get_native_handle(PyObject *self, void *Py_UNUSED(closure)) {
     void *native;
     return CALL(hr_stream_get_native(handle_of(self), &native)) ? PyLong_FromVoidPtr(native) : NULL;
+}
+
+static PyObject *stream_describe_for_cuda(PyObject *self, PyObject *Py_UNUSED(none)) {
+    hr_device *device = hr_stream_device(handle_of(self));
+    if (hr_device_get_properties(device)->dlpack_type != HR_DLPACK_CUDA) {
+        return PyErr_Format(PyExc_TypeError, "a stream of %s is no CUDA stream",
+                            hr_device_name(device));
+    }
+    return Py_BuildValue("iN", 0, stream_get_native_handle(self, NULL));
+}
+
+static PyObject *stream_wait_native(PyObject *self, PyObject *handle) {
+    uint64_t native;
+    return none_if(to_count(handle, &native) &&
+                   CALL(hr_stream_wait_native(handle_of(self), (void *)native)));
 }
 
 static PyObject *stream_get_address(PyObject *self, void *Py_UNUSED(closure)) {
@@ -190,8 +218,12 @@ static PyGetSetDef stream_properties[] = {
 
 static PyMethodDef stream_methods[] = {
     {"wrap", METHOD(stream_wrap), WITH_KEYWORDS | METH_CLASS,
-     "wrap($type, /, native_handle, device=None)\n--\n\n"
-     "Adopts another library's stream, which must outlive this one's work."},
+     "wrap($type, /, source, device=None)\n--\n\n"
+     "Adopts another library's stream: an object with __cuda_stream__, which is then kept, or\n"
+     "a driver's handle, which must outlive this stream's work."},
+    {"__cuda_stream__", stream_describe_for_cuda, METH_NOARGS,
+     "__cuda_stream__($self, /)\n--\n\nVersion 0 of the protocol, and the driver's handle."},
+    {"_wait_native", stream_wait_native, METH_O, NULL},
     {"find", METHOD(stream_find), WITH_KEYWORDS | METH_STATIC,
      "find(id, device=None)\n--\n\nThe stream with that id, for as long as anything holds it."},
     {"_alias_of", stream_alias_of, METH_VARARGS | METH_CLASS, NULL},

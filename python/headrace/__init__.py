@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from . import _native, affinity
-from ._array import Array
+from ._array import Array, from_cuda_array, from_dlpack
 from ._capture import capture
 from ._comm import Communicator
 from ._default_device import set_device
@@ -90,6 +90,8 @@ __all__ = [
     "capture",
     "device_count",
     "devices",
+    "from_cuda_array",
+    "from_dlpack",
     "get_cmake_dir",
     "get_current_device",
     "get_include",
@@ -115,13 +117,14 @@ if TYPE_CHECKING:
     from . import allocators as allocators
     from . import checker as checker
     from . import device as device
+    from . import foreign as foreign
     from . import hal as hal
     from . import runtime as runtime
     from . import trace as trace
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in ("allocators", "checker", "device", "hal", "runtime", "trace"):
+        if name not in ("allocators", "checker", "device", "foreign", "hal", "runtime", "trace"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         __import__(f"{__name__}.{name}")
         return globals()[name]

@@ -6,7 +6,7 @@ import math
 import operator
 import struct
 
-from . import _dtypes
+from . import _dtypes, _exchange
 from ._native import Buffer
 
 TYPE_CHECKING = False  # importing `typing` would cost more than the rest of the package
@@ -36,9 +36,10 @@ class Array(Buffer):
     the kernel's signature. The other keywords are those of Buffer.
     """
 
-    __slots__ = ("_layout", "_shape")
+    __slots__ = ("_layout", "_loans", "_shape")
     _dtype: str
     _layout: str | None
+    _loans: dict[tuple[int, Stream], object]  # set by the first __cuda_array_interface__
     _shape: tuple[int, ...]
 
     def __new__(
@@ -158,9 +159,34 @@ class Array(Buffer):
         return items[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        import numpy as np
+
+        # NumPy tries the buffer protocol first, and hides why that failed.
+        if self.host_address is not None and self._dtype != "bfloat16":
+            view = memoryview(self)
+            return np.asarray(view, dtype) if copy is None else np.array(view, dtype, copy=copy)
         if copy is False:
-            raise ValueError("an Array reaches NumPy only by a copy")
+            raise ValueError(f"{self!r} reaches NumPy only by a copy")
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Lends its memory. `stream`, or on the CPU the host, waits for the work queued on it."""
+        return _exchange.to_dlpack(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _exchange.dlpack_device(self)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """Lends its memory for as long as this object lives, on the current stream."""
+        return _exchange.to_cuda_array(self)
 
     def __len__(self) -> int:
         if not self._shape:
@@ -190,6 +216,22 @@ class Array(Buffer):
         layout = f" {self._layout}" if self._layout else ""
         place = ", freed" if self.is_freed else f" on {self.device}"
         return f"<Array {self._dtype}{list(self._shape)}{layout}{place}>"
+
+
+def from_dlpack(source: object, /, *, stream: Stream | None = None) -> Array:
+    """An Array that shares the memory of an object with `__dlpack__`, or of a DLPack capsule.
+
+    The memory must be contiguous and row-major, or this is a BufferError. It is kept until our
+    work on it has ended. On a GPU that work follows the producer's, by way of `stream`.
+    """
+    if isinstance(source, Array):
+        return Array.from_buffer(source, source.shape, source.dtype, layout=source.layout)
+    return Array.from_buffer(*_exchange.from_dlpack(source, stream))
+
+
+def from_cuda_array(source: object, /, *, stream: Stream | None = None) -> Array:
+    """As `from_dlpack`, for an object with `__cuda_array_interface__`."""
+    return Array.from_buffer(*_exchange.from_cuda_array(source, stream))
 
 
 def _to_shape(shape: Any) -> tuple[int, ...]:

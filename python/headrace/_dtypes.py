@@ -34,6 +34,11 @@ _FAMILIES = {
 }
 _NATIVE_ORDER = "@=<" if sys.byteorder == "little" else "@=>!"
 
+_DLPACK_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
+_TYPESTR_KINDS = {"int": "i", "uint": "u", "float": "f", "complex": "c", "bool": "b"}
+# NumPy's own int64 is a long. It takes "q" for a type that only equals that.
+_FORMATS = {"int64": "l", "uint64": "L", "complex64": "Zf", "complex128": "Zd"}
+
 
 def name_of(dtype: object) -> str:
     """The name of a dtype given as a string, a NumPy dtype or a NumPy scalar type."""
@@ -69,3 +74,48 @@ def of_memory(memory: memoryview) -> str:
             f"elements of format {memory.format!r} are not plain numbers in the host's byte order"
         )
     return name
+
+
+# ---- In the protocols of exchange ----
+
+
+def _family_of(dtype: str) -> str:
+    return dtype.rstrip("0123456789")
+
+
+def alignment_of(dtype: str) -> int:
+    return size_of(dtype) // (2 if _family_of(dtype) == "complex" else 1)
+
+
+def to_format(dtype: str) -> str:
+    if code := _FORMATS.get(dtype, _DTYPES[dtype][1]):
+        return code
+    raise BufferError(f"the buffer protocol has no {dtype}; use DLPack, or the array's `buffer`")
+
+
+def to_dlpack(dtype: str) -> tuple[int, int]:
+    """The code and the bits."""
+    return _DLPACK_CODES[_family_of(dtype)], 8 * size_of(dtype)
+
+
+def of_dlpack(code: int, bits: int, lanes: int) -> str:
+    for name in _DTYPES:
+        if (*to_dlpack(name), 1) == (code, bits, lanes):
+            return name
+    raise BufferError(f"no dtype has DLPack's code {code}, {bits} bits and {lanes} lanes")
+
+
+def to_typestr(dtype: str) -> str:
+    """As in the array interfaces. bfloat16 is opaque there."""
+    order = "|" if size_of(dtype) == 1 else _NATIVE_ORDER[2]
+    return f"{order}{_TYPESTR_KINDS.get(_family_of(dtype), 'V')}{size_of(dtype)}"
+
+
+def of_typestr(typestr: str) -> str:
+    code = typestr.lstrip(f"|{_NATIVE_ORDER}")
+    for name in _DTYPES:
+        if _family_of(name) in _TYPESTR_KINDS and to_typestr(name)[1:] == code:
+            return name
+    raise BufferError(
+        f"elements of type {typestr!r} are not plain numbers in the host's byte order"
+    )

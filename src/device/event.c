@@ -1,5 +1,6 @@
-// Events: a mark, and perhaps a stamp.
+// Events: a mark, and perhaps a stamp or a place on a board.
 #include "base/settings.h"
+#include "device/board.h"
 #include "device/recorder.h"
 #include "device/stamp.h"
 
@@ -9,13 +10,16 @@
 typedef struct record {
     hr_refcount references;
     hr_mark mark;
-    hr_stamp *stamp; // NULL without timing
+    hr_stamp *stamp;  // NULL without timing
+    hr_ticket ticket; // these two for an interprocess event
+    unsigned forks;
 } record;
 
 struct hr_event {
     hr_refcount references;
     unsigned flags;
-    record *latest; // lock_of; NULL until recorded
+    hr_board *board; // fixed; NULL unless it is interprocess
+    record *latest;  // lock_of; NULL until recorded
 };
 
 // Events share a few locks, which unlike events are never freed, and so can be guarded.
@@ -57,20 +61,60 @@ static hr_mark latest_mark(hr_event *event) {
     return mark;
 }
 
+// Whether only the board can tell of the latest record. One that was made here is left to its mark,
+// so that the clocks learn from the wait. A forked child has its parent's mark, but not its work.
+static bool is_remote(hr_event *event, hr_ticket *out_ticket) {
+    if (HR_LIKELY(!event->board)) return false;
+    *out_ticket = hr_board_latest(event->board);
+    record *own = retain_latest(event);
+    bool is_own = own && own->ticket.lane == out_ticket->lane &&
+                  own->ticket.number == out_ticket->number && own->forks == hr_fork_count();
+    release_record(own);
+    return !is_own;
+}
+
 static hr_status require_real(const hr_mark *mark) {
     if (!mark->recorder) return HR_OK;
     return HR_ERROR(HR_ERROR_STATE, "the event was recorded in a capture, where nothing runs");
 }
 
+static hr_status create(unsigned flags, const hr_event_handle *handle, hr_event **out_event) {
+    unsigned unknown =
+        flags & ~(unsigned)(HR_EVENT_TIMING | HR_EVENT_BLOCKING | HR_EVENT_INTERPROCESS);
+    if (unknown) return HR_ERROR(HR_ERROR_INVALID, "there is no event flag %#x", unknown);
+    hr_board *board = NULL;
+    if (flags & HR_EVENT_INTERPROCESS) {
+        if (flags & HR_EVENT_TIMING) {
+            return HR_ERROR(HR_ERROR_INVALID, "an interprocess event cannot have timing");
+        }
+        HR_TRY(handle ? hr_board_open(handle, &board) : hr_board_create(&board));
+    }
+    hr_event *event = malloc(sizeof *event);
+    if (!event) {
+        hr_board_release(board);
+        return HR_NO_HOST_MEMORY();
+    }
+    *event = (hr_event){.references = 1, .flags = flags, .board = board};
+    *out_event = event;
+    return HR_OK;
+}
+
 hr_status hr_event_create(unsigned flags, hr_event **out_event) {
     HR_REQUIRE(out_event);
-    unsigned unknown = flags & ~(unsigned)(HR_EVENT_TIMING | HR_EVENT_BLOCKING);
-    if (unknown) return HR_ERROR(HR_ERROR_INVALID, "there is no event flag %#x", unknown);
-    hr_event *event = calloc(1, sizeof *event);
-    if (!event) return HR_NO_HOST_MEMORY();
-    event->references = 1;
-    event->flags = flags;
-    *out_event = event;
+    return create(flags, NULL, out_event);
+}
+
+hr_status hr_event_open(const hr_event_handle *handle, unsigned flags, hr_event **out_event) {
+    HR_REQUIRE(handle);
+    HR_REQUIRE(out_event);
+    return create(flags | HR_EVENT_INTERPROCESS, handle, out_event);
+}
+
+hr_status hr_event_export(hr_event *event, hr_event_handle *out_handle) {
+    HR_REQUIRE(event);
+    HR_REQUIRE(out_handle);
+    if (!event->board) return HR_ERROR(HR_ERROR_STATE, "the event was not created as interprocess");
+    hr_board_export(event->board, out_handle);
     return HR_OK;
 }
 
@@ -81,6 +125,7 @@ void hr_event_retain(hr_event *event) {
 void hr_event_release(hr_event *event) {
     if (!event || !hr_refcount_release(&event->references)) return;
     release_record(event->latest);
+    hr_board_release(event->board);
     free(event);
 }
 
@@ -91,7 +136,11 @@ hr_status hr_event_record(hr_event *event, hr_stream *stream) {
     if (!entry) return HR_NO_HOST_MEMORY();
     *entry = (record){.references = 1};
     hr_status status = HR_OK;
-    if ((event->flags & HR_EVENT_TIMING) && !hr_stream_is_recorded(stream)) {
+    if (event->board) {
+        entry->forks = hr_fork_count();
+        status = hr_stream_require_live(stream, "record an interprocess event on");
+        if (status == HR_OK) status = hr_board_post(event->board, stream, &entry->ticket);
+    } else if ((event->flags & HR_EVENT_TIMING) && !hr_stream_is_recorded(stream)) {
         status = hr_stamp_record(stream, &entry->stamp);
     }
     if (status == HR_OK) status = hr_stream_mark(stream, &entry->mark);
@@ -107,6 +156,11 @@ hr_status hr_event_record(hr_event *event, hr_stream *stream) {
     return status;
 }
 
+bool hr_event_is_recorded(hr_event *event) {
+    return event->board ? hr_board_latest(event->board).number != 0
+                        : hr_event_device(event) != NULL;
+}
+
 hr_device *hr_event_device(hr_event *event) {
     hr_point point = latest_mark(event).point;
     return point.stream ? point.stream->device : NULL;
@@ -115,6 +169,12 @@ hr_device *hr_event_device(hr_event *event) {
 hr_status hr_event_query(hr_event *event, bool *out_done) {
     HR_REQUIRE(event);
     HR_REQUIRE(out_done);
+    hr_ticket ticket;
+    if (is_remote(event, &ticket)) {
+        hr_status status = hr_board_wait(event->board, ticket, 0, 0);
+        *out_done = status != HR_ERROR_TIMEOUT;
+        return *out_done ? status : HR_OK;
+    }
     hr_mark mark = latest_mark(event);
     HR_TRY(require_real(&mark));
     *out_done = true;
@@ -123,15 +183,20 @@ hr_status hr_event_query(hr_event *event, bool *out_done) {
 
 hr_status hr_event_synchronize(hr_event *event, uint64_t timeout) {
     HR_REQUIRE(event);
+    uint64_t spin = event->flags & HR_EVENT_BLOCKING ? 0 : hr_spin_time();
+    hr_ticket ticket;
+    if (is_remote(event, &ticket)) return hr_board_wait(event->board, ticket, spin, timeout);
     hr_mark mark = latest_mark(event);
     HR_TRY(require_real(&mark));
-    uint64_t spin = event->flags & HR_EVENT_BLOCKING ? 0 : hr_spin_time();
     return mark.point.stream ? hr_point_synchronize(mark.point, spin, timeout) : HR_OK;
 }
 
 hr_status hr_stream_wait_event(hr_stream *stream, hr_event *event) {
     HR_REQUIRE(event);
     HR_TRY(hr_stream_resolve(&stream, NULL));
+    if (event->board) HR_TRY(hr_stream_require_live(stream, "wait for an interprocess event on"));
+    hr_ticket ticket;
+    if (is_remote(event, &ticket)) return hr_board_follow(event->board, ticket, stream);
     record *latest = retain_latest(event);
     if (!latest) return HR_OK;
     hr_status status = hr_stream_follow_mark(stream, &latest->mark);

@@ -184,6 +184,11 @@ static bool (*_Atomic interrupt_check)(void);
 
 void hr_set_interrupt_check(bool (*interrupted)(void)) { interrupt_check = interrupted; }
 
+bool hr_wait_is_interrupted(void) {
+    bool (*interrupted)(void) = interrupt_check;
+    return interrupted && !hr_this_thread.inside.stream && interrupted();
+}
+
 // For drivers with no timed wait. Each nap is a fraction of the time waited so far.
 static hr_status poll_until_reached(const hr_fence_loan *loan, uint64_t spin, uint64_t timeout) {
     enum { NAP_FRACTION = 8 };
@@ -225,12 +230,11 @@ hr_status hr_point_wait_spinning(hr_point point, uint64_t spin, uint64_t timeout
         return HR_OK;
     }
 
-    bool (*interrupted)(void) = inside.stream ? NULL : interrupt_check;
-    uint64_t period = interrupted ? INTERRUPT_CHECK_PERIOD : HR_FOREVER;
+    uint64_t period = interrupt_check && !inside.stream ? INTERRUPT_CHECK_PERIOD : HR_FOREVER;
     for (uint64_t deadline = hr_deadline_after(timeout);; spin = 0) {
         hr_status status = wait_once(point, spin, hr_min(timeout, period));
         if (status != HR_ERROR_TIMEOUT) return status;
-        if (interrupted && interrupted()) {
+        if (hr_wait_is_interrupted()) {
             return HR_ERROR(HR_ERROR_INTERRUPTED, "interrupted while waiting for %s",
                             point.stream->device->name);
         }

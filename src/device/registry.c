@@ -107,6 +107,9 @@ static hr_status copy_table(const hr_backend *table, hr_platform *platform) {
                         type, HR_TYPE_NAME_SIZE - 1);
     }
     backend->type = memcpy(platform->type, type, length);
+    if (backend->native_record && !backend->fence_release) {
+        return HR_ERROR(HR_ERROR_INVALID, "its table has native_record, but not fence_release");
+    }
     if (!backend->host_allocate != !backend->host_free) {
         return HR_ERROR(HR_ERROR_INVALID, "its table has only one of host_allocate and host_free");
     }

@@ -6,6 +6,8 @@
 #include "device/limit.h"
 #include "device/submit.h"
 
+#include <headrace/exchange.h>
+
 #define FENCE_GRACE HR_MILLISECOND
 #define LOAN_GRACE (2 * HR_SECOND)
 
@@ -109,6 +111,7 @@ static hr_stream *take_stream(hr_device *device, uint64_t id, hr_queue_desc desc
     stream->first_number = stream->submitted;
     stream->desc = desc;
     stream->desc.stream = stream;
+    stream->release_owner = NULL;
     stream->references = 1;
     stream->own_limit = (hr_own_limit){0};
     stream->has_own_limit = false;
@@ -149,6 +152,11 @@ hr_status hr_stream_get_native(hr_stream *stream, void **out_native) {
 }
 
 hr_status hr_stream_wrap(hr_device *device, void *native, hr_stream **out_stream) {
+    return hr_stream_wrap_owned(device, native, NULL, NULL, out_stream);
+}
+
+hr_status hr_stream_wrap_owned(hr_device *device, void *native, void *user,
+                               hr_release_function release, hr_stream **out_stream) {
     HR_REQUIRE(out_stream);
     HR_TRY(hr_device_resolve(&device));
     HR_TRY(hr_device_require(device, HR_CAN_SHARE_STREAMS, "adopt a stream"));
@@ -160,6 +168,8 @@ hr_status hr_stream_wrap(hr_device *device, void *native, hr_stream **out_stream
         hr_stream_release(stream);
         return status;
     }
+    stream->owner = user;
+    stream->release_owner = release;
     *out_stream = stream;
     return HR_OK;
 }
@@ -220,6 +230,7 @@ void hr_streams_collect(hr_device *device) {
     for (size_t i = 0; i < draining.count; i++) {
         hr_stream *stream = draining.items[i].stream;
         if (!hr_point_poll(hr_stream_latest(stream)) || !close_queue(stream)) continue;
+        if (stream->release_owner) stream->release_owner(stream->owner);
         hr_mutex_lock(&device->lock);
         hr_list_remove(&stream->link);
         hr_list_insert_before(&device->spare_streams, &stream->link);

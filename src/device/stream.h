@@ -46,6 +46,8 @@ struct hr_stream {
     uint64_t first_number;  // earlier points are those of the handle's earlier streams
     _Atomic uint64_t lives; // how many streams have had the handle
     hr_queue_desc desc;
+    void *owner;                       // of a foreign queue
+    hr_release_function release_owner; // NULL if there is none
     hr_refcount references;
     hr_link link; // device->lock
 
@@ -135,6 +137,9 @@ static inline bool hr_point_has_ended(hr_point point) {
 
 // Asks the back end. Never blocks, even behind another thread's submission.
 bool hr_point_poll(hr_point point);
+
+// Asks hr_set_interrupt_check's function, unless this is a host function. No lock is held.
+bool hr_wait_is_interrupted(void);
 
 // Waits for the point to end, well or badly. `spin` bounds the spinning before it sleeps.
 hr_status hr_point_wait_spinning(hr_point point, uint64_t spin, uint64_t timeout);

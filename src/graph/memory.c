@@ -16,7 +16,8 @@ static hr_status check_external(hr_tensor_record *tensor) {
         return HR_ERROR(HR_ERROR_STATE, "the %s '%s' is not bound",
                         tensor->kind == HR_TENSOR_INPUT ? "input" : "weight", tensor->name);
     }
-    hr_status status = hr_span_resolve(tensor->bound, 0, &tensor->place);
+    unsigned mode = tensor->is_written ? HR_ACCESS_WRITE : HR_ACCESS_READ;
+    hr_status status = hr_span_resolve(tensor->bound, mode, &tensor->place);
     if (HR_UNLIKELY(status != HR_OK)) return hr_explain(status, "'%s'", tensor->name);
     if (HR_LIKELY(tensor->place.access.size >= tensor->size)) return HR_OK;
     return HR_ERROR(HR_ERROR_INVALID, "'%s' needs %" PRIu64 " bytes, but is bound to %" PRIu64,

@@ -142,17 +142,19 @@ static hr_status copy_between(hr_stream *stream, hr_place target, hr_place sourc
 
 // ---- The public calls ----
 
-static hr_status resolve(hr_span span, const char *role, hr_place *out_place) {
-    hr_status status = hr_span_resolve(span, 0, out_place);
-    if (status != HR_OK) hr_explain(status, "the %s", role);
+static const char *role_of(unsigned mode) { return mode == HR_ACCESS_WRITE ? "target" : "source"; }
+
+static hr_status resolve(hr_span span, unsigned mode, hr_place *out_place) {
+    hr_status status = hr_span_resolve(span, mode, out_place);
+    if (status != HR_OK) hr_explain(status, "the %s", role_of(mode));
     return status;
 }
 
 // Also cuts the place down to that size.
-static hr_status require_size(hr_place *place, const char *role, uint64_t size) {
+static hr_status require_size(hr_place *place, uint64_t size) {
     if (place->access.size < size) {
         return HR_ERROR(HR_ERROR_INVALID, "cannot copy %" PRIu64 " bytes: the %s has only %" PRIu64,
-                        size, role, place->access.size);
+                        size, role_of(place->access.mode), place->access.size);
     }
     place->access.size = size;
     return HR_OK;
@@ -167,9 +169,9 @@ static bool overlap(hr_place a, hr_place b) {
 
 hr_status hr_copy(hr_stream *stream, hr_span target, hr_span source) {
     hr_place to, from;
-    HR_TRY(resolve(target, "target", &to));
-    HR_TRY(resolve(source, "source", &from));
-    HR_TRY(require_size(&to, "target", from.access.size));
+    HR_TRY(resolve(target, HR_ACCESS_WRITE, &to));
+    HR_TRY(resolve(source, HR_ACCESS_READ, &from));
+    HR_TRY(require_size(&to, from.access.size));
     if (overlap(to, from)) return HR_ERROR(HR_ERROR_INVALID, "the target and the source overlap");
     if (!stream || stream->device != device_of(from)) {
         HR_TRY(hr_stream_resolve(&stream, device_of(to)));
@@ -213,17 +215,17 @@ hr_status hr_fill(hr_stream *stream, hr_span target, uint8_t byte) {
 }
 
 // Checks the buffer's side of a copy to or from ordinary host memory.
-static hr_status prepare(hr_stream **stream, hr_span span, const char *role, const void *host,
+static hr_status prepare(hr_stream **stream, hr_span span, unsigned mode, const void *host,
                          size_t size, hr_place *out_place) {
     if (!host && size) return HR_ERROR(HR_ERROR_INVALID, "the host pointer is NULL");
-    HR_TRY(resolve(span, role, out_place));
-    HR_TRY(require_size(out_place, role, size));
+    HR_TRY(resolve(span, mode, out_place));
+    HR_TRY(require_size(out_place, size));
     return hr_stream_resolve(stream, device_of(*out_place));
 }
 
 hr_status hr_copy_from_host(hr_stream *stream, hr_span target, const void *source, size_t size) {
     hr_place to;
-    HR_TRY(prepare(&stream, target, "target", source, size, &to));
+    HR_TRY(prepare(&stream, target, HR_ACCESS_WRITE, source, size, &to));
     // Once the stream has got to this copy, waiting for it lets two stages take turns.
     hr_point earlier_work = hr_stream_latest(stream), ends[2] = {{stream, 0}, {stream, 0}};
     bool keeps_up = true;
@@ -246,7 +248,7 @@ hr_status hr_copy_from_host(hr_stream *stream, hr_span target, const void *sourc
 hr_status hr_copy_to_host(hr_stream *stream, void *target, hr_span source, size_t size,
                           uint64_t timeout) {
     hr_place from, stage;
-    HR_TRY(prepare(&stream, source, "source", target, size, &from));
+    HR_TRY(prepare(&stream, source, HR_ACCESS_READ, target, size, &from));
     HR_TRY(hr_stream_require_live(stream, "copy to the host on"));
     if (size == 0) return hr_stream_synchronize(stream, timeout);
     uint64_t deadline = hr_deadline_after(timeout);

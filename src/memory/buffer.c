@@ -5,6 +5,8 @@
 #include "device/checker.h"
 #include "memory/region.h"
 
+#include <headrace/exchange.h>
+
 enum { CHUNK_SIZE = 1 << HR_RECORD_CHUNK_BITS };
 
 _Atomic(hr_buffer_record *) hr_record_chunks[HR_RECORD_CHUNKS];
@@ -70,13 +72,25 @@ void hr_span_explain(hr_span span, uint64_t size) {
 
 hr_status hr_buffer_wrap(hr_device *device, hr_address address, size_t size, void *user,
                          hr_release_function release, hr_buffer *out_buffer) {
+    hr_wrap_desc desc = {sizeof desc, device, address, size, user, release, NULL, false};
+    return hr_buffer_wrap_with(&desc, out_buffer);
+}
+
+hr_status hr_buffer_wrap_with(const hr_wrap_desc *desc, hr_buffer *out_buffer) {
+    HR_REQUIRE(desc);
     HR_REQUIRE(out_buffer);
+    hr_wrap_desc wrap;
+    HR_TRY(hr_struct_read(&wrap, sizeof wrap, desc, "hr_wrap_desc"));
+    hr_address address = wrap.address;
+    size_t size = wrap.size;
     if ((address == 0 && size > 0) || size > UINT64_MAX - address) {
         return HR_ERROR(HR_ERROR_INVALID, "cannot wrap %zu bytes at address %#" PRIx64, size,
                         address);
     }
     hr_memory *memory;
-    HR_TRY(hr_memory_of(device, &memory));
+    HR_TRY(hr_memory_of(wrap.device, &memory));
+    hr_point ready = wrap.ready_on ? hr_stream_tail(wrap.ready_on) : (hr_point){0};
+    if (ready.stream) HR_TRY(hr_point_mark(ready));
     hr_space *space = &memory->own;
     hr_mutex_lock(&space->lock);
     hr_status status = hr_records_stock(space, 1, NULL);
@@ -86,8 +100,10 @@ hr_status hr_buffer_wrap(hr_device *device, hr_address address, size_t size, voi
         record->block = NULL;
         record->address = address;
         record->size = size;
-        record->user = user;
-        record->release = release;
+        record->user = wrap.user;
+        record->release = wrap.release;
+        record->is_read_only = wrap.is_read_only;
+        record->uses.birth = ready;
         space->wrapped_buffers++;
         *out_buffer = hr_record_publish(record);
         HR_TELL_CHECKER(wraps, *out_buffer);
@@ -116,6 +132,8 @@ static hr_status get_info(hr_buffer buffer, hr_buffer_info *info, bool with_addr
         .allocated_size = record->pool ? hr_padded(record->size) : record->size,
         .host_pointer = hr_record_is_on_host(record) ? hr_pointer_of(record->address) : NULL,
         .tag = hr_record_tag(record),
+        .is_on_host = hr_record_is_on_host(record),
+        .is_read_only = hr_record_is_read_only(record),
     };
     if (with_address) {
         HR_TELL_CHECKER(exposes, buffer);

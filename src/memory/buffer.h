@@ -38,6 +38,7 @@ typedef struct hr_buffer_record {
     uint64_t last_id;
     uint32_t references; // the space's lock
     bool has_tag;
+    bool is_read_only; // means nothing unless it is wrapped
 
     hr_uses uses;
 
@@ -46,6 +47,7 @@ typedef struct hr_buffer_record {
     hr_points ends; // scratch for whoever releases it
     hr_node in_index;
     hr_buffer_watch *watch; // the space's lock; NULL unless it has several references
+    uint32_t loans;         // the space's lock; each is one of the references
     void *user;             // these two if wrapped
     hr_release_function release;
 } hr_buffer_record;
@@ -104,6 +106,10 @@ static inline bool hr_record_is_on_host(const hr_buffer_record *record) {
     return record->space->is_pinned || hr_device_can(record->space->device, HR_CAN_HOST_ACCESS);
 }
 
+static inline bool hr_record_is_read_only(const hr_buffer_record *record) {
+    return !record->pool && record->is_read_only;
+}
+
 // ---- Spans ----
 
 // A span that has been checked. It holds no reference.
@@ -119,7 +125,8 @@ static inline bool hr_span_fits(hr_span span, uint64_t size) {
 // Sets the message for a span that lies outside a buffer of `size` bytes.
 void hr_span_explain(hr_span span, uint64_t size) __attribute__((cold));
 
-// Refuses a handle that is not live, a span outside its buffer, and a paused pool's buffer.
+// Refuses a handle that is not live, a span outside its buffer, a paused pool's buffer, and a
+// write to one that is read-only.
 static inline hr_status hr_span_resolve(hr_span span, unsigned mode, hr_place *out_place) {
     hr_buffer_record *record;
     HR_TRY(hr_buffer_resolve(span.buffer, &record));
@@ -127,7 +134,11 @@ static inline hr_status hr_span_resolve(hr_span span, unsigned mode, hr_place *o
         hr_span_explain(span, record->size);
         return HR_ERROR_INVALID;
     }
-    if (record->pool) HR_TRY(hr_pool_require_unpaused(record->pool));
+    if (record->pool) {
+        HR_TRY(hr_pool_require_unpaused(record->pool));
+    } else if (HR_UNLIKELY(record->is_read_only) && (mode & HR_ACCESS_WRITE)) {
+        return HR_ERROR(HR_ERROR_INVALID, "the buffer is read-only, and this would write it");
+    }
     uint64_t size = span.size == HR_TO_END ? record->size - span.offset : span.size;
     *out_place = (hr_place){record, {span.buffer, record->address + span.offset, size, mode}};
     return HR_OK;

@@ -119,6 +119,12 @@ static hr_status get_use_ends(hr_region *region, void *points) {
 static hr_status bring_to_rest(hr_pool *pool) {
     hr_points points = {0};
     hr_pool_lock(pool);
+    size_t loans = pool->loans;
+    if (loans > 0) {
+        hr_pool_unlock(pool);
+        return HR_ERROR(HR_ERROR_STATE, "other libraries still hold %zu loan%s of its buffers",
+                        loans, loans == 1 ? "" : "s");
+    }
     pool->state = HR_POOL_DRAINING;
     hr_status status = each_region(pool, get_use_ends, &points);
     // A buffer that is released meanwhile may become a hazard.

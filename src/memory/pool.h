@@ -83,6 +83,7 @@ struct hr_pool {
     uint64_t hazards_made;
 
     uint64_t limit, initial_size, growth_step, idle_limit;
+    size_t loans;            // of its buffers, which forbid a pause; see exchange.h
     bool is_primed;          // the initial size has been reserved
     hr_memory_usage vacated; // `requested` and `allocated` of its buffers, while it is vacated
     bool has_contents;       // saved on the host, for its resumption

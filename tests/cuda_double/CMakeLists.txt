@@ -38,6 +38,10 @@ target_include_directories(cuda_double_nccl SYSTEM PRIVATE ../cuda/without_runti
 target_compile_options(cuda_double_nccl PRIVATE -ftls-model=initial-exec)
 target_link_libraries(cuda_double_nccl PRIVATE cuda_double rt)
 
+add_library(cuda_double_cublas SHARED cublas/cublas.c)
+set_target_properties(cuda_double_cublas PROPERTIES OUTPUT_NAME cublas SOVERSION 13)
+target_link_libraries(cuda_double_cublas PRIVATE cuda_double cuda_double_nvrtc)
+
 file(GLOB programs CONFIGURE_DEPENDS test_*.c)
 foreach(source IN LISTS programs)
   string(REGEX REPLACE ".*/test_(.*)\\.c" "cuda_double_\\1" name ${source})

@@ -121,4 +121,4 @@ def test_numpy_always_gets_a_copy():
     source = hr.Array.from_host([1], dtype="int8")
     assert np.asarray(source, np.float64).dtype == np.float64
     with pytest.raises(ValueError, match="copy"):
-        source.__array__(copy=False)
+        hr.Array(1, "int8", "sim:1").__array__(copy=False)

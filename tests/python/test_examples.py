@@ -56,6 +56,18 @@ def test_the_first_program_reports_a_failure():
     assert "toaster" in result.stderr
 
 
+def test_a_captured_graph_calls_the_devices_blas(device):
+    result = run("headrace-blas", HEADRACE_DEVICE=device.name)
+    library = {"cpu": "OpenBLAS", "gpu": "cuBLAS"}.get(device.type)
+    if library:
+        assert result.stdout == f"3 replays with {library} on {device.name} are right\n", (
+            result.stderr
+        )
+    else:
+        assert result.stderr == f"this knows no BLAS for {device.name}\n"
+    assert result.returncode == (0 if library else 1)
+
+
 def test_training_learns_the_task():
     report = train("--device", "cpu", "--steps", "200")
     assert report["first_loss"] > math.log(5) - 0.1  # no better than a guess among five classes
@@ -130,7 +142,9 @@ def test_training_refuses_bad_arguments(arguments, cause):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the double is built for x86-64 only")
-@pytest.mark.parametrize("name", ["test_examples.py", "test_gpt2.py"])
+@pytest.mark.parametrize(
+    "name", ["test_examples.py", "test_gpt2.py", "test_exchange_gpu.py", "test_interprocess.py"]
+)
 def test_on_the_cuda_double(name):
     """A driver is chosen as a process starts, so the cases that take a device run in another."""
     double = BUILD / "cuda_double"

@@ -51,7 +51,7 @@ def test_the_stub_matches_the_extension(scope):
     owner = _native if scope is STUB else getattr(_native, scope.name)
     members = declared(scope)
     assert {name for name in vars(owner) if not name.startswith("__")} <= set(members)
-    assert set(members) <= set(vars(owner))
+    assert set(members) - {"__buffer__"} <= set(vars(owner))  # a name only from Python 3.12
     for name, node in members.items():
         if not isinstance(node, ast.FunctionDef) or (name.startswith("_") and name != "__new__"):
             continue
@@ -66,7 +66,8 @@ def test_the_stub_matches_the_extension(scope):
 
 def test_every_public_name_is_exported():
     public = {name for name in vars(hr) if not name.startswith("_")} - {"annotations"}
-    assert public - {"allocators", "device", "hal", "runtime"} == set(hr.__all__)  # those come on first use
+    on_first_use = {"allocators", "checker", "device", "foreign", "hal", "runtime", "trace"}
+    assert public - on_first_use == set(hr.__all__)
     assert {name for name in vars(_native) if not name.startswith("_")} <= public
 
 

@@ -175,8 +175,8 @@ def test_the_errors_of_streams_and_events(cpu):
     for call in lambda: paddle.Stream(stream_base=1), lambda: paddle.set_stream(None):
         with pytest.raises(TypeError, match="Stream"):
             call()
-    with pytest.raises(hr.UnsupportedError, match="between processes"):
-        paddle.Event(interprocess=True)
+    with pytest.raises(ValueError, match="cannot have timing"):
+        paddle.Event(enable_timing=True, interprocess=True)
 
 
 def test_set_stream_returns_the_previous_one_of_its_device(sim, cpu):

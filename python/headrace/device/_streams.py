@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import ClassVar, Self
 
 from .. import _native
 from .._compat import Scope, driver_handle
-from .._errors import UnsupportedError
 from ._places import DeviceLike, Place, place_of, resolve
 
 _HIGH, _LOW = 1, 2
@@ -22,7 +22,7 @@ def _check_stream(stream: object) -> None:
 class Event(_native.Event):
     """A point in a stream's work, to wait for or, with `enable_timing`, to time.
 
-    With `blocking`, the host sleeps at once when it waits. `interprocess` is an UnsupportedError.
+    With `blocking`, the host sleeps at once when it waits. With `interprocess` it can be pickled.
     It is a `headrace.Event`.
     """
 
@@ -36,11 +36,21 @@ class Event(_native.Event):
         interprocess: bool = False,
     ) -> Self:
         home = resolve(device)
-        if interprocess:
-            raise UnsupportedError("events cannot be shared between processes")
-        event = super().__new__(cls, enable_timing, blocking)
+        event = super().__new__(cls, enable_timing, blocking, interprocess)
         event._home = home
         return event
+
+    @classmethod
+    def from_ipc_handle(cls, device: DeviceLike, ipc_handle: bytes) -> Self:  # type: ignore[override]
+        """Opens an interprocess event, to be recorded on `device` unless told otherwise."""
+        home = resolve(device)
+        event = super().from_ipc_handle(ipc_handle)
+        event._home = home
+        return event
+
+    def __reduce__(self) -> tuple[Callable[..., Self], tuple[object, ...]]:
+        _, handle = super().__reduce__()
+        return type(self).from_ipc_handle, (self._home.name, *handle)
 
     @property
     def device(self) -> Place:  # type: ignore[override]

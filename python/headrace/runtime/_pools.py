@@ -7,8 +7,8 @@ import os
 from contextlib import ExitStack
 
 from .._compat import Scope
-from .._foreign import address_of
 from .._native import Device, Pool, get_current_device
+from ..foreign import address_of
 
 
 class PluggableAllocator:

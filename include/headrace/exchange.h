@@ -1,0 +1,58 @@
+// Sharing memory with other libraries: what any protocol for that needs. dlpack.h is one.
+//
+// Memory goes out by a loan, once the borrower has been made to follow our work on it. It comes in
+// by being wrapped, and our work is then made to follow the owner's.
+#ifndef HEADRACE_EXCHANGE_H
+#define HEADRACE_EXCHANGE_H
+
+#include <headrace/status.h>
+
+HR_BEGIN_DECLS
+
+// ---- Lending ours ----
+
+// Retains the buffer for another library, which knows only its address. Until the loan ends its
+// memory stays where it is: its pool cannot be paused, nor its device released. Refused if the
+// pool is paused. Work that the borrower queues and leaves behind needs hr_buffer_record_stream.
+HR_API hr_status hr_buffer_begin_loan(hr_buffer buffer);
+HR_API hr_status hr_buffer_end_loan(hr_buffer buffer);
+
+// Later work on `stream` follows all the work queued so far that touches the buffer, and gets its
+// failures. It is hr_buffer_synchronize for a stream.
+HR_API hr_status hr_stream_wait_buffer(hr_stream *stream, hr_buffer buffer);
+
+// The same for a stream of the buffer's driver, which need last only for this call. It fails if
+// that work is known to have failed. The host waits instead for what the driver cannot wait for.
+HR_API hr_status hr_native_stream_wait_buffer(void *native, hr_buffer buffer);
+
+// ---- Using theirs ----
+
+// Later work on `stream` follows what is queued so far on a stream of the same driver and device,
+// which need last only for this call.
+HR_API hr_status hr_stream_wait_native(hr_stream *stream, void *native);
+
+// hr_stream_wrap, and `release` is called once `native` is no longer needed; not if this fails.
+HR_API hr_status hr_stream_wrap_owned(hr_device *device, void *native, void *user,
+                                      hr_release_function release, hr_stream **out_stream);
+
+// The device of that type, such as "gpu", whose memory holds an address that anyone allocated.
+HR_API hr_status hr_device_locate(const char *type, hr_address address, hr_device **out_device);
+
+// The first five fields are the arguments of hr_buffer_wrap.
+typedef struct hr_wrap_desc {
+    size_t struct_size;
+    hr_device *device;
+    hr_address address;
+    size_t size;
+    void *user;
+    hr_release_function release;
+    // Unless NULL, the contents are ready only after what anyone has queued here so far. Every use
+    // of the buffer, on any stream, then waits for that.
+    hr_stream *ready_on;
+    bool is_read_only; // a launch, copy, fill or graph that would write it is refused
+} hr_wrap_desc;
+
+HR_API hr_status hr_buffer_wrap_with(const hr_wrap_desc *desc, hr_buffer *out_buffer);
+
+HR_END_DECLS
+#endif
