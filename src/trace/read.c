@@ -142,6 +142,10 @@ hr_status hr_trace_create_from_file(const char *path, const hr_trace_options *op
     hr_reading self = {.name = path};
     if (options)
         HR_TRY(hr_struct_read(&self.options, sizeof self.options, options, "hr_trace_options"));
+    if (self.options.has_device_index && self.options.device_index < 0) {
+        return HR_ERROR(HR_ERROR_INVALID, "%d is not the index of a device",
+                        self.options.device_index);
+    }
     hr_source source;
     hr_status status = hr_explain(hr_source_open(&source, path, &self.options), "%s", path);
     if (status == HR_OK) status = read_source(&self, &source, out_trace);

@@ -196,6 +196,8 @@ TEST(a_written_table_reads_back) {
     const char *path = scratch_file("out.csv", "what was there");
     assert_fails(hr_trace_write_memory_block(trace, 16, path), HR_ERROR_INVALID, "17 or 20");
     assert_ok(hr_trace_write_memory_block(trace, 20, path));
+    hr_trace_options options = {sizeof options, .has_device_index = true, .device_index = -1};
+    assert_fails(hr_trace_create_from_file(path, &options, &again), HR_ERROR_INVALID, "-1 is not");
     assert_ok(hr_trace_create_from_file(path, NULL, &again));
     assert_int_equal(again->event_count, 2);
     assert_int_equal(again->blocks[0].flags, HR_BUFFER_PERSISTENT);
