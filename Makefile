@@ -79,6 +79,9 @@ bench-comm: ## Time a fused all-reduce against separate ones, and against MPI it
 sanitize: ## Run the C tests under ASan with UBSan, and under TSan
 	tools/sanitize.sh $(ARGS)
 
+test-faults: ## Fail every allocation and driver call in turn, under ASan (slow)
+	FAULTS=all SANITIZERS=address,undefined tools/sanitize.sh -R '^faults_' --timeout 7200 $(ARGS)
+
 gpu-check: ## Try everything on this machine's GPU, and write a report
 	tools/gpu-check.sh $(ARGS)
 

@@ -16,7 +16,7 @@ export TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1:${TSAN_OPTIONS:-
 tools/install-system.sh test
 tools/install-cuda.sh
 status=0
-for sanitizers in address,undefined thread; do
+for sanitizers in ${SANITIZERS:-address,undefined thread}; do
   name=sanitize-${sanitizers%%,*}
   tools/build.sh "$name" all -DHEADRACE_BUILD_TESTS=ON -DHEADRACE_WERROR=ON \
     -DHEADRACE_SANITIZE="$sanitizers" -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1

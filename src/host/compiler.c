@@ -79,6 +79,8 @@ static hr_status spawn_and_wait(char **words, const char *log, int *out_status) 
     if (!error) error = posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
     if (!error) error = posix_spawnp(&child, words[0], &actions, NULL, words, environ);
     posix_spawn_file_actions_destroy(&actions);
+    if (error == EAGAIN || error == ENOMEM)
+        return hr_fail_errno(error, "cannot start the compiler");
     if (error) {
         return HR_ERROR(HR_ERROR_COMPILE,
                         "cannot run the C compiler '%s' (%s); install gcc or clang, or name one "
@@ -141,7 +143,10 @@ static hr_status compile(const hr_module_desc *desc, workshop *shop, hr_bytes *o
              : HR_ERROR(HR_ERROR_INVALID, "there are more than %d compiler options", MOST_WORDS);
     free(command);
     if (status != HR_OK) return status;
-    if (exit_status == 0 && hr_file_read(shop->output.text, out_image) == HR_OK) return HR_OK;
+    if (exit_status == 0) {
+        status = hr_file_read(shop->output.text, out_image);
+        if (status == HR_OK || status == HR_ERROR_OUT_OF_MEMORY) return status;
+    }
     return fail_with_log(desc, shop, exit_status);
 }
 

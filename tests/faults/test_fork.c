@@ -37,6 +37,11 @@ static void compute_on(hr_stream *stream) {
     assert_ok(hr_buffer_release(buffer));
 }
 
+static hr_status compute_in_a_child(void *stream) {
+    IN_A_CHILD compute_on(stream);
+    return HR_OK;
+}
+
 static void verify_default_pool(void) {
     hr_pool *pool;
     assert_ok(hr_default_pool(cpu(), &pool));
@@ -55,7 +60,7 @@ TEST(children_and_grandchildren_use_the_cpu_afresh) {
         compute_on(NULL);
         compute_on(stream);
         assert_int_equal(thread_count(), 5); // two streams and two workers
-        IN_A_CHILD compute_on(stream);
+        compute_in_a_child(stream);
         assert_ok(hr_device_release(cpu()));
         assert_int_equal(thread_count(), 1);
     }
@@ -123,15 +128,10 @@ TEST(a_failure_stays_with_the_work_that_met_it) {
     }
 }
 
-static hr_status fork_and_compute(void *stream) {
-    IN_A_CHILD compute_on(stream);
-    return HR_OK;
-}
-
 TEST(a_host_function_can_fork) {
     needs_threads_in_children();
     hr_stream *stream = new_stream();
-    assert_ok(hr_stream_launch_host(stream, fork_and_compute, stream, NULL));
+    assert_ok(hr_stream_launch_host(stream, compute_in_a_child, stream, NULL));
     finish(stream);
 }
 

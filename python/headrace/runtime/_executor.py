@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import threading
-
 from .._native import get_setting, set_setting
-from ._rules import Once, require
+from ._rules import Once, new_lock, require
 
 _MOST_DISPATCH_THREADS = 4096  # that the setting takes; a higher cap would cap nothing
 
 _dispatch_threads = Once("The 'dispatch_threads_num' can not be set repeatedly.")
 _launch_group = Once("The 'kernel_launch_group' can not be set repeatedly.")
-_dispatch_lock = threading.Lock()  # makes looking at graph_dispatch and changing it one step
+_dispatch_lock = new_lock()  # makes looking at graph_dispatch and changing it one step
 
 
 def launch_blocking() -> None:

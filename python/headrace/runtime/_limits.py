@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from .._compat import Scope
 from .._native import Device, Stream, get_current_device
-from ._rules import require
+from ._rules import new_lock, require
 
 
 def _device(index: int) -> Device:
@@ -72,7 +71,7 @@ class _Saved:
     own: tuple[int, int]  # the stream's own numbers; 0 where it followed its device
 
 
-_lock = threading.RLock()
+_lock = new_lock()
 _open_blocks: dict[Stream, list[_Saved]] = {}  # _lock; of all threads, in the order of entry
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,12 +17,21 @@ def require(name: str, value: object, *kinds: type, optional: bool = False) -> N
         raise TypeError(f"'{name}' must be {wanted}, not {type(value).__name__}")
 
 
+def new_lock() -> threading.RLock:
+    """A lock for the life of the process, which a forked child never finds held."""
+    lock = threading.RLock()
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+    return lock
+
+
 class Once:
     """A setting that a process can make once. A call that raises does not use it up."""
 
     def __init__(self, refusal: str) -> None:
         self._refusal = refusal
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._is_used = False
 
     @contextmanager
