@@ -86,12 +86,9 @@ static void say_interval(page *self, const hr_interval *interval, const char *na
     static const struct {
         const char *category, *unit;
     } kinds[] = {
-        [HR_COMMAND_LAUNCH] = {"kernel", "items"},
-        [HR_COMMAND_COPY] = {"copy", "bytes"},
-        [HR_COMMAND_FILL] = {"fill", "bytes"},
-        [HR_COMMAND_CALL] = {"host"},
-        [HR_COMMAND_WAIT] = {"wait"},
-        [HR_COMMAND_NATIVE] = {"native"},
+        [HR_COMMAND_LAUNCH] = {"kernel", "items"}, [HR_COMMAND_COPY] = {"copy", "bytes"},
+        [HR_COMMAND_FILL] = {"fill", "bytes"},     [HR_COMMAND_CALL] = {"host", NULL},
+        [HR_COMMAND_WAIT] = {"wait", NULL},        [HR_COMMAND_NATIVE] = {"native", NULL},
         [HR_COMMAND_GRAPH] = {"graph", "nodes"},
     };
     begin_event(self, 'X', name, process_of(interval), thread_of(interval));
