@@ -66,10 +66,11 @@ static hr_mark latest_mark(hr_event *event) {
 static bool is_remote(hr_event *event, hr_ticket *out_ticket) {
     if (HR_LIKELY(!event->board)) return false;
     *out_ticket = hr_board_latest(event->board);
-    record *own = retain_latest(event);
+    hr_mutex_lock(lock_of(event));
+    const record *own = event->latest;
     bool is_own = own && own->ticket.lane == out_ticket->lane &&
                   own->ticket.number == out_ticket->number && own->forks == hr_fork_count();
-    release_record(own);
+    hr_mutex_unlock(lock_of(event));
     return !is_own;
 }
 

@@ -49,19 +49,21 @@ static HR_NOINLINE hr_status launch(hr_stream *stream, hr_kernel *kernel, int64_
 
 // ---- The usual launch ----
 
-// The stream's use of a span of its device's own memory, or NULL for any other argument. A claim that
-// might queue a wait is left until nothing can be refused.
+// The stream's use of a span of its device's own memory, or NULL for any other argument. A claim
+// that might queue a wait is left until nothing can be refused.
 HR_INLINE hr_use *take_plain_span(hr_stream *stream, const hr_arg *arg, hr_value *out_value) {
     if (HR_UNLIKELY(arg->kind != HR_ARG_BUFFER)) return NULL;
     const hr_span *span = &arg->as.span;
     hr_buffer_record *record = hr_record_at(span->buffer);
     if (HR_UNLIKELY(!hr_record_is(record, span->buffer) || !hr_span_fits(*span, record->size) ||
                     record->space->device != stream->device || record->space->is_pinned ||
-                    (record->pool && hr_pool_state_of(record->pool) != HR_POOL_ACTIVE)))
+                    (record->pool ? hr_pool_state_of(record->pool) != HR_POOL_ACTIVE
+                                  : record->is_read_only)))
         return NULL;
     out_value->address = record->address + span->offset;
     hr_uses *uses = &record->uses;
-    return HR_LIKELY(hr_use_is_for(&uses->first, stream)) ? &uses->first : hr_uses_claim_quietly(uses, stream);
+    return HR_LIKELY(hr_use_is_for(&uses->first, stream)) ? &uses->first
+                                                          : hr_uses_claim_quietly(uses, stream);
 }
 
 // With no observer to tell and no wait to queue. Whatever it does not expect, it leaves undone for
@@ -76,8 +78,7 @@ HR_INLINE bool launch_at_once(hr_stream *stream, hr_kernel *kernel, int64_t item
     size_t use_count = 0;
     for (size_t i = 0; i < arg_count; i++) {
         if (hr_parameter_is_buffer(kernel->info.parameters[i].kind)) {
-            if (!(uses[use_count++] = take_plain_span(stream, &args[i], &values[i])))
-                return false;
+            if (!(uses[use_count++] = take_plain_span(stream, &args[i], &values[i]))) return false;
         } else if (hr_kernel_convert(kernel, i, &args[i], &values[i]) != HR_OK) {
             return false;
         }
