@@ -1,7 +1,6 @@
 // Each collective, in MPI's terms.
 #include "comm/mpi/link.h"
 
-#include "base/settings.h"
 #include "comm/comm.h"
 #include "comm/elements.h"
 
@@ -18,17 +17,13 @@
 // NOLINTNEXTLINE(performance-no-int-to-ptr)
 static void *const in_place = MPI_IN_PLACE;
 
-static hr_mpi_wait begin_wait(uint64_t busy) {
-    uint64_t now = hr_now();
+static hr_mpi_wait begin_wait(uint64_t bytes) {
+    uint64_t now = hr_now(), busy = BUSY_LEAST + bytes * BUSY_PER_BYTE;
     return (hr_mpi_wait){true, HR_NO_RANK, HR_NO_RANK, now, now + busy};
 }
 
-static hr_mpi_wait begin_transfer(uint64_t bytes) {
-    return begin_wait(BUSY_LEAST + bytes * BUSY_PER_BYTE);
-}
-
 static hr_status await_transfer(hr_mpi_link *link, uint64_t bytes, MPI_Request *request) {
-    hr_mpi_wait wait = begin_transfer(bytes);
+    hr_mpi_wait wait = begin_wait(bytes);
     return hr_mpi_await(link, &wait, request);
 }
 
@@ -53,11 +48,10 @@ static hr_status agree(hr_mpi_link *link, const hr_collective_command *c) {
     const uint64_t mine[] = {form, ~form, c->target_size, ~c->target_size};
     memcpy(link->agreement, mine, sizeof mine);
     MPI_Request request;
-    hr_mpi_wait wait = begin_wait(hr_spin_time());
     HR_TRY(HR_MPI_CALL(Iallreduce, in_place, link->agreement, HR_COUNT_OF(mine),
                        hr_mpi.dtypes[HR_INT64], hr_mpi.reductions[HR_REDUCE_MAX], link->comm,
                        &request));
-    HR_TRY(hr_mpi_await(link, &wait, &request));
+    HR_TRY(await_transfer(link, 0, &request));
     if (memcmp(link->agreement, mine, sizeof mine) == 0) return HR_OK;
     return HR_ERROR(
         HR_ERROR_INVALID,
@@ -169,13 +163,13 @@ static hr_status receive(hr_mpi_link *link, const hr_collective_command *c, hr_m
     MPI_Request request;
     HR_TRY(HR_MPI_CALL(Irecv, hr_pointer_of(c->target), count, type, c->from, HR_TAG_DATA,
                        link->comm, &request));
-    wait->busy_until = begin_transfer(c->target_size).busy_until;
+    wait->busy_until = begin_wait(c->target_size).busy_until;
     HR_TRY(hr_mpi_await(link, wait, &request));
     return count_one(&link->peers[c->from].received);
 }
 
 static hr_status exchange(hr_mpi_link *link, const hr_collective_command *c) {
-    hr_mpi_wait wait = begin_transfer(c->source_size);
+    hr_mpi_wait wait = begin_wait(c->source_size);
     wait.is_with_all = false;
     MPI_Request request;
     if (c->kind != HR_RECEIVE) {
