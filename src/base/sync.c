@@ -4,6 +4,8 @@
 #include "base/cpus.h"
 #include "base/fork.h"
 
+#include <sched.h>
+
 // A wait this short costs less than asking whether a CPU can be spared for it.
 #define FREE_SPIN (2 * HR_MICROSECOND)
 
@@ -66,6 +68,21 @@ static bool poll_for(const _Atomic uint64_t *word, uint64_t target, uint64_t dur
     }
 }
 
+static _Atomic bool spins_give_way;
+
+void hr_make_spins_give_way(void) { spins_give_way = true; }
+
+static bool poll_at_length(const _Atomic uint64_t *word, uint64_t target, uint64_t duration) {
+    if (!atomic_load_explicit(&spins_give_way, memory_order_relaxed)) {
+        return poll_for(word, target, duration);
+    }
+    for (uint64_t deadline = hr_now() + duration; hr_now() < deadline;) {
+        sched_yield();
+        if (poll_for(word, target, 0)) return true;
+    }
+    return false;
+}
+
 static _Atomic int spinners;
 
 static void forget_spinners(hr_fork_guard *guard) {
@@ -82,7 +99,7 @@ bool hr_spin_until(const _Atomic uint64_t *word, uint64_t target, uint64_t spin)
     if (poll_for(word, target, hr_min(spin, FREE_SPIN))) return true;
     if (spin <= FREE_SPIN) return false;
     bool reached = atomic_fetch_add_explicit(&spinners, 1, memory_order_relaxed) < cpus &&
-                   poll_for(word, target, spin - FREE_SPIN);
+                   poll_at_length(word, target, spin - FREE_SPIN);
     atomic_fetch_sub_explicit(&spinners, 1, memory_order_relaxed);
     return reached;
 }

@@ -47,6 +47,10 @@ static inline void hr_prefetch_to_write(const void *address) {
 // Waits for *word >= target without sleeping. False after `spin`, or if no CPU can be spared.
 bool hr_spin_until(const _Atomic uint64_t *word, uint64_t target, uint64_t spin);
 
+// From now on, long spins offer their CPU to other threads. For a process that waits for others,
+// whose threads the ration of spins does not count.
+void hr_make_spins_give_way(void);
+
 // ---- Counter ----
 
 // A number that only grows, and that threads can wait for. All zeros is a counter at 0.
