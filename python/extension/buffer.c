@@ -22,13 +22,19 @@ PyObject *buffer_adopt(PyObject *self, hr_span span, bool succeeded) {
 }
 
 static void release(allocation *memory) {
-    hr_buffer handle = memory->handle;
+    hr_buffer handle = memory->former = memory->handle;
     memory->handle = (hr_buffer){0};
     if (handle.id != 0) RELEASE(hr_buffer_release(handle));
 }
 
 static bool check_live(PyObject *self) {
-    if (!((allocation *)handle_of(self))->freed) return true;
+    const allocation *memory = handle_of(self);
+    if (!memory->freed) return true;
+    if (hr_check_is_on()) { // the library's own refusal is what the checker reports
+        hr_buffer former = memory->former;
+        RELEASE(
+            hr_buffer_describe(former, &(hr_buffer_info){.struct_size = sizeof(hr_buffer_info)}));
+    }
     PyErr_Format(PyExc_ValueError, "the buffer of %zu bytes was already freed",
                  ((buffer_instance *)self)->size);
     return false;
@@ -142,16 +148,6 @@ static PyObject *buffer_subscript(PyObject *self, PyObject *key) {
 // The closure of a property makes its value from the buffer's info.
 typedef PyObject *(*info_reader)(const hr_buffer_info *info, hr_span span);
 
-static PyObject *buffer_get_fact(PyObject *self, void *closure) {
-    hr_buffer_info info = {.struct_size = sizeof info};
-    hr_span span;
-    if (!buffer_pin(self, &span)) return NULL;
-    bool found = CALL(hr_buffer_get_info(span.buffer, &info));
-    PyObject *fact = found ? ((info_reader)closure)(&info, span) : NULL;
-    buffer_unpin(self);
-    return fact;
-}
-
 static PyObject *read_address(const hr_buffer_info *info, hr_span span) {
     return PyLong_FromUnsignedLongLong(info->address + span.offset);
 }
@@ -159,6 +155,18 @@ static PyObject *read_address(const hr_buffer_info *info, hr_span span) {
 static PyObject *read_host_address(const hr_buffer_info *info, hr_span span) {
     char *start = info->host_pointer;
     return start ? PyLong_FromVoidPtr(start + span.offset) : Py_NewRef(Py_None);
+}
+
+static PyObject *buffer_get_fact(PyObject *self, void *closure) {
+    hr_buffer_info info = {.struct_size = sizeof info};
+    hr_span span;
+    if (!buffer_pin(self, &span)) return NULL;
+    bool is_address =
+        (info_reader)closure == read_address || (info_reader)closure == read_host_address;
+    bool found = CALL((is_address ? hr_buffer_get_info : hr_buffer_describe)(span.buffer, &info));
+    PyObject *fact = found ? ((info_reader)closure)(&info, span) : NULL;
+    buffer_unpin(self);
+    return fact;
 }
 
 static PyObject *read_allocated_size(const hr_buffer_info *info, hr_span Py_UNUSED(span)) {

@@ -8,6 +8,7 @@
 // free() only marks an allocation that is in one, and the last call to end releases it.
 typedef struct allocation {
     hr_buffer handle; // none once released
+    hr_buffer former; // what it was until then
     Py_ssize_t objects;
     Py_ssize_t calls;
     bool freed;

@@ -227,7 +227,7 @@ static PyObject *graph_take(PyObject *self, PyObject *args) {
     PyObject *output = buffer_new_empty(buffer_type);
     if (!output) return NULL;
     bool taken = CALL(hr_graph_take_output(handle_of(self), tensor, &buffer)) &&
-                 CALL(hr_buffer_get_info(buffer, &info));
+                 CALL(hr_buffer_describe(buffer, &info));
     return buffer_adopt(output, hr_slice(buffer, 0, info.size), taken);
 }
 

@@ -29,6 +29,7 @@ hr_status hr_buffer_begin_loan(hr_buffer buffer) {
     hr_status status = lend_locked(record);
     hr_mutex_unlock(&record->space->lock);
     if (status == HR_OK) HR_TELL_CHECKER(exposes, buffer);
+    if (status == HR_OK) HR_TELL_CHECKER(exposes, buffer);
     return status;
 }
 

@@ -538,8 +538,13 @@ TEST(bad_declarations_are_refused) {
 
 // ---- Long runs ----
 
+static void skip_unwinding(void) {
+    hr_site_set(hr_site_of_source((hr_source_line){"loop", "", 1}));
+}
+
 TEST(a_run_that_never_synchronizes_keeps_few_records_and_its_sight) {
     set_up();
+    skip_unwinding();
     is_held = true; // so that run() does not wait
     hr_buffer x = new_buffer(SIZE);
     for (int i = 0; i < 20000; i++) {
@@ -558,12 +563,13 @@ TEST(a_run_that_never_synchronizes_keeps_few_records_and_its_sight) {
 
 TEST(a_shadow_that_only_grows_is_dropped_and_says_so) {
     set_up();
-    uint64_t most = 0;
-    for (hr_address address = 16; check_stats().lapses == 0; address += 16) {
+    skip_unwinding();
+    hr_check_stats stats = {0};
+    for (hr_address address = 16; stats.lapses == 0; address += 16) {
         assert_ok(hr_check_stream_access(one, "scatter", address, 8, HR_ACCESS_WRITE));
-        most = check_stats().records;
-        assert_true(most < 800000);
+        stats = check_stats();
+        assert_true(stats.records < 800000);
     }
-    assert_true(most < 10);
+    assert_true(stats.records < 10);
     assert_silent();
 }

@@ -143,7 +143,14 @@ def test_training_refuses_bad_arguments(arguments, cause):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the double is built for x86-64 only")
 @pytest.mark.parametrize(
-    "name", ["test_examples.py", "test_gpt2.py", "test_exchange_gpu.py", "test_interprocess.py"]
+    "name",
+    [
+        "test_checker.py",
+        "test_examples.py",
+        "test_gpt2.py",
+        "test_exchange_gpu.py",
+        "test_interprocess.py",
+    ],
 )
 def test_on_the_cuda_double(name):
     """A driver is chosen as a process starts, so the cases that take a device run in another."""
