@@ -50,6 +50,10 @@ bench-gpt2: ## Time GPT-2 against PyTorch and the memory floor (installs PyTorch
 	tools/install-python.sh gpt2 models
 	$(PYTHON_IN_VENV) bench/gpt2.py $(ARGS)
 
+bench-check: ## Time GPT-2 with the checker on and off
+	tools/install-python.sh gpt2
+	$(PYTHON_IN_VENV) bench/check.py $(ARGS)
+
 bench-pool: ## Measure the pool's memory on traces, and time it against four allocators
 	tools/install-system.sh bench
 	tools/install-python.sh
