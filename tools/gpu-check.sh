@@ -137,7 +137,7 @@ step train 60 headrace-train --device gpu --steps 50
 step build-python 150 build_python
 step first.py 20 "$python" examples/first.py
 needs=pytest step examples 150 run_python_tests tests/python/test_examples.py
-needs=pytest step exchange 90 run_python_tests tests/python/test_{exchange_gpu,interprocess}.py
+needs=pytest step exchange 90 run_python_tests tests/python/test_{exchange_cuda,interprocess}.py
 needs='pytest numpy safetensors tokenizers' step gpt2 90 run_python_tests tests/python/test_gpt2.py
 needs='torch' step torch-pool 90 "$python" tests/python/allocators_on_gpu.py torch
 needs='cupy' step cupy-pool 60 "$python" tests/python/allocators_on_gpu.py cupy

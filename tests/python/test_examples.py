@@ -148,7 +148,7 @@ def test_training_refuses_bad_arguments(arguments, cause):
         "test_checker.py",
         "test_examples.py",
         "test_gpt2.py",
-        "test_exchange_gpu.py",
+        "test_exchange_cuda.py",
         "test_interprocess.py",
     ],
 )
