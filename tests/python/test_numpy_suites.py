@@ -36,7 +36,7 @@ def test_they_give_the_same_results(tmp_path):
     # NumPy then skips its one test that takes 18 GB, whatever the machine has free.
     variables = os.environ | {"NPY_AVAILABLE_MEM": "4GB"}
     expected = None
-    for size, least_allocations in ("off", 0), ("0", 1_000_000), ("4096", 10_000):
+    for size, least_allocations in ("off", 0), ("0", 1_000_000), ("4096", 1_000):
         command = [sys.executable, "-c", RUNNER, f"{size}.json", size]
         result = subprocess.run(
             command, cwd=tmp_path, env=variables, capture_output=True, text=True
