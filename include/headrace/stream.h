@@ -15,8 +15,9 @@ HR_BEGIN_DECLS
 // A lower `priority` is more urgent, and 0 is normal. It is clamped to the device's range.
 HR_API hr_status hr_stream_create(hr_device *device, int priority, hr_stream **out_stream);
 
-// Adopts another library's stream, which must outlive this one's work and is never destroyed
-// here. Needs HR_CAN_SHARE_STREAMS.
+// Adopts another library's stream, which is never destroyed here. It must outlive this one's last
+// release and, if that is made in a host function or during its capture, this one's work too.
+// Needs HR_CAN_SHARE_STREAMS.
 HR_API hr_status hr_stream_wrap(hr_device *device, void *native, hr_stream **out_stream);
 
 // A new reference to the stream with that hr_stream_id, if it has not been released.

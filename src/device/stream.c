@@ -198,7 +198,11 @@ void hr_stream_retain(hr_stream *stream) {
 void hr_stream_release(hr_stream *stream) {
     // A default stream belongs to its device, whatever users do.
     if (!stream || stream->id == 0 || !hr_refcount_release(&stream->references)) return;
-    hr_stream_tail(stream); // so that it drains what others have queued too
+    // It drains what others have queued too, behind one last fence: an adopted stream may go next.
+    hr_point tail = hr_stream_tail(stream);
+    if (atomic_exchange(&stream->is_shared, false) && !hr_this_thread.inside.stream) {
+        (void)hr_point_mark(tail); // a poll would try again
+    }
     hr_device *device = stream->device;
     hr_mutex_lock(&device->lock);
     hr_list_remove(&stream->link);

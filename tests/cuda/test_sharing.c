@@ -160,6 +160,24 @@ TEST(a_stream_and_memory_of_theirs_are_adopted_and_left_alive) {
     share_stream_and_memory(their_stream());
 }
 
+static void pass_gate(void *held) { gate_pass(held); }
+
+TEST(a_busy_stream_may_be_destroyed_once_its_adoption_is_released) {
+    use_context(0);
+    stream_on(gpu(0));
+    CUstream theirs;
+    hr_stream *adopted;
+    gate *held = new_gate();
+    assert_cuda(cuStreamCreate, &theirs, CU_STREAM_NON_BLOCKING);
+    assert_ok(hr_stream_wrap(gpu(0), theirs, &adopted));
+    assert_cuda(cuLaunchHostFunc, theirs, pass_gate, held);
+    hr_stream_release(adopted);
+    destroy_stream(theirs);
+    assert_times_out(hr_device_synchronize(gpu(0), MOMENT));
+    gate_open(held);
+    assert_ok(hr_device_synchronize(gpu(0), PATIENCE));
+}
+
 TEST(the_default_stream_is_adopted) {
     use_context(0);
     share_stream_and_memory(NULL);

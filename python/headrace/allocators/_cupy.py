@@ -56,7 +56,6 @@ class _Allocator:
         self._cuda = cuda
         self._lock = threading.RLock()  # a finalizer may allocate
         self._adoptions: dict[tuple[int, int], _Adoption] = {}
-        self._retired: list[Any] = []
 
     def allocate(self, size: int) -> Any:
         cuda = self._cuda
@@ -87,10 +86,6 @@ class _Allocator:
             return _Owner(self._adoptions[key])
 
     def _retire_unused(self) -> None:
-        """Releasing our stream records a last fence on theirs, which so lasts one round more."""
-        self._retired.clear()
         for key, adoption in list(self._adoptions.items()):
-            if adoption.owners or not key[1] or adoption.theirs.is_capturing():
-                continue
-            if adoption.ours.query():
-                self._retired.append(self._adoptions.pop(key).theirs)
+            if key[1] and not adoption.owners and not adoption.theirs.is_capturing():
+                del self._adoptions[key], adoption.ours  # before theirs can go
