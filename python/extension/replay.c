@@ -3,6 +3,8 @@
 #include "convert.h"
 #include "trace.h"
 
+#include <string.h>
+
 // An exception, as from Ctrl-C, ends the replay and stays set for CALL to find.
 static bool report_progress(void *function, double fraction) {
     callback state;

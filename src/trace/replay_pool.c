@@ -109,11 +109,9 @@ static hr_status play_work(pool_player *self, const hr_trace_event *event) {
 // ---- Playing ----
 
 static hr_status set_option(pool_player *self, const hr_trace_event *event) {
-    bool is_known = event->option <= HR_POOL_GROWTH_STEP;
-    if (self->real_pool || !is_known || (event->option == HR_POOL_LIMIT && self->has_limit)) {
-        return HR_OK;
-    }
+    if (self->real_pool || (event->option == HR_POOL_LIMIT && self->has_limit)) return HR_OK;
     hr_status status = hr_pool_set_option(self->pools[event->subject], event->option, event->value);
+    if (status == HR_ERROR_INVALID) return HR_OK; // a later version's option
     return status == HR_ERROR_STATE ? HR_DOES_NOT_FIT : status;
 }
 
@@ -251,7 +249,7 @@ static void destroy(hr_player *player) {
         lane *each = &self->lanes[i];
         if (each->claimant && each->claimant != each->work) {
             // The pool may have made it wait for the replay device.
-            (void)hr_point_wait(hr_stream_latest(each->claimant), HR_FOREVER);
+            hr_point_outwait(hr_stream_latest(each->claimant));
             hr_stream_release(each->claimant);
         }
     }

@@ -273,6 +273,13 @@ TEST(alignments_groups_trims_and_recorded_limits_are_honoured) {
     assert_true(replay(trace, HR_REPLAY_HEADRACE, GIB).fits);
 }
 
+TEST(a_recorded_idle_limit_applies_and_an_unknown_option_does_not) {
+    replay(TRACE(0, EVENT(POOL_OPTION, .option = HR_POOL_IDLE_LIMIT, .value = 8 * MIB),
+                 EVENT(POOL_OPTION, .option = 200), ALLOCATE(0, 32 * MIB), FREE(0)),
+           HR_REPLAY_HEADRACE, 0);
+    assert_int_equal(reserved[3], 8 * MIB);
+}
+
 static void count_observation(void *counter, const hr_observation *observation) {
     (void)observation;
     count_release(counter);
@@ -280,12 +287,13 @@ static void count_observation(void *counter, const hr_observation *observation) 
 
 TEST(a_replay_is_seen_by_no_observer_and_no_device) {
     atomic_int observations = 0;
+    int threads = thread_count();
     assert_ok(hr_observer_add(count_observation, &observations));
     assert_true(replay(random_trace(1), HR_REPLAY_HEADRACE, 0).fits);
     assert_int_equal(observations, 0);
     assert_false(hr_device_is_started(cpu()));
     assert_int_equal(memory_stats().allocations, 0);
-    assert_int_equal(thread_count(), 1);
+    assert_int_equal(thread_count(), threads);
     new_buffer(1);
     assert_int_not_equal(observations, 0);
     hr_observer_remove(count_observation, &observations);
