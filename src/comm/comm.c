@@ -135,8 +135,11 @@ void hr_comm_retain(hr_comm *comm) {
 void hr_comm_release(hr_comm *comm) {
     if (!comm || !hr_refcount_release(&comm->references)) return;
     hr_points last = {0};
-    if (comm->last.stream && hr_points_add(&last, comm->last) != HR_OK) return;
-    hr_retire_after(comm->device, last, destroy, comm);
+    if (!comm->last.stream || hr_points_add(&last, comm->last) == HR_OK) {
+        hr_retire_after(comm->device, last, destroy, comm);
+    } else {
+        hr_retire_later(comm->device, destroy, comm);
+    }
 }
 
 const char *hr_comm_break(hr_comm *comm) {

@@ -63,7 +63,8 @@ static hr_status reserve_stage(hr_comm *comm, hr_stream *stream, uint64_t size) 
 static hr_status submit_copy(hr_stream *stream, const hr_operation *whole, unsigned mode,
                              hr_copy_command copy) {
     if (copy.size == 0) return HR_OK;
-    hr_operation part = {.command = {.kind = HR_COMMAND_COPY, .as.copy = copy}, .name = "copy"};
+    hr_operation part = {.command = {.kind = HR_COMMAND_COPY, .as.copy = copy},
+                         .name = whole->name};
     for (size_t i = whole->access_count; i-- > 0;) {
         if (whole->accesses[i].mode != mode) continue;
         part.accesses = &whole->accesses[i];

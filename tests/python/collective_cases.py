@@ -6,12 +6,12 @@ import sys
 import threading
 
 import numpy as np
-from conftest import KERNELS, PATIENCE, Gate
-from pytest import raises
+import pytest
 
 import headrace as hr
+from conftest import KERNELS, PATIENCE, Gate
 
-DTYPES = "uint8 int8 uint32 int32 uint64 int64 float16 float32 float64".split()
+DTYPES = ["uint8", "int8", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64"]
 REDUCTIONS = {"sum": np.sum, "product": np.prod, "min": np.min, "max": np.max, "mean": np.mean}
 CASES = []
 
@@ -26,6 +26,10 @@ def of_ranks(comm, count, dtype="float32"):
     return np.random.default_rng(count).integers(least, 5, (comm.size, count)).astype(dtype)
 
 
+def ones(count):
+    return hr.Array.from_host(np.ones(count, "float32"))
+
+
 def expect(comm, array, values):
     comm.wait()
     np.testing.assert_array_equal(array.numpy(), values)
@@ -33,7 +37,7 @@ def expect(comm, array, values):
 
 def expect_failure(comm, cause):
     stream = comm.device.communication_stream
-    with raises((hr.ExecutionError, ZeroDivisionError)) as caught:
+    with pytest.raises((hr.ExecutionError, ZeroDivisionError)) as caught:
         stream.synchronize()
     assert cause in str(caught.value), caught.value
     stream.clear_error()
@@ -133,7 +137,7 @@ def contiguous_buffers_are_fused(comm):
     for array, each in zip(arrays, values, strict=True):
         expect(comm, array, comm.size * each.sum(0))
     for wrong in (arrays[::-1], [arrays[0], arrays[3]], [arrays[0][:2], arrays[2]]):
-        with raises(ValueError, match="back to back"):
+        with pytest.raises(ValueError, match="back to back"):
             comm.all_reduce(wrong)
 
 
@@ -155,10 +159,14 @@ def bad_requests_are_refused_and_break_nothing(comm):
         (TypeError, "one dtype", lambda: comm.all_reduce(x, dtype="int32")),
         (TypeError, "give one", lambda: comm.all_reduce(x.buffer)),
         (TypeError, "expected a buffer", lambda: comm.broadcast(temps[0])),
-        (ValueError, "no earlier node", lambda: comm.send(temps[0], (comm.rank + 1) % 3, graph=graph)),
+        (
+            ValueError,
+            "no earlier node",
+            lambda: comm.send(temps[0], (comm.rank + 1) % 3, graph=graph),
+        ),
         (ValueError, "in a group", lambda: comm.receive(temps, (comm.rank + 1) % 3, graph=graph)),
     ]:
-        with raises(kind, match=cause):
+        with pytest.raises(kind, match=cause):
             request()
     comm.all_reduce(x)
     expect(comm, x, [comm.size] * 6)
@@ -176,7 +184,7 @@ def collectives_keep_their_order_across_streams(comm):
     for stream, array in zip(streams, arrays, strict=True):
         comm.all_reduce(array, stream=stream)
     if comm.rank % 2 == 0:
-        with raises(TimeoutError):
+        with pytest.raises(TimeoutError):
             streams[1].synchronize(0.02)
     gate.open()
     assert [a.tolist(s) for a, s in zip(arrays, streams, strict=True)] == [[3], [33]]
@@ -274,12 +282,12 @@ def a_capture_replays_collectives_over_its_temps(comm):
 @case
 def ranks_that_disagree_all_fail(_):
     for cause, request in [
-        ("disagree on the size", lambda: comm.all_reduce(hr.Array(1 + comm.rank))),
-        ("disagree on the kind", lambda: comm.broadcast(hr.Array(1), comm.rank)),
+        ("disagree on the size", lambda comm: comm.all_reduce(ones(1 + comm.rank))),
+        ("disagree on the kind", lambda comm: comm.broadcast(ones(1), comm.rank)),
     ]:
         comm = hr.Communicator()
         for _ in range(2):  # it stays broken
-            request()
+            request(comm)
             expect_failure(comm, cause)
 
 
@@ -287,10 +295,10 @@ def ranks_that_disagree_all_fail(_):
 def a_message_of_the_wrong_size_is_refused(_):
     comm = hr.Communicator()
     if comm.rank == 0:
-        comm.send(hr.Array(4), 1)
+        comm.send(ones(4), 1)
     elif comm.rank == 1:
-        comm.receive(hr.Array(2), 0)
-    comm.broadcast(hr.Array(1))
+        comm.receive(ones(2), 0)
+    comm.broadcast(ones(1))
     expect_failure(comm, "rank 1 expects 8 bytes")
 
 
@@ -299,7 +307,7 @@ def a_failure_on_one_rank_reaches_the_others(_):
     comm = hr.Communicator()
     if comm.rank == 1:
         comm.device.communication_stream.launch_host(lambda: 1 / 0)
-    comm.all_reduce(hr.Array(1))
+    comm.all_reduce(ones(1))
     expect_failure(comm, "division by zero" if comm.rank == 1 else "rank 1 skipped")
 
 
@@ -310,7 +318,7 @@ def a_rank_that_has_left_fails_only_what_needs_it(_):
         comm.send(x, 0)
         comm.device.synchronize()
         return
-    comm.send_receive(x, 1 - comm.rank, hr.Array(1), 1 - comm.rank)
+    comm.send_receive(x, 1 - comm.rank, ones(1), 1 - comm.rank)
     if comm.rank == 0:
         comm.receive(x, 2)
     expect(comm, x, [7])
@@ -320,9 +328,9 @@ def a_rank_that_has_left_fails_only_what_needs_it(_):
 
 def a_forked_child_is_refused(comm):
     if os.fork() == 0:
-        with raises(RuntimeError, match="forked"):
+        with pytest.raises(RuntimeError, match="forked"):
             comm.broadcast(hr.Buffer(4))
-        with raises(RuntimeError, match="forked"):
+        with pytest.raises(RuntimeError, match="forked"):
             hr.Communicator()
         sys.exit()
     assert os.wait()[1] == 0

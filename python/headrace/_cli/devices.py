@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _transports(device: hr.Device) -> list[str]:
+def _transports(device: hr.Device) -> list[Literal["device", "mpi"]]:
     return [transport for transport in _WAYS if not hr.Communicator.absence(device, transport)]
 
 
