@@ -138,7 +138,7 @@ static hr_status create(hr_cuda_queue *queue) {
 }
 
 void hr_cuda_caller_destroy(hr_cuda_caller *caller) {
-    if (!caller || hr_cuda.is_forked) return;        // a child has no such thread
+    if (!caller) return;
     hr_counter_add(&caller->queued, 1, HR_WAKE_ALL); // with no call, which ends it
     pthread_join(caller->thread, NULL);
     hr_mutex_lock(&caller->callback_lock);

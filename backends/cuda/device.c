@@ -3,6 +3,7 @@
 
 #include <headrace/dlpack.h>
 
+#include "base/fork.h"
 #include "base/text.h"
 #include "calls.h"
 #include "events.h"
@@ -77,14 +78,13 @@ hr_status hr_cuda_device_describe(int index, hr_device_properties *properties) {
 // ---- Calling the driver ----
 
 hr_status hr_cuda_check_process(void) {
-    if (HR_LIKELY(!hr_cuda.is_forked)) return HR_OK;
+    if (hr_cuda.forks_at_load == hr_fork_count()) return HR_OK;
     return HR_ERROR(HR_ERROR_DEVICE_LOST, "CUDA does not work in a process that was forked after "
                                           "its parent looked for GPUs; spawn it instead");
 }
 
 static hr_status enter(hr_cuda_device *device, hr_cuda_visit *visit) {
     cu_context current;
-    HR_TRY(hr_cuda_check_process());
     HR_TRY(HR_CUDA_CALL(device, CtxGetCurrent, &current));
     if (current != device->context) {
         HR_TRY(HR_CUDA_CALL(device, CtxPushCurrent, device->context));
@@ -113,7 +113,6 @@ void hr_cuda_lose(hr_cuda_device *device, cu_result cause) {
 }
 
 hr_status hr_cuda_check_alive(hr_cuda_device *device) {
-    HR_TRY(hr_cuda_check_process());
     cu_result loss = device->loss;
     if (HR_LIKELY(loss == HR_CUDA_SUCCESS)) return HR_OK;
     // Naming the call that happened to meet the error would only mislead.
@@ -203,7 +202,7 @@ void hr_cuda_device_close(void *handle) {
     hr_cuda_modules_collect(device);
     hr_cuda_events_free(device);
     hr_cuda_words_free(device);
-    if (!hr_cuda.is_forked) hr_cuda.DevicePrimaryCtxRelease(device->handle);
+    hr_cuda.DevicePrimaryCtxRelease(device->handle);
     free(device->groups);
     free(device);
 }

@@ -1,9 +1,8 @@
 // Loads libcuda, and puts its errors into words.
 #include "driver.h"
 
+#include "base/fork.h"
 #include "base/library.h"
-
-#include <pthread.h>
 
 enum { VERSIONS_PER_MAJOR = 1000, VERSIONS_PER_MINOR = 10 };
 
@@ -86,8 +85,6 @@ static hr_status initialise(void) {
     return result ? hr_cuda_fail(result, "the NVIDIA driver does not start") : HR_OK;
 }
 
-static void note_fork(void) { hr_cuda.is_forked = true; }
-
 // The library is never closed: a driver that has been loaded may have started threads.
 hr_status hr_cuda_driver_load(void) {
     void *library;
@@ -96,6 +93,6 @@ hr_status hr_cuda_driver_load(void) {
                                               "this container with access to the GPU)");
     }
     HR_TRY(check_version(find_functions(library)));
-    HR_TRY(initialise());
-    return pthread_atfork(NULL, NULL, note_fork) == 0 ? HR_OK : HR_NO_HOST_MEMORY();
+    hr_cuda.forks_at_load = hr_fork_count();
+    return initialise();
 }

@@ -219,8 +219,8 @@ enum { HR_CUDA_CONSTANTS(HR_CUDA_ENUMERATE) HR_CUDA_STICKY_ERRORS(HR_CUDA_ENUMER
 extern struct hr_cuda_driver {
     HR_CUDA_FUNCTIONS(HR_CUDA_DECLARE)
     HR_CUDA_NEWER_FUNCTIONS(HR_CUDA_DECLARE)
-    int major;      // of the newest CUDA that it supports
-    bool is_forked; // this process is a child of the one that loaded it, and may not use it
+    int major;              // of the newest CUDA that it supports
+    unsigned forks_at_load; // a child of the process that loaded it may not use it
 } hr_cuda;
 
 // Loads and initialises the driver, which makes no context. A failure says what the user can do.

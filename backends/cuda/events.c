@@ -119,7 +119,7 @@ hr_status hr_cuda_fence_query(hr_fence fence, bool *out_reached) {
     *out_reached = false;
     hr_status status = query(recorded, out_reached);
     // A loss stops the GPU, but not a call, and the core must not free what that is still using.
-    if (hr_cuda_calls_finished(recorded->caller) >= fence.value || hr_cuda.is_forked) return status;
+    if (hr_cuda_calls_finished(recorded->caller) >= fence.value) return status;
     *out_reached = false;
     return HR_OK;
 }

@@ -104,7 +104,7 @@ static hr_status put_in_partition(hr_cuda_queue *queue, void *command) {
 hr_status hr_cuda_queue_put(hr_cuda_queue *queue, hr_status (*put)(hr_cuda_queue *, void *),
                             void *what) {
     hr_cuda_device *device = queue->device;
-    if (HR_UNLIKELY(device->loss) && !hr_cuda.is_forked) return HR_OK;
+    if (HR_UNLIKELY(device->loss)) return HR_OK;
     HR_CUDA_VISIT(visit, device);
     hr_status status = visit.status;
     if (status == HR_OK && queue->is_shared)
@@ -113,7 +113,7 @@ hr_status hr_cuda_queue_put(hr_cuda_queue *queue, hr_status (*put)(hr_cuda_queue
         status = hr_cuda_leave_partition(queue);
     if (status == HR_OK) status = put(queue, what);
     if (HR_UNLIKELY(status != HR_OK)) queue->has_leftovers = true;
-    return status == HR_ERROR_DEVICE_LOST && device->loss && !hr_cuda.is_forked ? HR_OK : status;
+    return status == HR_ERROR_DEVICE_LOST && device->loss ? HR_OK : status;
 }
 
 static hr_status put_copy(hr_cuda_queue *queue, const hr_copy_command *copy) {

@@ -12,7 +12,7 @@ static _Atomic size_t calls, queries;
 
 void hr_cuda_call_begin(void) {
     calls++;
-    while (queries > 0 && !hr_cuda.is_forked) hr_sleep(QUERY_NAP);
+    while (queries > 0) hr_sleep(QUERY_NAP);
 }
 
 void hr_cuda_call_end(void) { calls--; }
@@ -63,7 +63,7 @@ bool hr_cuda_watch(hr_cuda_device *device, cu_event event) {
 }
 
 void hr_cuda_watcher_stop(hr_cuda_device *device) {
-    if (!device->has_watcher || hr_cuda.is_forked) return;
+    if (!device->has_watcher) return;
     request(device, NULL);
     pthread_join(device->watcher, NULL);
 }

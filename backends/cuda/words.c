@@ -37,11 +37,10 @@ hr_status hr_cuda_word_take(hr_cuda_device *device, hr_cuda_word **out_word) {
 }
 
 void hr_cuda_word_drop(hr_cuda_device *device, hr_cuda_word *word) {
-    if (word && !hr_cuda.is_forked) hr_cuda_list_put(device, &device->spare_words, &word->link);
+    if (word) hr_cuda_list_put(device, &device->spare_words, &word->link);
 }
 
 void hr_cuda_words_free(hr_cuda_device *device) {
-    if (hr_cuda.is_forked) return; // a child does not even have the memory
     HR_LIST_EACH (word_block, block, &device->word_blocks, link) {
         hr_cuda_host_free(device, block, sizeof *block);
     }
