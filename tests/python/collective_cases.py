@@ -252,7 +252,7 @@ def a_graph_computes_while_its_collective_waits(comm):
             assert passed.wait(PATIENCE)
             assert not comm.device.communication_stream.query()
         aside = hr.Stream()
-        signals.broadcast(hr.Buffer(4, stream=aside), stream=aside)
+        signals.broadcast(hr.Array.from_host(np.float32([1]), stream=aside), stream=aside)
         aside.synchronize()
         if comm.rank != 0:
             graph.launch()
