@@ -7,6 +7,7 @@
 #include "memory/region.h"
 
 enum { STREAMS = 5, POOLS = 2, SLOTS = 40, STEPS = 1500, MOST_JOINED = 3, SEEDS = 4 };
+enum { LEAST_SIZE = 64 };
 
 // What the pool did with one allocation.
 typedef struct outcome {
@@ -39,8 +40,11 @@ static hr_status dawdle(void *unused) {
     return HR_OK;
 }
 
+// Each stream writes a byte of its own, since nothing orders them.
 static void use(program *self, hr_buffer buffer) {
-    if (buffer.id) assert_ok(hr_fill(any_stream(self), hr_slice(buffer, 0, 1), 1));
+    if (!buffer.id) return;
+    hr_stream *stream = any_stream(self);
+    assert_ok(hr_fill(stream, hr_slice(buffer, hr_stream_id(stream) % LEAST_SIZE, 1), 1));
 }
 
 static void release(hr_buffer *slot) {
@@ -53,7 +57,7 @@ static void allocate(program *self, hr_buffer *slots) {
     size_t sizes[MOST_JOINED], count = draw(self, 10) ? 1 : MOST_JOINED;
     for (size_t i = 0; i < count; i++) {
         release(&slots[i]);
-        sizes[i] = 1 + draw(self, bounds[draw(self, COUNT(bounds))]);
+        sizes[i] = LEAST_SIZE + draw(self, bounds[draw(self, COUNT(bounds))]);
     }
     hr_buffer_desc desc = {.struct_size = sizeof desc, .stream = any_stream(self)};
     desc.pool = self->pools[draw(self, 6) == 0];
