@@ -154,8 +154,8 @@ static hr_memory_usage run(program *self, const char *path) {
 static size_t count_differences(const program *self, const hr_trace *trace,
                                 hr_replay_result *result) {
     hr_replay_options options = {.struct_size = sizeof options,
-                                 .addresses = calloc(trace->block_count, sizeof(hr_address)),
-                                 .reserved = calloc(trace->event_count, sizeof(uint64_t))};
+                                 .addresses = HR_NEW_ARRAY(hr_address, trace->block_count),
+                                 .reserved = HR_NEW_ARRAY(uint64_t, trace->event_count)};
     result->struct_size = sizeof *result;
     assert_ok(hr_replay(trace, &options, result));
     size_t differences = 0;
