@@ -135,14 +135,15 @@ void hr_cuda_comm_abort(void *handle) {
     self->comm = NULL;
     hr_mutex_unlock(&self->lock);
     HR_CUDA_VISIT(visit, self->device);
+    (void)visit; // even a lost device's communicator has threads to end
     if (comm) nccl.CommAbort(comm);
 }
 
 void hr_cuda_comm_close(void *handle) {
     communicator *self = handle;
     HR_CUDA_VISIT(visit, self->device);
-    if (self->comm && check(nccl.CommFinalize(self->comm), "leave") == HR_OK &&
-        settle(self, "leave") == HR_OK) {
+    if (visit.status == HR_OK && self->comm &&
+        check(nccl.CommFinalize(self->comm), "leave") == HR_OK && settle(self, "leave") == HR_OK) {
         nccl.CommDestroy(self->comm);
     } else {
         hr_cuda_comm_abort(self);

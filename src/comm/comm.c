@@ -93,14 +93,17 @@ static hr_status join_by_mpi(hr_comm *comm, const hr_comm_desc *desc) {
 
 static const char unexplained[] = "it failed, and no memory was left to say why";
 
-static void destroy(void *object) {
-    hr_comm *comm = object;
-    if (comm->forks != hr_fork_count()) return; // its threads and connections are the parent's
+static void free_comm(hr_comm *comm) {
     if (comm->mpi) hr_mpi_close(comm->mpi);
     if (comm->own) hr_watchdog_close(comm);
     if (comm->stage.record) hr_buffer_release(comm->stage.access.buffer);
     if (comm->breakage != unexplained) free((void *)comm->breakage);
     free(comm);
+}
+
+// In a forked child, its threads and connections are the parent's.
+static void destroy(void *comm) {
+    if (((hr_comm *)comm)->forks == hr_fork_count()) free_comm(comm);
 }
 
 hr_status hr_comm_create(hr_device *device, const hr_comm_desc *desc, hr_comm **out_comm) {
@@ -118,7 +121,7 @@ hr_status hr_comm_create(hr_device *device, const hr_comm_desc *desc, hr_comm **
                       .forks = hr_fork_count()};
     hr_status status = asked.id ? join_by_id(comm, &asked) : join_by_mpi(comm, &asked);
     if (status != HR_OK) {
-        destroy(comm);
+        free_comm(comm);
         return hr_explain(status, "cannot make a communicator");
     }
     if (comm->mpi && comm->size > 1) hr_make_spins_give_way();

@@ -126,7 +126,8 @@ static hr_status call_library(const hr_native_call *native) {
 hr_status hr_watchdog_submit(hr_stream *stream, const hr_comm_call *call, hr_operation *operation) {
     static const hr_kernel_info info = {.name = "collective", .signature = ""};
     hr_watchdog *self = call->comm->own;
-    watched entry = {.name = operation->name, .before = hr_stream_latest(stream), .end = {stream}};
+    watched entry = {
+        .name = operation->name, .before = hr_stream_latest(stream), .end.stream = stream};
     HR_TRY(hr_point_mark(entry.before));
     watched *added = malloc(sizeof *added);
     if (!added) return HR_NO_HOST_MEMORY();

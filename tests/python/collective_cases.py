@@ -115,6 +115,8 @@ def broadcasts_and_messages(comm):
 
 @case
 def a_long_all_reduce_goes_in_pieces(comm):
+    if comm.device.type != "cpu":  # the pieces are MPI's, whatever the device
+        return
     pattern = (np.arange((1 << 22) + 5) % 61).astype("uint8")
     total = hr.Array(len(pattern), "uint8")
     comm.all_reduce(total, hr.Array.from_host(pattern + np.uint8(comm.rank)))

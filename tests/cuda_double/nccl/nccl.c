@@ -15,8 +15,10 @@
 
 #pragma GCC visibility push(default)
 #include <nccl.h>
-ncclResult_t ncclGroupStart(void); // nccl.h leaves their parameters unsaid
+// NOLINTBEGIN(readability-redundant-declaration): nccl.h leaves their parameters unsaid
+ncclResult_t ncclGroupStart(void);
 ncclResult_t ncclGroupEnd(void);
+// NOLINTEND(readability-redundant-declaration)
 #pragma GCC visibility pop
 
 enum { MOST_RANKS = 4, MOST_BYTES = 1 << 18, BUSY_POLLS = 2, NOBODY = -1 };
