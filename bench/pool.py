@@ -101,7 +101,9 @@ def measure_memory(program: Path, inputs: dict[str, bytes]) -> None:
         show(name, live // MIB, reserved // MIB, calls, limit // MIB, operations, high)
 
 
-def time_traces(program: Path, inputs: dict[str, bytes], device: str, rounds: int) -> dict[str, list[list[float]]]:
+def time_traces(
+    program: Path, inputs: dict[str, bytes], device: str, rounds: int
+) -> dict[str, list[list[float]]]:
     """Return each allocator's nanoseconds for each call, by trace and round. None, if absent."""
     entrants = {"Headrace": (device, ADDRESS_ONLY)}
     for name, (library, env) in PEERS.items():
@@ -131,7 +133,9 @@ def measure_speed(program: Path, inputs: dict[str, bytes], device: str, rounds: 
     times = time_traces(program, inputs, device, rounds)
     show("", *times)
     for index, name in enumerate(inputs):
-        show(name, *(f"{statistics.median(t[index]):.1f}" if t else "absent" for t in times.values()))
+        show(
+            name, *(f"{statistics.median(t[index]):.1f}" if t else "absent" for t in times.values())
+        )
 
 
 def churn(live: int, active: int) -> list[tuple[int, int]]:

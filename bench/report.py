@@ -106,7 +106,9 @@ def as_chart(results: Sequence[Result]) -> str:
     ]
     for power in range(low, high + 1):
         parts.append(f'<path d="M{x(2**power)} {top - 6}V{bottom}" stroke="#e2e5ea"/>')
-        parts.append(text(x(2**power), bottom + 16, f"{2**power:g}", f'{faint} text-anchor="middle"'))
+        parts.append(
+            text(x(2**power), bottom + 16, f"{2**power:g}", f'{faint} text-anchor="middle"')
+        )
     for index, (result, ratio) in enumerate(bars):
         y = top + pitch * index + 10
         color = "#d9480f" if result.is_met is False else "#12a5b8"
@@ -116,7 +118,12 @@ def as_chart(results: Sequence[Result]) -> str:
             f'<path d="M{x(1)} {y}H{x(ratio.median)}" stroke="{color}" stroke-width="14"/>',
             f'<path d="M{first} {y}H{third}" stroke="#1b2230" stroke-width="1.5"/>',
             f'<path d="M{x(result.row.speedup or 1)} {y + 7}l4 7h-8z"/>',
-            text(right + 56, y + 4, f"{number(ratio.median)} x", 'font-weight="600" text-anchor="end"'),
+            text(
+                right + 56,
+                y + 4,
+                f"{number(ratio.median)} x",
+                'font-weight="600" text-anchor="end"',
+            ),
             text(right + 68, y + 4, ratio.name, faint),
         ]
     return (

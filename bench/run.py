@@ -31,7 +31,9 @@ def alloc(_: str) -> Iterator[Entry]:
 
 def gpt2(_: str) -> Iterator[Entry]:
     """It runs in a process of its own, so that PyTorch's threads disturb no other row."""
-    results = json.loads(subprocess.check_output([sys.executable, Path(__file__).with_name("gpt2.py"), "--json"]))["results"]
+    results = json.loads(
+        subprocess.check_output([sys.executable, Path(__file__).with_name("gpt2.py"), "--json"])
+    )["results"]
     contenders: list[tuple[str, str, Role]] = [
         ("headrace", "Headrace", "headrace"),
         ("pytorch", "PyTorch eager", "peer"),

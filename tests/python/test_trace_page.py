@@ -92,7 +92,9 @@ def rows(page):
 def test_the_peak_is_grouped_by_source_line(show, tmp_path):
     page = show(training(tmp_path))
     expect(page.locator("#peak b")).to_have_text("100.0 MiB")
-    expect(rows(page)).to_contain_text(["model.py:960.0 MiB", "model.py:740.0 MiBforward · 2 blocks"])
+    expect(rows(page)).to_contain_text(
+        ["model.py:960.0 MiB", "model.py:740.0 MiBforward · 2 blocks"]
+    )
     rows(page).first.click()
     expect(page.locator(".stack .code")).to_have_text(["model.py:9 forward"])
     page.fill("#filter", "PY:7")
@@ -111,7 +113,9 @@ def test_the_chart_gives_each_allocators_figure_at_an_event(show, tmp_path):
     for name in ("headrace", "pytorch", "pytorch-expandable"):
         reserved = trace.replay(trace.load(source), name, columns=True).reserved[2]
         expected.append(f"{name}{reserved / MIB:.1f} MiB")
-    expect(page.locator("#tip .pair")).to_have_text([*expected, "mindspore1.0 GiB", "recorded128.0 MiB"])
+    expect(page.locator("#tip .pair")).to_have_text(
+        [*expected, "mindspore1.0 GiB", "recorded128.0 MiB"]
+    )
     expect(page.locator("#tip small")).to_have_text("event 2 · 2 ms")
 
 

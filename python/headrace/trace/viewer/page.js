@@ -39,7 +39,7 @@ function cardOf(allocator, most) {
     : peakReserved !== null && make("span.figure", make("b", size(peakReserved)), note(" reserved"));
   const outcome = failure
     ? `fails at event ${count(failure.event)}, asked for ${size(failure.size)}`
-    : peakReserved !== null && `${size(waste)} wasted (${percent(waste, peakReserved)})`;
+    : peakReserved !== null && `${size(waste)} of waste (${percent(waste, peakReserved - waste)})`;
   const card = make(
     "button.allocator",
     make("span.name", swatch(color), `${name} `, note(kind)),
