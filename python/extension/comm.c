@@ -113,8 +113,13 @@ static PyMethodDef comm_methods[] = {
 };
 
 static PyType_Slot comm_slots[] = {
-    {Py_tp_new, comm_new},           {Py_tp_dealloc, comm_dealloc}, {Py_tp_members, handle_members},
-    {Py_tp_getset, comm_properties}, {Py_tp_methods, comm_methods}, {0},
+    {Py_tp_doc, "_Communicator(device, transport, timeout, mpi_comm, id, rank, size, /)\n--\n\n"},
+    {Py_tp_new, comm_new},
+    {Py_tp_dealloc, comm_dealloc},
+    {Py_tp_members, handle_members},
+    {Py_tp_getset, comm_properties},
+    {Py_tp_methods, comm_methods},
+    {0},
 };
 
 PyType_Spec comm_spec = {"headrace._native._Communicator", sizeof(handle_object), 0,
