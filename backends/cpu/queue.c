@@ -322,6 +322,7 @@ hr_status hr_cpu_queue_create(const hr_core *core, hr_workers *workers, const hr
         if (status != HR_OK) hr_pages_free(queue->store, STORE_SIZE);
     }
     if (status == HR_OK) {
+        hr_pages_hold_pointers(queue->store, STORE_SIZE, true); // to calls queued at exit
         *out_queue = queue;
     } else {
         free(queue);
@@ -334,6 +335,7 @@ void hr_cpu_queue_destroy(void *handle) {
     set_label(queue->write_at, RECORD_END << LABEL_KIND_SHIFT);
     hr_counter_set(&queue->announced, UINT64_MAX);
     pthread_join(queue->thread, NULL);
+    hr_pages_hold_pointers(queue->store, STORE_SIZE, false);
     hr_pages_free(queue->store, STORE_SIZE);
     release(queue);
 }

@@ -16,12 +16,10 @@ static _Thread_local PyThreadState *caller;
 // `arriving`: one of the two always sees the other.
 static atomic_bool exiting;
 static atomic_int arriving;
+static _Thread_local bool leads_exit;
 
 // Work was still running when the exit stopped waiting, and may now never end.
 static atomic_bool stranded;
-
-// The queued work belongs to the parent's threads.
-static bool forked;
 
 // That of _errors.py. It is kept, since a finalizer may fail when nothing can be imported any more.
 static PyObject *exception_for;
@@ -34,6 +32,11 @@ void call_begin_at(const hr_site *site) {
 }
 
 static void raise_status(hr_status status) {
+    // The exit skips a daemon thread's host functions, and the thread should then end quietly.
+    if (status == HR_ERROR_EXECUTION && atomic_load(&exiting) && !leads_exit) {
+        PyErr_SetNone(PyExc_SystemExit);
+        return;
+    }
     // Copied first, since a collection can release something, and so replace the message.
     PyObject *message = text_object(hr_error_message());
     PyObject *error = PyObject_CallFunction(exception_for, "sN", hr_status_name(status), message);
@@ -91,9 +94,10 @@ static bool is_interrupted(void) {
 // Host functions that have not started are skipped from here on. Those that have are given a
 // moment, since one that is stopped while it prints would abort the interpreter.
 static PyObject *prepare_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    leads_exit = true;
     atomic_store(&exiting, true);
     PyObject *devices = known_devices();
-    for (Py_ssize_t i = 0; !forked && i < PyList_Size(devices); i++) {
+    for (Py_ssize_t i = 0; i < PyList_Size(devices); i++) {
         hr_device *device = handle_of(PyList_GetItem(devices, i));
         PyThreadState *thread = PyEval_SaveThread();
         if (hr_device_is_started(device) &&
@@ -108,10 +112,7 @@ static PyObject *prepare_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(n
     return none_if(true);
 }
 
-static void after_fork_in_child(void) {
-    forked = true;
-    atomic_store(&arriving, 0);
-}
+static void after_fork_in_child(void) { atomic_store(&arriving, 0); }
 
 bool calls_init(void) {
     static PyMethodDef handler = {"headrace_exit", prepare_exit, METH_NOARGS, NULL};

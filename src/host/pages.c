@@ -56,3 +56,14 @@ hr_status hr_pages_allocate(uint64_t size, bool huge, void **out_pointer) {
     if (status != HR_OK) hr_pages_free(*out_pointer, size);
     return status;
 }
+
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+__attribute__((weak, visibility("default"))) void __lsan_register_root_region(const void *, size_t);
+__attribute__((weak, visibility("default"))) void __lsan_unregister_root_region(const void *,
+                                                                                size_t);
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+
+void hr_pages_hold_pointers(const void *pointer, uint64_t size, bool does) {
+    if (!__lsan_register_root_region) return;
+    (does ? __lsan_register_root_region : __lsan_unregister_root_region)(pointer, size);
+}

@@ -21,4 +21,7 @@ void hr_pages_zero(void *pointer, uint64_t size);
 // Reserves and commits.
 hr_status hr_pages_allocate(uint64_t size, bool huge, void **out_pointer);
 
+// Says whether the pages point to heap blocks, so that a leak checker, if there is one, reads them.
+void hr_pages_hold_pointers(const void *pointer, uint64_t size, bool does);
+
 #endif

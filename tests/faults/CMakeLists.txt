@@ -36,7 +36,7 @@ set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT OCL_ICD_VENDORS=pocl.icd
 if(COMMAND run_on_double)
   add_compile_definitions(HAS_CUDA_DOUBLE)
   foreach(name IN LISTS tests)
-    add_dependencies(test_${name} cuda_double)
+    add_dependencies(test_${name} cuda_double cuda_double_nccl)
     run_on_double(${name} CUDA_DOUBLE_MULTIPROCESSORS=20)
   endforeach()
 endif()

@@ -24,6 +24,9 @@ const char *injected_call(void);
 // Brings the device's back end and driver under `inject`. Its kind is the one that can be lost.
 void intercept(hr_device *device);
 
+// For a program whose other libraries call the CUDA double too, and cannot bear its faults.
+void spare_the_driver(void);
+
 // The library's own mappings that it has not unmapped, in bytes.
 size_t mapped_bytes(void);
 

@@ -66,6 +66,10 @@ static void rewrite_table(hr_device *device) {
 
 // ---- The CUDA double ----
 
+static atomic_bool is_driver_spared;
+
+void spare_the_driver(void) { is_driver_spared = true; }
+
 // A call that gives something back has nobody to report to, and one that only asks fails only when
 // the context has.
 static int answer_for_cuda(const char *entry) {
@@ -73,6 +77,7 @@ static int answer_for_cuda(const char *entry) {
     static const char *const spared[] = {"Destroy",     "Free",     "Release",   "Unmap",
                                          "Unload",      "cuCtx",    "cuThread",  "Query",
                                          "Synchronize", "GetError", "EndCapture"};
+    if (is_driver_spared) return 0;
     for (size_t i = 0; i < COUNT(spared); i++) {
         if (strstr(entry, spared[i])) return 0;
     }

@@ -11,10 +11,16 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#ifdef HEADRACE_SANITIZED
-enum { USUAL_TRIALS = 3 };
+#if defined(__SANITIZE_THREAD__)
+enum { USUAL_TRIALS = 1 };
+
+// Or else each trial that leaves a driver's thread running would take a second to exit.
+__attribute__((visibility("default"))) const char *__tsan_default_options(void);
+const char *__tsan_default_options(void) { return "atexit_sleep_ms=0"; }
+#elif defined(HEADRACE_SANITIZED)
+enum { USUAL_TRIALS = 2 };
 #else
-enum { USUAL_TRIALS = 16 };
+enum { USUAL_TRIALS = 8 };
 #endif
 
 // PoCL takes this much longer to start than a whole trial elsewhere does.

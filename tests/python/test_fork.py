@@ -49,7 +49,7 @@ def test_a_child_reads_what_it_inherits_and_runs_none_of_its_parents_work(run_py
 
         array, gate = hr.Array.from_host(b"inherited"), threading.Event()
         array.read()
-        stream, event = hr.current_stream(), hr.Event()
+        stream, event = hr.Stream(), hr.Event()
         stream.launch_host(gate.wait)
         stream.launch_host(lambda: print("once"))
         event.record(stream)
