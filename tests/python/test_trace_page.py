@@ -114,7 +114,7 @@ def test_the_chart_gives_each_allocators_figure_at_an_event(show, tmp_path):
         reserved = trace.replay(trace.load(source), name, columns=True).reserved[2]
         expected.append(f"{name}{reserved / MIB:.1f} MiB")
     expect(page.locator("#tip .pair")).to_have_text(
-        [*expected, "mindspore1.0 GiB", "recorded128.0 MiB"]
+        [*expected, "mindspore1.00 GiB", "recorded128.0 MiB"]
     )
     expect(page.locator("#tip small")).to_have_text("event 2 · 2 ms")
 

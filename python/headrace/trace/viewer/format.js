@@ -11,7 +11,7 @@ const unitOf = (bytes) => clamp(Math.floor(Math.log2(bytes) / 10), 0, UNITS.leng
 
 function size(bytes) {
   const unit = unitOf(bytes);
-  return `${(bytes / 1024 ** unit).toFixed(unit ? 1 : 0)} ${UNITS[unit]}`;
+  return `${(bytes / 1024 ** unit).toFixed(unit > 2 ? 2 : unit ? 1 : 0)} ${UNITS[unit]}`;
 }
 
 // With as many digits as tell it from a neighbour `step` away.
