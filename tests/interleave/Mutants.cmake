@@ -1,0 +1,74 @@
+# Each entry takes one step out of a protocol, or weakens one ordering. The scenarios must notice.
+#
+#     mutant(NAME VERDICT OLD NEW)
+#
+# OLD must occur exactly once in `file`. VERDICT is what the model may say, as a regular expression.
+
+set(scenarios counter)
+set(file src/base/sync.h)
+mutant(set_only_releases deadlock "atomic_store(&counter->value, value)"
+       "atomic_store_explicit(&counter->value, value, memory_order_release)")
+mutant(add_only_releases deadlock "atomic_fetch_add(&counter->value, amount)"
+       "atomic_fetch_add_explicit(&counter->value, amount, memory_order_acq_rel)")
+mutant(read_does_not_acquire race "&counter->value, memory_order_acquire"
+       "&counter->value, memory_order_relaxed")
+set(file src/base/sync.c)
+mutant(sleeps_unannounced deadlock "ask_for_wake(counter, target);" "")
+mutant(sleeps_without_second_look deadlock "if (atomic_load(&counter->value) >= target) break;" "")
+mutant(second_look_only_acquires deadlock "atomic_load(&counter->value)" "hr_counter_read(counter)")
+mutant(forgets_lower_target deadlock "hr_min(seen, target)" "target")
+mutant(wake_leaves_word deadlock "atomic_fetch_add(&counter->wakes, 1);" "")
+mutant(word_is_read_late deadlock "wakes, wakes, left" "wakes, wakes = counter->wakes, left")
+mutant(forgets_other_sleepers deadlock "ask_for_wake(counter, 1);" "return;")
+mutant(spin_does_not_acquire race "(word, memory_order_acquire)" "(word, memory_order_relaxed)")
+
+set(scenarios mutex)
+set(file src/base/mutex.h)
+mutant(enters_without_fence race "hr_light_fence(); // with" "// with")
+mutant(leaves_without_fence deadlock "withdraw_favour\n    hr_light_fence();" "withdraw_favour")
+mutant(enters_without_second_look race
+       "atomic_load_explicit(&mutex->favoured, memory_order_acquire) == seat" "true")
+mutant(leaves_without_wake deadlock "hr_futex_wake(&seat->is_taken, 1);" "")
+mutant(leaving_does_not_release race "false, memory_order_release" "false, memory_order_relaxed")
+mutant(keeps_seat_when_refused deadlock "}\n        hr_mutex_leave_seat(mutex, seat);" "}")
+set(file src/base/mutex.c)
+mutant(withdraws_without_fence race|deadlock "hr_heavy_fence();" "")
+mutant(favours_without_membarrier race|deadlock "if (!hr_heavy_fence_is_ready()) return;" "")
+mutant(does_not_wait_for_seat race "seat && is_taken(seat);" "seat && false;")
+mutant(seat_does_not_acquire race "is_taken, memory_order_acquire" "is_taken, memory_order_relaxed")
+mutant(failed_try_forgets_seat race|wrong
+       "too.\n    atomic_store_explicit(&mutex->favoured, seat, memory_order_release);" "too.")
+mutant(unlock_does_not_release race "FREE, memory_order_release" "FREE, memory_order_relaxed")
+mutant(unlock_does_not_wake deadlock "hr_futex_wake(&mutex->state, 1);" "return;")
+mutant(sleeper_does_not_acquire race "CONTENDED, memory_order_acquire"
+       "CONTENDED, memory_order_relaxed")
+
+set(scenarios queue)
+set(file backends/cpu/queue.c)
+mutant(sleeps_without_fence deadlock|livelock "hr_heavy_fence();" "")
+mutant(publishes_without_fence deadlock|livelock "hr_light_fence();" "")
+mutant(sleeps_while_watching deadlock|livelock "is_watched = queue->is_watching = false"
+       "is_watching = false")
+mutant(sleeps_without_second_look deadlock|livelock "if (!read_label(entry)) hr_counter_wait"
+       "hr_counter_wait")
+mutant(label_does_not_release race "label, memory_order_release" "label, memory_order_relaxed")
+mutant(next_label_is_left race|wrong "set_label(entry + size, 0);" "")
+mutant(first_label_is_left race|wrong "set_label(next->records, 0);" "")
+mutant(chunk_does_not_acquire race "NULL, memory_order_acquire" "NULL, memory_order_relaxed")
+mutant(end_is_unannounced deadlock "hr_counter_set(&queue->announced, UINT64_MAX);" "")
+mutant(wait_holds_no_reference race|use "if (hr_refcount_release(&queue->references)) free" "free")
+
+set(scenarios workers)
+set(file backends/cpu/workers.c)
+mutant(post_does_not_release race "made, memory_order_release" "made, memory_order_relaxed")
+mutant(job_does_not_release race|wrong|deadlock "false, memory_order_release"
+       "false, memory_order_relaxed")
+mutant(does_not_wait_for_helpers race|wrong
+       "hr_counter_wait(&run->helped, helped_target, hr_spin_time(), HR_FOREVER);"
+       "(void)helped_target;")
+mutant(posts_are_read_late deadlock "posts, posts + 1," "posts, workers->posts.value + 1,")
+mutant(wakes_few_of_a_limited_team deadlock " && team->size == workers->count" "")
+mutant(parks_without_second_look deadlock "self->all->posts.value == posts_seen" "posts_seen")
+mutant(post_does_not_ring deadlock "ring_parked(workers, team);" "(void)0;")
+mutant(stop_does_not_ring deadlock
+       "ring_parked(workers, &(hr_team){.size = hr_workers_count(workers)});" "")

@@ -1,0 +1,52 @@
+// The mutex: one holder at a time, who sees what the last one wrote, and nobody left asleep.
+#include "subject.h"
+
+enum { THREADS = 3, ROUNDS = 4 };
+
+static hr_mutex mutex;
+static hr_favours favours;
+static int entries, entries_of[MOST_THREADS]; // under the mutex
+
+// Its next turn earns the holder the favour, which would otherwise take thousands.
+static void skip_streak(void) {
+    favours.last_thread = hr_thread_identity();
+    favours.streak = (uint32_t)HR_FAVOURING_STREAK << MOST_DOUBLINGS;
+}
+
+static void *take_turns(void *unused) {
+    for (unsigned rounds = 1 + choose(2 * ROUNDS); rounds > 0; rounds--) {
+        if (choose(4) != 0) {
+            hr_mutex_lock(&mutex);
+        } else if (!hr_mutex_try_lock(&mutex)) {
+            continue;
+        }
+        int before = entries;
+        if (choose(8) == 0) CHECK(!hr_mutex_try_lock(&mutex));
+        if (choose(8) == 0) let_others_settle();
+        model_step();
+        entries = before + 1;
+        entries_of[model_self()]++;
+        if (choose(2)) skip_streak();
+        hr_mutex_unlock(&mutex);
+    }
+    return unused;
+}
+
+static void contend(hr_favours *favours_or_null) {
+    prepare_fence();
+    favours = (hr_favours){0};
+    mutex = (hr_mutex){.favours = favours_or_null};
+    entries = 0;
+    memset(entries_of, 0, sizeof entries_of);
+    pthread_t others[THREADS - 1];
+    for (int i = 0; i < THREADS - 1; i++) others[i] = spawn(take_turns, NULL);
+    take_turns(NULL);
+    for (int i = 0; i < THREADS - 1; i++) join(others[i]);
+    for (int i = 0; i < MOST_THREADS; i++) entries -= entries_of[i];
+    CHECK(entries == 0);
+    CHECK(hr_mutex_try_lock(&mutex));
+}
+
+SCENARIO(threads_contend_for_a_plain_mutex, 1000) { contend(NULL); }
+
+SCENARIO(the_favour_passes_between_threads, 6000) { contend(&favours); }

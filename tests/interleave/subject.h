@@ -1,0 +1,43 @@
+// What a scenario includes first: the library's locks and counters, with the system redirected.
+// Atomics need no macros, since the compiler turns each into a call to memory.c.
+#ifndef HEADRACE_TESTS_SUBJECT_H
+#define HEADRACE_TESTS_SUBJECT_H
+
+#include "model.h"
+
+#include <inttypes.h>
+#include <linux/futex.h>
+#include <linux/membarrier.h>
+#include <math.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+// The portable branches ask pthread_self who is running. The system's headers must come before.
+#undef __x86_64__
+#undef __aarch64__
+
+#define clock_gettime model_clock_gettime
+#define free model_free
+#define nanosleep model_nanosleep
+#define pthread_join(thread, result) join(thread)
+#define pthread_self model_self
+#define sched_yield model_step
+#define syscall model_syscall
+
+// NOLINTBEGIN(bugprone-suspicious-include)
+#include "base/futex.c"
+#include "base/mutex.c"
+#include "base/sync.c"
+// NOLINTEND(bugprone-suspicious-include)
+
+// As when a process opens its first device. Some seeds' kernels have no membarrier.
+static inline void prepare_fence(void) {
+    is_registered = false;
+    hr_heavy_fence_prepare();
+}
+
+#endif
