@@ -86,6 +86,9 @@ sanitize: ## Run the C tests under ASan with UBSan, and under TSan
 test-faults: ## Fail every allocation and driver call in turn, under ASan (slow)
 	FAULTS=all SANITIZERS=address,undefined tools/sanitize.sh -R '^faults_' --timeout 7200 $(ARGS)
 
+coverage: ## Report the branches that the C and Python tests take, and fail under 85%
+	tools/coverage.sh
+
 gpu-check: ## Try everything on this machine's GPU, and write a report
 	tools/gpu-check.sh $(ARGS)
 

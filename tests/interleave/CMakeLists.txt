@@ -1,7 +1,7 @@
 # The locks, counters and queues on a model of a machine (model.h), whole and with steps taken out.
 
 # The model takes the place of the sanitizer's run-time library, and mutants must not be counted.
-if(HEADRACE_SANITIZE OR CMAKE_C_FLAGS MATCHES --coverage)
+if(HEADRACE_SANITIZE OR CMAKE_C_FLAGS MATCHES coverage)
   return()
 endif()
 
