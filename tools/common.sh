@@ -54,7 +54,7 @@ forget_if_moved() {
 # Runs the C tests in a build folder, and then says why any cases were skipped.
 run_c_tests() {
   local status=0
-  ctest --test-dir "$1" --parallel "$(nproc)" --output-on-failure --no-tests=error "${@:2}" ||
+  ctest --test-dir "$1" --parallel $(($(nproc) + 1)) --output-on-failure --no-tests=error "${@:2}" ||
     status=$?
   grep -hs '^skipped: ' "$1/Testing/Temporary/LastTest.log" | sort | uniq -c || true
   return "$status"

@@ -25,6 +25,8 @@ target_link_libraries(first PRIVATE Headrace::headrace)
 def run(*command, cwd, **variables):
     leads_to_checkout = ("HEADRACE_", "PYTHONPATH", "LD_LIBRARY_PATH", "GIT_")
     environment = {k: v for k, v in os.environ.items() if not k.startswith(leads_to_checkout)}
+    # Unoptimized builds are several times quicker, and .venv already has an optimized one.
+    environment |= {"CMAKE_BUILD_TYPE": "None", "SKBUILD_CMAKE_BUILD_TYPE": "None"}
     result = subprocess.run(
         command, cwd=cwd, env=environment | variables, capture_output=True, text=True, check=False
     )
