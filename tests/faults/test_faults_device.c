@@ -182,7 +182,8 @@ SWEEP_GPU(pauses)
 static void *take_segment(size_t size, int device, void *stream) {
     (void)device, (void)stream;
     void *segment = malloc(size);
-    return segment && lend() ? segment : NULL;
+    if (segment) lend();
+    return segment;
 }
 
 static void *token;

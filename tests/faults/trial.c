@@ -261,7 +261,8 @@ int sweep(void (*program)(void), const char *device_name) {
     long wanted = number_in("FAULTS", is_opencl ? (long)hr_divide_up(USUAL_TRIALS, OPENCL_COST)
                                                 : USUAL_TRIALS);
     unsigned seed = (unsigned)number_in("FAULT_SEED", 1);
-    const char *extent = getenv("FAULTS") ? getenv("FAULTS") : "";
+    const char *extent = getenv("FAULTS");
+    if (!extent) extent = "";
     int failures = 0, trials = 0;
     long count = 0;
     for (; one.mode < (can_be_lost ? FAULT_MODE_COUNT : FAULT_LOSS); one.mode++) {
