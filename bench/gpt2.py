@@ -1,35 +1,38 @@
-"""Time GPT-2's decoding on the CPU: Headrace, PyTorch eager, and reading the weights once."""
+"""Time GPT-2's decoding in Headrace and PyTorch eager, and on a CPU, reading the weights once."""
 
 from __future__ import annotations
 
 import argparse
-import importlib
 import itertools
 import json
 import mmap
 import statistics
 import sys
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+import gpu
 import headrace as hr
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples" / "gpt2"))
 
-from checkpoint import Checkpoint
 from config import Config
 from decoder import Decoder
+from step import Model
 
 PROMPT = "The old mill by the river had stood empty for years, until"
 HUGE_PAGE, CACHE_LINE = 2 << 20, 64
 
 PIECES_PER_THREAD = 8  # of the floor's memory, so that one slow thread does not set its pace
 TRIALS, TRIAL_TOKENS = 5, 6
+ON_THE_DOUBLE = {"vocab_size": 256, "n_positions": 32, "n_embd": 8, "n_head": 1, "n_layer": 1}
 
 # Yields that many tokens, each as soon as the host has it.
 Contender = Callable[[int], Iterator[int]]
@@ -41,6 +44,20 @@ class Timing(NamedTuple):
     first_seconds: float  # until the first token, which has the prompt to read
     rate: float  # tokens a second after that
     tokens: list[int]
+
+
+class RandomModel:
+    """The smallest GPT-2, but for `fields`. Its weights are the same each time they are read."""
+
+    def __init__(self, fields: dict[str, int]) -> None:
+        self.config = Config.parse({"eos_token_id": None, **fields})
+
+    def tensor(self, name: str, *shape: int) -> NDArray[np.float32]:
+        values = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(shape, np.float32)
+        if "ln_" in name and name.endswith("weight"):
+            return values / 10 + 1
+        # Strong positions keep the text from repeating one token, which would check little.
+        return values if name == "wpe.weight" else values / 50
 
 
 def weight_bytes(config: Config) -> int:
@@ -80,62 +97,17 @@ def floors(nbytes: int, threads: int) -> dict[str, Contender]:
     }
 
 
-def pytorch(model_name: str, threads: int, prompt: list[int]) -> dict[str, Contender]:
-    """Return several ways to decode in PyTorch eager, all with a cache and with no generate()."""
-    torch, transformers = map(importlib.import_module, ("torch", "transformers"))  # optional
-    functional = torch.nn.functional
-    torch.set_num_threads(threads)
-    transformers.logging.disable_progress_bar()
-    model: Any = transformers.GPT2LMHeadModel.from_pretrained(model_name, dtype=torch.float32)
-    body, config = model.transformer, model.config
+def pytorch(model: Model, device: hr.Device, prompt: list[int]) -> dict[str, Contender]:
+    """Return several ways to decode in PyTorch eager, or raise ImportError to say why not."""
+    if device.type == "gpu" and gpu.is_double():
+        raise ImportError("it cannot start on the double")
+    from gpt2_pytorch import Peer, torch
 
-    def through_transformers(tokens: int) -> Iterator[int]:
-        ids, cache = torch.tensor([prompt]), transformers.DynamicCache()
-        for _ in range(tokens):
-            ids = model(ids, cache, use_cache=True, logits_to_keep=1).logits.argmax(-1)
-            yield int(ids)
-
-    def bare(linear: dict[Any, Callable[[Any], Any]], tokens: int) -> Iterator[int]:
-        shape = 2, 1, config.n_head, len(prompt) + tokens, config.n_embd // config.n_head
-        caches = [torch.empty(shape) for _ in body.h]
-        ids, start = torch.tensor(prompt), 0
-        for _ in range(tokens):
-            end = start + len(ids)
-            x = body.wte.weight[ids] + body.wpe.weight[start:end]
-            for block, cache in zip(body.h, caches, strict=True):
-                qkv = linear[block.attn.c_attn](block.ln_1(x))
-                qkv = qkv.view(1, len(ids), 3, config.n_head, -1).permute(2, 0, 3, 1, 4)
-                cache[..., start:end, :] = qkv[1:]
-                keys, values = cache[..., :end, :]
-                y = functional.scaled_dot_product_attention(
-                    qkv[0], keys, values, is_causal=start == 0
-                )
-                x += linear[block.attn.c_proj](y.transpose(1, 2).reshape(x.shape))
-                y = functional.gelu(linear[block.mlp.c_fc](block.ln_2(x)), approximate="tanh")
-                x += linear[block.mlp.c_proj](y)
-            ids, start = linear[model.lm_head](body.ln_f(x[-1:])).argmax(-1), end
-            yield int(ids)
-
-    # Which library and layout multiply fastest depends on the CPU. `weight` is outputs x inputs.
-    def blas_by_outputs(weight: Any, bias: Any) -> Callable[[Any], Any]:
-        return partial(functional.linear, weight=weight.contiguous(), bias=bias)
-
-    def blas_by_inputs(weight: Any, bias: Any) -> Callable[[Any], Any]:
-        return partial(functional.linear, weight=weight.T.contiguous().T, bias=bias)
-
-    def onednn(weight: Any, bias: Any) -> Callable[[Any], Any]:
-        packed = weight.contiguous().to_mkldnn()
-        return lambda x: functional.linear(x.to_mkldnn(), packed, bias).to_dense()
-
-    model.requires_grad_(False)
-    layers = {m: (m.weight.T, m.bias) for m in body.modules() if isinstance(m, transformers.Conv1D)}
-    layers[model.lm_head] = model.lm_head.weight, None
-    inference = torch.inference_mode()
-    ways = {"transformers": inference(through_transformers)}
-    for make in [blas_by_outputs, blas_by_inputs] + [onednn] * torch.backends.mkldnn.is_available():
-        linear = {layer: make(*parameters) for layer, parameters in layers.items()}
-        ways[f"bare operators, {make.__name__}"] = partial(inference(bare), linear)
-    return ways
+    if device.type == "cpu":
+        torch.set_num_threads(device.properties.compute_units)
+    elif not torch.cuda.is_available():
+        raise ImportError(f"version {torch.__version__} finds no GPU")
+    return Peer(model, "cpu" if device.type == "cpu" else f"cuda:{device.index}", prompt).ways()
 
 
 def measure(contender: Contender, tokens: int) -> Timing:
@@ -168,22 +140,39 @@ def fastest(ways: dict[str, Contender], tokens: int) -> tuple[str, Contender]:
     return best, ways[best]
 
 
-def run(model: str, prompt_tokens: int, tokens: int, rounds: int) -> dict[str, Any]:
+def load(name: str | None, on_double: bool) -> tuple[Model, list[int]]:
+    """Return the model of that name, or else a random one, and a sentence in its tokens."""
+    if name is None:
+        return RandomModel(ON_THE_DOUBLE if on_double else {}), list(PROMPT.encode())
+    from checkpoint import Checkpoint  # needs packages that a random model does not
+
+    checkpoint = Checkpoint(name)
+    return checkpoint, checkpoint.tokenizer().encode(PROMPT).ids
+
+
+def run(
+    model_name: str | None, device: hr.Device, prompt_tokens: int, tokens: int, rounds: int
+) -> dict[str, Any]:
     """Time the contenders, and check that they choose the same tokens."""
-    hr.set_device("cpu")
-    properties = hr.get_current_device().properties
-    threads = properties.compute_units
-    checkpoint = Checkpoint(model)
-    nbytes, sentence = weight_bytes(checkpoint.config), checkpoint.tokenizer().encode(PROMPT).ids
+    if device.type not in ("cpu", "gpu"):
+        raise ValueError(f"PyTorch has no {device.type}; choose cpu or gpu")
+    hr.set_device(device)
+    hardware, threads = device.properties.name, device.properties.compute_units
+    if on_double := device.type == "gpu" and gpu.is_double():
+        hardware, tokens, rounds = gpu.DOUBLE, min(tokens, 3), 1
+    model, sentence = load(model_name, on_double)
+    nbytes = weight_bytes(model.config)
     prompt = list(itertools.islice(itertools.cycle(sentence), prompt_tokens))
-    headrace = partial(Decoder(checkpoint).generate, prompt)
+    headrace = partial(Decoder(model).generate, prompt)
     expected = measure(headrace, tokens).tokens
 
     entries: dict[str, tuple[str, Contender]] = {"headrace": ("one replay a token", headrace)}
-    entries["floor"] = fastest(floors(nbytes, threads), tokens)
+    if device.type == "cpu":
+        hardware = f"{threads} threads of {hardware}"
+        entries["floor"] = fastest(floors(nbytes, threads), tokens)
     try:
-        entries["pytorch"] = fastest(pytorch(model, threads, prompt), tokens)
-    except ModuleNotFoundError as missing:
+        entries["pytorch"] = fastest(pytorch(model, device, prompt), tokens)
+    except ImportError as missing:
         print(f"PyTorch is left out: {missing}", file=sys.stderr)
 
     timings = take_turns({name: entry[1] for name, entry in entries.items()}, tokens, rounds)
@@ -195,24 +184,25 @@ def run(model: str, prompt_tokens: int, tokens: int, rounds: int) -> dict[str, A
             "way": entries[name][0],
             "tokens_per_second": statistics.median(timing.rate for timing in own),
             "rates": [timing.rate for timing in own],
-            "share_of_floor": ratio(own, timings["floor"]),
+            "share_of_floor": ratio(own, timings["floor"]) if "floor" in timings else None,
             "first_token_seconds": statistics.median(timing.first_seconds for timing in own),
         }
-    setup = {"model": model, "cpu": properties.name, "threads": threads, "weight_bytes": nbytes}
+    setup = {"model": model_name or "random weights", "hardware": hardware, "weight_bytes": nbytes}
     return setup | {"prompt_tokens": prompt_tokens, "tokens": tokens, "results": results}
 
 
 def print_table(report: dict[str, Any]) -> None:
     """Show what run() returned."""
-    print(f"{report['model']} on {report['threads']} threads of {report['cpu']}")
+    print(f"{report['model']} on {report['hardware']}")
     print(f"{report['prompt_tokens']} + {report['tokens']} tokens", end=", ")
     print(f"{report['weight_bytes'] / 1e6:.0f} MB of weights for each\n")
     print("           tokens/s   least    most   GB/s  of floor  first ms  way")
     for name, result in report["results"].items():
         rate, rates = result["tokens_per_second"], result["rates"]
+        share = f"{result['share_of_floor']:.0%}" if result["share_of_floor"] else ""
         print(
             f"{name:10}{rate:9.1f}{min(rates):8.1f}{max(rates):8.1f}"
-            f"{rate * report['weight_bytes'] / 1e9:7.1f}{result['share_of_floor']:10.0%}"
+            f"{rate * report['weight_bytes'] / 1e9:7.1f}{share:>10}"
             f"{1e3 * result['first_token_seconds']:10.1f}  {result['way']}"
         )
 
@@ -220,7 +210,10 @@ def print_table(report: dict[str, Any]) -> None:
 def main() -> None:
     """Run the benchmark and print its results."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="openai-community/gpt2")
+    weights = parser.add_mutually_exclusive_group()
+    weights.add_argument("--model", default="openai-community/gpt2")
+    weights.add_argument("--random", action="store_true", help="weights that need no download")
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--prompt-tokens", type=int, default=12)
     parser.add_argument("--tokens", type=int, default=32, help="new ones, in each run")
     parser.add_argument("--rounds", type=int, default=15)
@@ -229,7 +222,8 @@ def main() -> None:
     if arguments.prompt_tokens < 1 or arguments.tokens < 2 or arguments.rounds < 1:
         parser.error("it takes at least 1 prompt token, 2 new tokens and 1 round")
     try:
-        report = run(arguments.model, arguments.prompt_tokens, arguments.tokens, arguments.rounds)
+        model, device = None if arguments.random else arguments.model, hr.Device(arguments.device)
+        report = run(model, device, arguments.prompt_tokens, arguments.tokens, arguments.rounds)
     except ValueError as error:
         parser.error(str(error))
     if arguments.json:

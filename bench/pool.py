@@ -17,6 +17,7 @@ from headrace import trace
 from results import Entry
 
 MIB = 1 << 20
+PATIENCE = 120  # seconds, for any one program
 FREE, STEP, START = -1, -2, -3
 ADDRESS_ONLY = {"HEADRACE_SIM": "address_only=on,capacity=256GiB"}
 
@@ -58,26 +59,35 @@ def pack(events: Iterable[tuple[int, int]]) -> bytes:
     return array.array("q", (number for event in events for number in event)).tobytes()
 
 
-def load(paths: Iterable[Path]) -> dict[str, bytes]:
-    return {path.name.partition(".")[0]: pack(in_slots(trace.load(path))) for path in paths}
+def load(paths: Iterable[Path], most_events: int | None = None) -> dict[str, bytes]:
+    events = {path.name.partition(".")[0]: in_slots(trace.load(path)) for path in paths}
+    return {name: pack(itertools.islice(each, most_events)) for name, each in events.items()}
 
 
-def recorded_traces() -> dict[str, bytes]:
-    return load(path for path in trace.samples().values() if ".csv" in path.suffixes)
+def recorded_traces(most_events: int | None = None) -> dict[str, bytes]:
+    return load((path for path in trace.samples().values() if ".csv" in path.suffixes), most_events)
+
+
+def tight_limit(peak_live: int) -> int:
+    return int(1.01 * peak_live) + 32 * MIB
 
 
 def replay(command: list[object], events: bytes, env: dict[str, str]) -> dict[str, float] | None:
     """Return what bench-alloc reports, or None if the events did not fit."""
     done = subprocess.run(
-        list(map(str, command)), input=events, env=os.environ | env, capture_output=True
+        list(map(str, command)),
+        input=events,
+        env=os.environ | env,
+        capture_output=True,
+        timeout=PATIENCE,
     )
     if done.returncode and not done.stderr.startswith(b"out of memory"):
-        sys.exit(f"{command[0]} failed: {done.stderr.decode().strip()}")
+        raise RuntimeError(f"{command[0]} {command[1]} failed: {done.stderr.decode().strip()}")
     return None if done.returncode else dict(json.loads(done.stdout))
 
 
-def show(name: str, *cells: object) -> None:
-    print(f"{name:24}" + "".join(f"{cell:>14}" for cell in cells), flush=True)
+def show(name: str, *cells: object, width: int = 14) -> None:
+    print(f"{name:24}" + "".join(f"{cell:>{width}}" for cell in cells), flush=True)
 
 
 def measure_memory(program: Path, inputs: dict[str, bytes]) -> None:
@@ -89,7 +99,7 @@ def measure_memory(program: Path, inputs: dict[str, bytes]) -> None:
         if not free:
             sys.exit(f"{name} does not fit the simulated device")
         live, reserved = int(free["peak_live"]), int(free["peak_reserved"])
-        limit = int(1.01 * live) + 32 * MIB
+        limit = tight_limit(live)
         tight = replay([program, "sim", 1, limit], events, ADDRESS_ONLY)
         low, high = live // MIB, reserved // MIB
         while high - low > 1:

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Literal, NamedTuple
+
+ROOT = Path(__file__).parents[1]
+BUILD = Path(os.environ.get("HEADRACE_BUILD_DIR", ROOT / "build" / "release")).absolute()
+PROGRAMS = BUILD / "bin"
 
 Role = Literal["headrace", "peer", "floor", "aside"]
 

@@ -1,4 +1,4 @@
-"""Run Headrace and its peers side by side. docs/benchmarks.md explains each row."""
+"""Run Headrace and its peers side by side. docs/benchmarks.md and docs/cuda.md have the rows."""
 
 from __future__ import annotations
 
@@ -9,18 +9,20 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import gpu
 import headrace as hr
 import package
 import pool
 import report
-from results import Entry, Result, Role, Row
+from results import PROGRAMS, ROOT, Entry, Result, Role, Row
 
-BUILD = Path(__file__).parents[1] / "build"
-PROGRAMS = BUILD / "release" / "bin"
+
+def output_of(*command: str | Path, timeout: float | None = pool.PATIENCE) -> bytes:
+    return subprocess.check_output(command, timeout=timeout)
 
 
 def native(name: str) -> Iterator[Entry]:
-    for line in subprocess.check_output([PROGRAMS / "bench-native", name]).splitlines():
+    for line in output_of(PROGRAMS / "bench-native", name).splitlines():
         found = json.loads(line)
         yield Entry(found["name"], found["role"], found["samples"])
 
@@ -29,18 +31,22 @@ def alloc(_: str) -> Iterator[Entry]:
     return pool.race(PROGRAMS / "bench-alloc", pool.recorded_traces(), "cpu", rounds=5)
 
 
-def gpt2(_: str) -> Iterator[Entry]:
+def gpt2(row: str) -> Iterator[Entry]:
     """It runs in a process of its own, so that PyTorch's threads disturb no other row."""
-    results = json.loads(
-        subprocess.check_output([sys.executable, Path(__file__).with_name("gpt2.py"), "--json"])
-    )["results"]
+    command = [sys.executable, str(ROOT / "bench" / "gpt2.py"), "--json"]
+    if row == "gpu_gpt2":
+        output = output_of(*command, "--device", "gpu:0", "--random", "--rounds", "7")
+    else:
+        output = output_of(*command, timeout=None)  # it may have the model to download
+    results = json.loads(output)["results"]
     contenders: list[tuple[str, str, Role]] = [
         ("headrace", "Headrace", "headrace"),
         ("pytorch", "PyTorch eager", "peer"),
         ("floor", "reading the weights once", "floor"),
     ]
     for key, name, role in contenders:
-        yield Entry(name, role, results[key]["rates"] if key in results else [])
+        if key in results or role == "peer":
+            yield Entry(name, role, results[key]["rates"] if key in results else [])
 
 
 ROWS = [
@@ -64,34 +70,63 @@ ROWS = [
     Row("library", "the size of the shared library", package.size, "KiB"),
 ]
 
+GPU_ROWS = [
+    Row("gpu_launch", "each of 1,000 ordered empty kernels", native, speedup=1 / 1.05),
+    Row("gpu_replay", "each node of a chain of 100, replayed 10 times", native, speedup=1 / 1.05),
+    Row("gpu_gpt2", "decoding, with random weights", gpt2, "tokens/s", speedup=1),
+    Row("gpu_alloc_driver", "each call on the traces, as a geometric mean", gpu.alloc, speedup=5),
+    Row("gpu_alloc_pytorch", "the same calls", gpu.alloc, speedup=2),
+    Row("gpu_traces", "those that do not fit their tight limit", gpu.tight, "traces", below=1),
+]
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="ROW", help=", ".join(row.name for row in ROWS))
-    parser.add_argument("--output", type=Path, default=BUILD, help="for bench.json and bench.svg")
+    names = ", ".join(row.name for row in ROWS + GPU_ROWS)
+    parser.add_argument("names", nargs="*", metavar="ROW", help=names)
+    parser.add_argument("--gpu", action="store_true", help="the gpu_ rows; fail if one is missed")
+    parser.add_argument("--output", type=Path, default=ROOT / "build", help="for JSON and a chart")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - {row.name for row in ROWS}:
-        parser.error(f"there is no row named {' or '.join(sorted(unknown))}")
+    rows = GPU_ROWS if arguments.gpu else ROWS
+    if unknown := set(arguments.names) - {row.name for row in rows}:
+        where = "with" if arguments.gpu else "without"
+        parser.error(f"{where} --gpu there is no row named {' or '.join(sorted(unknown))}")
 
-    cpu = hr.Device("cpu").properties
-    print(f"{cpu.compute_units} CPUs of {cpu.name}. Medians, with their quartiles.")
+    try:
+        device = hr.Device("gpu:0" if arguments.gpu else "cpu").properties
+    except ValueError as error:
+        sys.exit(str(error))
+    on_double = arguments.gpu and gpu.is_double()
+    if on_double:
+        print(f"{gpu.DOUBLE}. The work is cut short, and these figures say nothing of any GPU.")
+    else:
+        hardware = device.name if arguments.gpu else f"{device.compute_units} CPUs of {device.name}"
+        print(f"{hardware}. Medians, with their quartiles.")
     results, failed = [], []
-    for row in ROWS:
+    for row in rows:
         if arguments.names and row.name not in arguments.names:
             continue
         try:
-            results.append(Result(row, list(row.measure(row.name))))
-            report.print_result(results[-1])
-        except subprocess.CalledProcessError:
-            failed.append(row.name)  # it has said why
+            result = Result(row, list(row.measure(row.name)))
+        except (OSError, RuntimeError, subprocess.SubprocessError) as error:
+            print(f"\n{row.name}: FAILED: {error}", flush=True)
+            failed.append(row.name)
+            continue
+        results.append(gpu.as_the_doubles(result) if on_double else result)
+        report.print_result(results[-1])
     report.print_table(results)
     arguments.output.mkdir(parents=True, exist_ok=True)
-    data, chart = arguments.output / "bench.json", arguments.output / "bench.svg"
+    stem = "bench-double" if on_double else "bench-gpu" if arguments.gpu else "bench"
+    data, chart = arguments.output / f"{stem}.json", arguments.output / f"{stem}.svg"
     data.write_text(json.dumps(list(map(report.as_json, results)), indent=1))
-    chart.write_text(report.as_chart(results))
-    print(f"\nWrote {data} and {chart}")
+    print(f"\nWrote {data}")
+    if not on_double:
+        chart.write_text(report.as_chart(results))
+        print(f"Wrote {chart}")
     if failed:
         sys.exit(f"Could not measure: {', '.join(failed)}")
+    if arguments.gpu and (missed := [each.row.name for each in results if each.is_met is False]):
+        sys.exit(f"Missed: {', '.join(missed)}")
 
 
 if __name__ == "__main__":

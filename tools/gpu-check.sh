@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # Usage: gpu-check.sh [REPORT]
 # Builds Headrace and tries it on this machine's GPU. It installs nothing, needs no network, carries
-# on past failures, ends within 8 minutes, and writes one report (build/gpu-check/report.txt).
+# on past failures, ends within 9 minutes, and writes one report (build/gpu-check/report.txt).
 # To add a check, add a `step` line at the end.
 # shellcheck disable=SC2317 # the steps call functions by name
 report=$(realpath -m "${1:-$(dirname "$0")/../build/gpu-check/report.txt}")
 source "$(dirname "$0")/common.sh"
 
-BUDGET_SECONDS=460
+BUDGET_SECONDS=520
 export folder=$PWD/build/gpu-check
 export python=${PYTHON:-python3}
 export HEADRACE_DEVICE=gpu HEADRACE_TEST_DEVICES=gpu
@@ -94,8 +94,15 @@ step() {
 # ---- What the steps do ----
 
 build_c() {
-  quietly cmake -S . -B "$folder/c" -DHEADRACE_BUILD_EXAMPLES=ON -DCMAKE_INSTALL_LIBDIR=lib
+  quietly cmake -S . -B "$folder/c" -DCMAKE_INSTALL_LIBDIR=lib -DHEADRACE_BUILD_EXAMPLES=ON \
+    -DHEADRACE_BUILD_BENCHMARKS=OFF
   quietly cmake --build "$folder/c" --parallel "$(nproc)"
+}
+
+# Apart from the rest, so that a peer that does not compile stops no test.
+build_benchmarks() {
+  quietly cmake -S . -B "$folder/c" -DHEADRACE_BUILD_BENCHMARKS=ON
+  quietly cmake --build "$folder/c" --parallel "$(nproc)" --target bench-native bench-alloc
 }
 
 build_python() {
@@ -141,6 +148,8 @@ needs=pytest step exchange 90 run_python_tests tests/python/test_{exchange_cuda,
 needs='pytest numpy safetensors tokenizers' step gpt2 90 run_python_tests tests/python/test_gpt2.py
 needs='torch' step torch-pool 90 "$python" tests/python/allocators_on_gpu.py torch
 needs='cupy' step cupy-pool 60 "$python" tests/python/allocators_on_gpu.py cupy
+step build-bench 60 build_benchmarks
+step bench 300 "$python" bench/run.py --gpu --output "$folder"
 
 say "$(sed -n 2,3p "$report")"
 say "The report is $report"

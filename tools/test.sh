@@ -6,7 +6,7 @@ source "$(dirname "$0")/common.sh"
 tools/install-system.sh test browser python
 tools/install-python.sh test
 tools/install-cuda.sh
-tools/build.sh release all -DHEADRACE_BUILD_TESTS=ON
+tools/build.sh release all -DHEADRACE_BUILD_TESTS=ON -DHEADRACE_BUILD_BENCHMARKS=ON
 
 status=0
 run_c_tests build/release || status=$?

@@ -1,3 +1,12 @@
 add_executable(bench-alloc replay.c)
-target_link_libraries(bench-alloc PRIVATE headrace)
+target_link_libraries(bench-alloc PRIVATE headrace ${CMAKE_DL_LIBS})
 add_dependencies(bench-alloc sim)
+
+if(CUDA_INCLUDE_DIR)
+  add_library(cuda_pool MODULE cuda_pool.c)
+  set_target_properties(cuda_pool PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY .)
+  target_include_directories(cuda_pool PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(cuda_pool SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
+  target_link_libraries(cuda_pool PRIVATE ${CMAKE_DL_LIBS})
+  add_dependencies(bench-alloc cuda_pool)
+endif()

@@ -2,11 +2,15 @@
 // JSON. bench/pool.py drives it.
 //
 //     bench-alloc malloc PASSES          whichever malloc is preloaded
+//     bench-alloc FILE.so PASSES         the allocator in that library; see peer.h
 //     bench-alloc DEVICE PASSES [LIMIT]  that device's default pool
 //
 // The first pass warms up, and gives the pool's figures. The time is that of the best other one.
+#include "peer.h"
+
 #include <headrace/headrace.h>
 
+#include <dlfcn.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,7 +33,8 @@ typedef struct replay {
     event *events;
     size_t count;
     slot *slots;       // as many as events
-    hr_stream *stream; // NULL for malloc
+    hr_stream *stream; // NULL for a peer
+    peer other;
 } replay;
 
 static _Noreturn void die(const char *message) {
@@ -61,14 +66,14 @@ static void read_events(replay *self) {
 
 // Both of these stop at a STEP or a START, and return where.
 
-static const event *run_malloc(const event *next, const event *end, slot *slots) {
+static const event *run_peer(const event *next, const event *end, slot *slots, peer other) {
     for (; next < end && next->size >= FREE; next++) {
         slot *held = &slots[next->slot];
         if (next->size == FREE) {
-            free(held->pointer);
+            other.release(held->pointer);
             held->pointer = NULL;
-        } else if (!(held->pointer = malloc((size_t)next->size))) {
-            die("malloc failed");
+        } else if (!(held->pointer = other.allocate((size_t)next->size)) && next->size) {
+            die("the allocator failed");
         }
     }
     return next;
@@ -102,14 +107,14 @@ static double run_pass(const replay *self, uint64_t *out_last_step_calls) {
         uint64_t driver_calls = stats_of(self).driver_calls;
         double start = now();
         next = self->stream ? run_pool(next, end, self->slots, self->stream)
-                            : run_malloc(next, end, self->slots);
+                            : run_peer(next, end, self->slots, self->other);
         time += now() - start;
         calls += (double)(next - first);
         if (next < end && next->size == START) time = calls = 0;
         if (next < end) *out_last_step_calls = stats_of(self).driver_calls - driver_calls;
     }
     for (size_t i = 0; i < self->count; i++) {
-        if (!self->stream) free(self->slots[i].pointer);
+        if (!self->stream) self->other.release(self->slots[i].pointer);
         if (self->stream && self->slots[i].buffer.id)
             check(hr_buffer_release(self->slots[i].buffer));
     }
@@ -117,11 +122,22 @@ static double run_pass(const replay *self, uint64_t *out_last_step_calls) {
     return time / calls;
 }
 
+static peer load_peer(const char *path) {
+    void *library = dlopen(path, RTLD_NOW);
+    void *start = library ? dlsym(library, "start_peer") : NULL;
+    if (!start) die(dlerror());
+    return ((peer(*)(void))start)();
+}
+
 int main(int argc, char **argv) {
-    if (argc < 3) die("usage: bench-alloc malloc|DEVICE PASSES [LIMIT] < EVENTS");
+    if (argc < 3) die("usage: bench-alloc malloc|FILE.so|DEVICE PASSES [LIMIT] < EVENTS");
     static replay self;
     read_events(&self);
-    if (strcmp(argv[1], "malloc") != 0) {
+    if (strcmp(argv[1], "malloc") == 0) {
+        self.other = (peer){malloc, free, NULL};
+    } else if (strstr(argv[1], ".so")) {
+        self.other = load_peer(argv[1]);
+    } else {
         hr_device *device;
         hr_pool *pool;
         uint64_t limit = HR_NO_LIMIT;
@@ -134,6 +150,7 @@ int main(int argc, char **argv) {
     uint64_t last_step_calls = 0, unused;
     double best = run_pass(&self, &last_step_calls);
     hr_memory_stats stats = stats_of(&self);
+    if (self.other.peak_reserved) stats.peak.reserved = self.other.peak_reserved();
     for (long pass = 1; pass < strtol(argv[2], NULL, 10); pass++) {
         double time = run_pass(&self, &unused);
         if (pass == 1 || time < best) best = time;

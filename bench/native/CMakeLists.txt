@@ -14,6 +14,11 @@ if(OpenCL_FOUND)
   add_peer(opencl.c OpenCL::OpenCL)
 endif()
 
+if(CUDA_INCLUDE_DIR)
+  add_peer(cuda.c ${CMAKE_DL_LIBS})
+  target_include_directories(bench-native SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
+endif()
+
 find_package(OpenMP QUIET COMPONENTS C)
 if(OpenMP_C_FOUND)
   add_peer(openmp.c OpenMP::OpenMP_C)

@@ -15,3 +15,5 @@ ABSENT(enter_taskflow_lattice, lattice, "Taskflow")
 ABSENT(enter_openmp_loops, loops, "OpenMP")
 
 __attribute__((weak)) void race_opencl(race *self) { name_as_absent(self, "OpenCL"); }
+__attribute__((weak)) void race_cuda_launch(race *self) { name_as_absent(self, "cuda.h"); }
+__attribute__((weak)) void race_cuda_replay(race *self) { name_as_absent(self, "cuda.h"); }

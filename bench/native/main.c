@@ -15,6 +15,8 @@ static const struct {
     {"parallel_for", "cpu", race_parallel_for},
     {"parallel_work", "cpu", race_parallel_work},
     {"opencl_launch", "opencl", race_opencl},
+    {"gpu_launch", "gpu:0", race_cuda_launch},
+    {"gpu_replay", "gpu:0", race_cuda_replay},
     {"event_hop", "cpu", race_event_hop},
     {"wake", "cpu", race_wake},
     {"idle", "cpu", race_idle},

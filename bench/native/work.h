@@ -96,6 +96,8 @@ void race_parallel_work(race *self);
 void race_chain(race *self);
 void race_stencil(race *self);
 void race_opencl(race *self);
+void race_cuda_launch(race *self);
+void race_cuda_replay(race *self);
 void race_event_hop(race *self);
 void race_wake(race *self);
 void race_idle(race *self);

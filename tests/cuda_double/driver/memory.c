@@ -85,8 +85,7 @@ CUresult cuMemGetInfo(size_t *free, size_t *total) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize) {
-    ENTER(CURRENT | UNSAFE);
+static CUresult allocate(CUdeviceptr *dptr, size_t bytesize) {
     REQUIRE(dptr && bytesize);
     const size_t rounded =
         bytesize > configured()->memory ? bytesize : round_up(bytesize, ALIGNMENT);
@@ -100,6 +99,11 @@ CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize) {
     scribble(self->bytes, bytesize);
     *dptr = self->address;
     return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize) {
+    ENTER(CURRENT | UNSAFE);
+    return allocate(dptr, bytesize);
 }
 
 static CUresult give_back(CUdeviceptr address, kind of, bool is_registered) {
@@ -117,6 +121,64 @@ static CUresult give_back(CUdeviceptr address, kind of, bool is_registered) {
 CUresult cuMemFree(CUdeviceptr dptr) {
     ENTER(CURRENT | UNSAFE);
     return give_back(dptr, ALLOCATION, false);
+}
+
+// ---- Each device's default pool, which keeps nothing ----
+
+static struct CUmemPoolHandle_st {
+    cuuint64_t threshold, used, most_used;
+} pools[DEVICES];
+
+CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool_out, CUdevice dev) {
+    ENTER(DRIVER);
+    TRY(check_device(dev));
+    *pool_out = &pools[dev];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void *value) {
+    ENTER(DRIVER | UNSAFE);
+    if (attr != CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
+        return MISUSE(NOT_SUPPORTED, "the double cannot set pool attribute %d", attr);
+    pool->threshold = *(cuuint64_t *)value;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void *value) {
+    ENTER(DRIVER | UNSAFE);
+    if (attr != CU_MEMPOOL_ATTR_RELEASE_THRESHOLD && attr != CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)
+        return MISUSE(NOT_SUPPORTED, "the double lacks pool attribute %d", attr);
+    *(cuuint64_t *)value =
+        attr == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD ? pool->threshold : pool->most_used;
+    return CUDA_SUCCESS;
+}
+
+static CUresult check_pool_stream(const stream *on) {
+    if (!on->capture && on->object.context == current()) return CUDA_SUCCESS;
+    return MISUSE(NOT_SUPPORTED, "the double's pools serve no capture, and no other context");
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *dptr, size_t bytesize, CUstream hStream) {
+    ENTER(CURRENT);
+    FIND_STREAM(on, hStream);
+    TRY(check_pool_stream(on));
+    TRY(allocate(dptr, bytesize));
+    CUmemoryPool pool = &pools[current()->device];
+    pool->used += bytesize;
+    if (pool->used > pool->most_used) pool->most_used = pool->used;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream) {
+    ENTER(CURRENT);
+    FIND_STREAM(on, hStream);
+    TRY(check_pool_stream(on));
+    TRY(await(tail(on)));
+    const region *self = region_at(dptr);
+    const size_t size = self ? self->size : 0;
+    TRY(give_back(dptr, ALLOCATION, false));
+    pools[current()->device].used -= size;
+    return CUDA_SUCCESS;
 }
 
 // ---- Pinned memory ----

@@ -1,0 +1,59 @@
+"""The benchmarks' GPU rows run on the double of the driver, and are not passed off as a GPU's."""
+
+import json
+import os
+import platform
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+BUILD = Path(os.environ.get("HEADRACE_BUILD_DIR", ROOT / "build" / "release")).absolute()
+DRIVER, PYTORCH = "cuMemAllocAsync", "PyTorch's cache"
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the double needs x86-64")
+
+
+@pytest.fixture
+def bench(run_python, tmp_path):
+    assert (BUILD / "bin" / "bench-native").exists(), "build with -DHEADRACE_BUILD_BENCHMARKS=ON"
+
+    def run(*names, **variables):
+        done = run_python(
+            [ROOT / "bench" / "run.py", "--gpu", "--output", tmp_path, *names],
+            HEADRACE_BUILD_DIR=str(BUILD),
+            HEADRACE_CACHE_DIR=str(BUILD / "examples" / "double-cache"),
+            LD_LIBRARY_PATH=str(BUILD / "cuda_double"),
+            **variables,
+        )
+        assert [path.name for path in tmp_path.iterdir()] == ["bench-double.json"], done.stderr
+        return done, json.loads((tmp_path / "bench-double.json").read_text())
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"launch": ("cuLaunchKernel", []), "replay": ("a CUDA graph", [])},
+        {"gpt2": (None, ["PyTorch eager"])},
+        {"alloc_driver": (DRIVER, []), "alloc_pytorch": (None, [PYTORCH]), "traces": (None, [])},
+    ],
+    ids=" ".join,
+)
+def test_each_row_runs_and_is_labelled_as_the_doubles(bench, expected):
+    done, rows = bench(*(f"gpu_{name}" for name in expected))
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert [row["name"] for row in rows] == [f"double_{name}" for name in expected]
+    assert [(row["peer_name"], row["absent"]) for row in rows] == list(expected.values())
+    for row in rows:
+        assert f"{row['name']}: THE TEST DOUBLE, NOT A GPU" in done.stdout
+        assert row["target"] is row["met"] is None
+        assert row["headrace"] == 0 if row["unit"] == "traces" else row["headrace"] > 0
+
+
+def test_a_row_that_fails_does_not_stop_the_rest(bench):
+    done, rows = bench("gpu_launch", "gpu_traces", PATH=str(BUILD))  # the double finds no c++
+    assert "gpu_launch: FAILED" in done.stdout
+    assert done.stderr.endswith("Could not measure: gpu_launch\n")
+    assert [row["name"] for row in rows] == ["double_traces"]
