@@ -89,6 +89,17 @@ test-faults: ## Fail every allocation and driver call in turn, under ASan (slow)
 coverage: ## Report the branches that the C and Python tests take, and fail under 85%
 	tools/coverage.sh
 
+test-fuzz: ## Fuzz each parser, and sequences of calls, briefly and from a fixed seed
+	tools/fuzz.sh
+
+fuzz: ## The same for a minute each; ARGS="SECONDS [TARGET...]"
+	tools/fuzz.sh $(or $(ARGS),60)
+
+soak: ## Make 100 million calls from many threads, and require flat memory (slow)
+	tools/install-system.sh test
+	tools/build.sh release headrace-soak -DHEADRACE_BUILD_TESTS=ON
+	build/release/bin/headrace-soak $(ARGS)
+
 gpu-check: ## Try everything on this machine's GPU, and write a report
 	tools/gpu-check.sh $(ARGS)
 

@@ -51,6 +51,14 @@ forget_if_moved() {
   fi
 }
 
+# Starts the calling script again, with these arguments. Older sanitizers cannot place their shadow
+# memory under the wider address randomisation of newer kernels. A container may forbid this.
+without_address_randomisation() {
+  if [[ -z ${RANDOMISATION_IS_OFF:-} ]] && setarch -R true 2>/dev/null; then
+    RANDOMISATION_IS_OFF=1 exec setarch -R "tools/${0##*/}" "$@"
+  fi
+}
+
 # Runs the C tests in a build folder, and then says why any cases were skipped.
 run_c_tests() {
   local status=0

@@ -3,12 +3,7 @@
 # Runs the C tests under each set of sanitizers, with warnings as errors.
 source "$(dirname "$0")/common.sh"
 
-# Older sanitizers cannot place their shadow memory under the wider address randomisation of newer
-# kernels. A container may forbid switching that off.
-if [[ -z ${RANDOMISATION_IS_OFF:-} ]] && setarch -R true 2>/dev/null; then
-  RANDOMISATION_IS_OFF=1 exec setarch -R tools/sanitize.sh "$@"
-fi
-
+without_address_randomisation "$@"
 export ASAN_OPTIONS=detect_stack_use_after_return=1:allocator_may_return_null=1:${ASAN_OPTIONS:-}
 export UBSAN_OPTIONS=print_stacktrace=1:${UBSAN_OPTIONS:-}
 export TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1:${TSAN_OPTIONS:-}

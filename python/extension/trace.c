@@ -1,6 +1,8 @@
 // Reading a trace, and its arrays as columns.
 #include "trace.h"
 
+#include "pickle_screen.h"
+
 #include "calls.h"
 #include "convert.h"
 
@@ -168,6 +170,20 @@ static PyObject *trace_write_memory_block(PyObject *self, PyObject *args) {
     int column_count;
     return none_if(PyArg_ParseTuple(args, "yi:_write_memory_block", &path, &column_count) &&
                    CALL(hr_trace_write_memory_block(trace, column_count, path)));
+}
+
+// Gives where the pickle in `bytes` ends, if it is plain data.
+static PyObject *screen_pickle(PyObject *Py_UNUSED(none), PyObject *bytes) {
+    char *data;
+    Py_ssize_t size;
+    if (PyBytes_AsStringAndSize(bytes, &data, &size) < 0) return NULL;
+    uint8_t *room = PyMem_Calloc(pickle_room((size_t)size), 1);
+    if (!room) return PyErr_NoMemory();
+    size_t place;
+    const char *problem = pickle_problem((const uint8_t *)data, (size_t)size, room, &place);
+    PyMem_Free(room);
+    if (!problem) return PyLong_FromSize_t(place);
+    return PyErr_Format(PyExc_ValueError, "byte %zu: %s", place, problem);
 }
 
 static PyMethodDef trace_methods[] = {

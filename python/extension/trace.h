@@ -12,7 +12,4 @@ int to_trace(PyObject *object, void *out_trace);
 // A headrace.trace.Trace, which takes over `trace` even if this fails.
 PyObject *trace_object(const hr_trace *trace);
 
-// pickle.c. Gives where the pickle in `bytes` ends, if it is plain data.
-PyObject *screen_pickle(PyObject *none, PyObject *bytes);
-
 #endif

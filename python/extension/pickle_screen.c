@@ -2,7 +2,7 @@
 // input: besides calling what a pickle names, it sizes its memo by any index, and hashes keys by
 // unbounded recursion. What passes here is plain data, built in time and memory that go with its
 // size. docs/traces.md states the limits.
-#include "trace.h"
+#include "pickle_screen.h"
 
 enum {
     MOST_NESTING = 32,
@@ -142,15 +142,11 @@ static const char *step(screen *self, uint8_t opcode) {
     // clang-format on
 }
 
-PyObject *screen_pickle(PyObject *Py_UNUSED(none), PyObject *bytes) {
-    char *data;
-    Py_ssize_t size;
-    if (PyBytes_AsStringAndSize(bytes, &data, &size) < 0) return NULL;
-    uint8_t *room = PyMem_Calloc(MOST_STACK + (size_t)size, 1); // touched only as it is used
-    if (!room) return PyErr_NoMemory();
-    const uint8_t *start = (const uint8_t *)data, *opcode = start;
-    screen self = {start,        start + size,  start,
-                   (size_t)size, .stack = room, .memo = room + MOST_STACK};
+size_t pickle_room(size_t size) { return MOST_STACK + size; }
+
+const char *pickle_problem(const uint8_t *bytes, size_t size, uint8_t *room, size_t *out_place) {
+    const uint8_t *opcode = bytes;
+    screen self = {bytes, bytes + size, bytes, size, .stack = room, .memo = room + MOST_STACK};
     const char *problem = NULL;
     while (!problem && self.at < self.end && *self.at != '.') {
         opcode = self.at++;
@@ -158,8 +154,7 @@ PyObject *screen_pickle(PyObject *Py_UNUSED(none), PyObject *bytes) {
         // Python would skip to the frame's end, and so read other instructions than we have.
         if (!problem && opcode < self.frame_end && self.at > self.frame_end) problem = DAMAGED;
     }
-    PyMem_Free(room);
     if (!problem && self.at == self.end) problem = CUT_SHORT;
-    if (!problem) return PyLong_FromSsize_t(self.at + 1 - start);
-    return PyErr_Format(PyExc_ValueError, "byte %zd: %s", (Py_ssize_t)(opcode - start), problem);
+    *out_place = (size_t)((problem ? opcode : self.at + 1) - bytes);
+    return problem;
 }
