@@ -4,6 +4,7 @@
 #include "device/registry.h"
 
 #include <dirent.h>
+#include <malloc.h>
 #include <unistd.h>
 
 static hr_backend sim;
@@ -84,6 +85,7 @@ static int64_t resident_kib(void) {
 
 void read_gauges(int64_t values[GAUGE_COUNT]) {
     values[RESIDENT_KIB] = resident_kib();
+    values[HEAP_KIB] = (int64_t)(mallinfo2().uordblks / 1024);
     values[THREADS] = entries_in("/proc/self/task");
     values[DESCRIPTORS] = entries_in("/proc/self/fd");
     values[QUEUES] = queues;

@@ -19,6 +19,7 @@ static const struct {
     int64_t ceiling;
 } gauges[GAUGE_COUNT] = {
     [RESIDENT_KIB] = {"resident KiB", INT64_MAX},
+    [HEAP_KIB] = {"heap KiB", INT64_MAX},
     [THREADS] = {"threads", 4 * WORKERS *WORKER_STREAMS},
     [DESCRIPTORS] = {"descriptors", 32},
     [QUEUES] = {"queues", 4 * SIM_WORKERS *WORKER_STREAMS},

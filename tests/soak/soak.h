@@ -8,6 +8,7 @@
 
 typedef enum gauge {
     RESIDENT_KIB,
+    HEAP_KIB,
     THREADS,
     DESCRIPTORS,
     QUEUES, // this and the rest are sim's

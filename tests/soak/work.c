@@ -156,8 +156,10 @@ static void make_mistake(worker *self) {
         DO(hr_fill(stream, hr_whole(buffer), 1));
         return;
     case LEAK_EVENT:
-        DO(hr_event_create(HR_EVENT_TIMING, &event));
-        DO(hr_event_record(event, stream));
+        for (int i = 0; i < WORKER_EVENTS; i++) {
+            DO(hr_event_create(HR_EVENT_TIMING, &event));
+            DO(hr_event_record(event, stream));
+        }
         return;
     case LEAK_STREAM:
         hr_stream_retain(stream);
