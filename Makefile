@@ -100,6 +100,10 @@ soak: ## Make 100 million calls from many threads, and require flat memory (slow
 	tools/build.sh release headrace-soak -DHEADRACE_BUILD_TESTS=ON
 	build/release/bin/headrace-soak $(ARGS)
 
+baselines: ## Record today's interfaces as promised; ARGS=--allow-breaks lets some be dropped
+	tools/install-python.sh test
+	$(PYTHON_IN_VENV) tests/compat/baselines.py $(ARGS)
+
 gpu-check: ## Try everything on this machine's GPU, and write a report
 	tools/gpu-check.sh $(ARGS)
 
