@@ -32,7 +32,7 @@ static hr_status device_describe(int index, hr_device_properties *properties) {
     (void)index;
     hr_setting_freeze(HR_SETTING_CPU_THREADS);
     thread_count = (int)hr_setting_number(HR_SETTING_CPU_THREADS);
-    if (thread_count == 0) thread_count = hr_host_cpu_count();
+    if (thread_count == 0) thread_count = hr_host_cpu_count("");
     capacity = hr_host_memory_size();
 
     *properties = (hr_device_properties){

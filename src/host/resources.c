@@ -8,8 +8,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-int hr_host_cpu_count(void) {
-    return (int)hr_min((uint64_t)hr_cpus_of_roles(HR_ROLE_WORKERS), hr_cgroup_read_limits("").cpus);
+int hr_host_cpu_count(const char *root) {
+    uint64_t quota = hr_cgroup_read_limits(root).cpus;
+    return (int)hr_min((uint64_t)hr_cpus_of_roles(HR_ROLE_WORKERS), quota);
 }
 
 uint64_t hr_host_memory_size(void) {

@@ -14,7 +14,7 @@ typedef struct hr_cgroup_limits {
 hr_cgroup_limits hr_cgroup_read_limits(const char *root);
 
 // The smaller of the workers' affinity mask and the cgroup's quota.
-int hr_host_cpu_count(void);
+int hr_host_cpu_count(const char *root);
 
 // The smaller of the machine's memory and the cgroup's limit.
 uint64_t hr_host_memory_size(void);

@@ -17,11 +17,13 @@ TEST(an_event_that_was_never_recorded_is_done_and_has_no_device) {
     hr_event *event = new_event(0);
     assert_true(has_ended(event));
     assert_ok(hr_event_synchronize(event, 0));
+    assert_false(hr_event_is_recorded(event));
     assert_null(hr_event_device(event));
     assert_false(hr_device_is_started(cpu()));
     assert_ok(hr_stream_wait_event(NULL, event));
     finish(NULL);
     assert_ok(hr_event_record(event, NULL));
+    assert_true(hr_event_is_recorded(event));
     assert_ptr_equal(hr_event_device(event), cpu());
 }
 

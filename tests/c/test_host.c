@@ -71,12 +71,22 @@ TEST(what_cannot_be_read_is_no_limit) {
     }
 }
 
+TEST(the_count_of_cpus_is_the_smaller_of_the_mask_and_the_quota) {
+    cpu_set_t mask;
+    assert_int_equal(sched_getaffinity(0, sizeof mask, &mask), 0);
+    scratch_file(GROUPS, "0::/\n");
+    scratch_file(MOUNT "cpu.max", "1000000000 100000\n");
+    assert_int_equal(hr_host_cpu_count(scratch_path("")), CPU_COUNT(&mask));
+    scratch_file(MOUNT "cpu.max", "100000 100000\n");
+    assert_int_equal(hr_host_cpu_count(scratch_path("")), 1);
+}
+
 TEST(the_cpu_device_is_sized_by_the_affinity_mask) {
     cpu_set_t one;
     CPU_ZERO(&one);
     CPU_SET(sched_getcpu(), &one);
     assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
-    assert_int_equal(hr_host_cpu_count(), 1);
+    assert_int_equal(hr_host_cpu_count(""), 1);
     assert_int_equal(hr_device_get_properties(cpu())->compute_units, 1);
 }
 

@@ -2,8 +2,10 @@
 // Each detector is also shown to go off. Speed itself is measured in bench/.
 #include "kernels.h"
 
+#include <glob.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -164,5 +166,49 @@ TEST(the_host_spins_as_long_as_the_setting_says_unless_the_event_is_blocking) {
     assert_ok(hr_setting_set("spin_microseconds", "1000000"));
     assert_in_range(cost_of_waiting(blocking), 0, negligible);
     assert_eventually(cost_of_waiting(spinning) > negligible);
+    assert_ok(hr_setting_set("spin_microseconds", NULL));
+}
+
+static void use_two_cpus(void) {
+    cpu_set_t mask;
+    assert_int_equal(sched_getaffinity(0, sizeof mask, &mask), 0);
+    if (CPU_COUNT(&mask) < 2) skip_because("one CPU never spins");
+    for (int i = 0; CPU_COUNT(&mask) > 2; i++) CPU_CLR(i, &mask);
+    assert_int_equal(sched_setaffinity(0, sizeof mask, &mask), 0);
+}
+
+// Those that have a CPU or are waiting for one.
+static int running_threads(void) {
+    glob_t files;
+    assert_int_equal(glob("/proc/self/task/*/stat", 0, NULL, &files), 0);
+    int running = 0;
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        FILE *file = fopen(files.gl_pathv[i], "r");
+        char state = 0;
+        assert_true(file && fscanf(file, "%*s (%*[^)]) %c", &state) == 1 && fclose(file) == 0);
+        running += state == 'R';
+    }
+    globfree(&files);
+    return running;
+}
+
+// True if few are still running at a time when no spin can have run out.
+static bool few_spin_after(hr_kernel *kernel, hr_buffer y) {
+    uint64_t start = now();
+    launch_over(NULL, kernel, y, 1);
+    finish(NULL);
+    sleep_for(MOMENT);
+    return running_threads() <= 3 && now() - start < 30 * MOMENT; // the third is this one
+}
+
+// More would take the CPUs from the threads that they are waiting for.
+TEST(of_sixteen_idle_threads_on_two_cpus_only_two_spin) {
+    use_two_cpus();
+    assert_ok(hr_setting_set("cpu_threads", "16"));
+    assert_ok(hr_setting_set("spin_microseconds", "1000000"));
+    hr_kernel *kernel = KERNEL(set);
+    hr_buffer y = new_buffer(4 * MIB);
+    assert_eventually(few_spin_after(kernel, y));
+    assert_true(thread_count() > 16);
     assert_ok(hr_setting_set("spin_microseconds", NULL));
 }

@@ -1,4 +1,5 @@
 // Users' pools: scopes, pluggable allocators, and pausing.
+#include "kernels.h"
 #include "pools.h"
 
 static void *pool_of_new_buffer(void *unused) {
@@ -189,6 +190,8 @@ TEST(paused_memory_is_refused_by_name) {
     assert_ok(hr_pool_pause(pool, false));
     assert_fails(hr_fill(NULL, hr_whole(buffer), 0), HR_ERROR_STATE, "'mine'", "paused");
     assert_fails(hr_copy(NULL, hr_whole(other), hr_whole(buffer)), HR_ERROR_STATE, "paused");
+    assert_fails(hr_launch(NULL, KERNEL(set), 1, HR_ARGS(hr_arg_buffer(buffer), hr_arg_int(1))),
+                 HR_ERROR_STATE, "'mine'", "paused");
     assert_fails(try_to_take((hr_buffer_desc){.pool = pool}, 1, &(hr_buffer){0}), HR_ERROR_STATE,
                  "'mine'", "paused");
     assert_ok(hr_pool_resume(pool));

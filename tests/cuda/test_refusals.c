@@ -148,6 +148,23 @@ TEST(events_are_used_again_and_launches_record_none) {
     assert_in_range(count("cuEventCreate"), 1, 20);
 }
 
+TEST(waits_between_streams_need_only_as_many_events_as_are_in_flight) {
+    enum { WAITS = 10000, IN_FLIGHT = 100 };
+    hr_stream *streams[] = {stream_on(gpu(0)), stream_on(gpu(0))};
+    hr_buffer y = buffer_on(streams[0], 4);
+    for (int round = 0; round < WAITS / IN_FLIGHT; round++) {
+        gate *held = hold(streams[0]);
+        for (int i = 0; i < IN_FLIGHT; i++) {
+            assert_ok(hr_fill(streams[i % 2], hr_whole(y), 1));
+            assert_ok(hr_stream_wait_stream(streams[1 - i % 2], streams[i % 2]));
+        }
+        gate_open(held);
+        finish(streams[0]);
+    }
+    assert_int_equal(count("cuStreamWaitEvent"), WAITS);
+    assert_in_range(count("cuEventCreate"), 1, 2 * IN_FLIGHT);
+}
+
 TEST(a_wait_between_gpu_streams_does_not_involve_the_host) {
     hr_stream *first = stream_on(gpu(0)), *second = stream_on(gpu(0));
     assert_ok(hr_fill(first, hr_whole(buffer_on(first, 4)), 1));

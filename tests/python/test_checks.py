@@ -1,5 +1,7 @@
 """The project's own checks pass a good tree, and fail each kind of bad one."""
 
+import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -84,3 +86,29 @@ def test_exports_must_agree_in_all_three_places(tmp_path, files, defined, expect
         ["cc", "-shared", "-xc", "-", "-o", library], input=source, text=True, check=True
     )
     assert complaint(tmp_path, files, "check_exports.py", library).strip() == expected
+
+
+def test_sanitizers_are_silenced_only_for_other_peoples_libraries():
+    root = TOOLS.parent
+    muting = re.compile(r"no_sanitize|disable_sanitizer|__[a-z]+san_(disable|ignore|default_)")
+    for folder in "backends", "conformance", "examples", "include", "python", "src":
+        for path in (root / folder).rglob("*.[ch]"):
+            assert not muting.search(path.read_text("utf-8")), path
+    rules = [line for path in root.glob("tests/*/*.supp") for line in path.read_text().splitlines()]
+    assert rules
+    for rule in rules:
+        assert re.fullmatch(r"#.*|leak:lib(?!headrace|c\.)[\w.-]{3,}", rule)
+
+
+@pytest.mark.parametrize(("covered", "passes"), [(70, True), (69, False)])
+def test_coverage_must_reach_85_percent_of_our_own_branches(tmp_path, covered, passes):
+    def file(name, covered):
+        counts = {"count": 100, "covered": covered}
+        return {"filename": str(tmp_path / name), "summary": {"branches": counts, "lines": counts}}
+
+    files = [file("src/comm/mpi/a.c", covered), file("backends/cpu/b.c", 100), file("tests/c.c", 0)]
+    command = [sys.executable, TOOLS / "coverage_report.py", tmp_path]
+    report = json.dumps({"data": [{"files": files}]})
+    result = subprocess.run(command, input=report, capture_output=True, text=True, check=False)
+    assert (result.returncode == 0) == passes
+    assert re.search(rf"src/comm +{covered} of 100", result.stdout)

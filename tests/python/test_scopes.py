@@ -97,6 +97,14 @@ def test_a_block_overrides_the_default_device(cpu, sim, kind):
     assert hr.get_current_device() is cpu
 
 
+@pytest.mark.parametrize("kind", [hr.Device, hr.Stream])
+def test_the_device_is_restored_when_its_block_raises(cpu, sim, kind):
+    with cpu:
+        with pytest.raises(KeyError), kind(sim):
+            raise KeyError
+        assert hr.get_current_device() is cpu
+
+
 def test_work_and_buffers_go_to_the_current_stream_and_pool(cpu, hold):
     stream, pool = hr.Stream(), hr.Pool()
     hold(stream)

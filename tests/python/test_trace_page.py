@@ -184,3 +184,20 @@ def test_a_trace_with_no_events_opens(show, tmp_path):
     page.mouse.wheel(0, -100)
     settle(page)
     expect(page.locator("#holders")).to_have_text("Nothing is live.")
+
+
+def test_600000_events_open_with_little_work(show, tmp_path):
+    pairs = (f"alloc,{i + 1000},{512 * (1 + i % 7)},0\nfree,{i},,0\n" for i in range(299_500))
+    live = (f"alloc,{i},512,0\n" for i in range(1000))
+    (path := tmp_path / "long.csv").write_text("".join(["action,id,size,stream\n", *live, *pairs]))
+    page = show(training(tmp_path))
+    trace.write_html(long := trace.load(path), tmp_path / "report.html")
+    assert len(long.events.kind) == 600_000
+
+    tools = page.context.new_cdp_session(page)
+    tools.send("Performance.enable", {"timeDomain": "threadTicks"})  # which load does not stretch
+    settle(show())
+    used = {each["name"]: each["value"] for each in tools.send("Performance.getMetrics")["metrics"]}
+    assert 0 < used["TaskDuration"] < 5
+    assert page.locator("*").count() < 2000
+    expect(rows(page)).to_have_count(7)
