@@ -83,28 +83,12 @@ hr_status hr_cuda_check_process(void) {
                                           "its parent looked for GPUs; spawn it instead");
 }
 
-static hr_status enter(hr_cuda_device *device, hr_cuda_visit *visit) {
-    cu_context current;
-    HR_TRY(HR_CUDA_CALL(device, CtxGetCurrent, &current));
-    if (current != device->context) {
-        HR_TRY(HR_CUDA_CALL(device, CtxPushCurrent, device->context));
-        visit->has_pushed = true;
-    }
-    visit->capture_mode = HR_CU_STREAM_CAPTURE_MODE_RELAXED;
-    visit->has_relaxed = !hr_cuda.ThreadExchangeStreamCaptureMode(&visit->capture_mode);
-    return HR_OK;
-}
-
 hr_cuda_visit hr_cuda_enter(hr_cuda_device *device) {
-    hr_cuda_visit visit = {0};
-    visit.status = enter(device, &visit);
+    hr_cuda_visit visit = hr_cuda_enter_to_launch(device);
+    visit.capture_mode = HR_CU_STREAM_CAPTURE_MODE_RELAXED;
+    visit.has_relaxed =
+        visit.status == HR_OK && !hr_cuda.ThreadExchangeStreamCaptureMode(&visit.capture_mode);
     return visit;
-}
-
-void hr_cuda_leave(hr_cuda_visit *visit) {
-    cu_context popped;
-    if (visit->has_relaxed) hr_cuda.ThreadExchangeStreamCaptureMode(&visit->capture_mode);
-    if (visit->has_pushed) hr_cuda.CtxPopCurrent(&popped);
 }
 
 void hr_cuda_lose(hr_cuda_device *device, cu_result cause) {

@@ -62,7 +62,12 @@ typedef struct hr_cuda_visit {
 } hr_cuda_visit;
 
 hr_cuda_visit hr_cuda_enter(hr_cuda_device *device);
-void hr_cuda_leave(hr_cuda_visit *visit);
+
+static inline void hr_cuda_leave(hr_cuda_visit *visit) {
+    cu_context popped;
+    if (visit->has_relaxed) hr_cuda.ThreadExchangeStreamCaptureMode(&visit->capture_mode);
+    if (visit->has_pushed) hr_cuda.CtxPopCurrent(&popped);
+}
 
 // Declares a visit that lasts to the end of the block, however that is left.
 #define HR_CUDA_VISIT(name, device) \
@@ -82,6 +87,15 @@ static inline hr_status hr_cuda_check(hr_cuda_device *device, cu_result result, 
 }
 
 #define HR_CUDA_CALL(device, name, ...) hr_cuda_check(device, hr_cuda.name(__VA_ARGS__), "cu" #name)
+
+// A visit that leaves the capture mode alone, since no mode forbids launching a kernel.
+static inline hr_cuda_visit hr_cuda_enter_to_launch(hr_cuda_device *device) {
+    cu_context current;
+    hr_status status = HR_CUDA_CALL(device, CtxGetCurrent, &current);
+    if (status != HR_OK || current == device->context) return (hr_cuda_visit){.status = status};
+    status = HR_CUDA_CALL(device, CtxPushCurrent, device->context);
+    return (hr_cuda_visit){.status = status, .has_pushed = status == HR_OK};
+}
 
 // ---- The lists under `lock` ----
 

@@ -37,9 +37,10 @@ static hr_status check_signature(const hr_cuda_kernel *kernel, const hr_kernel_i
 // More than 48 KiB has to be asked for. The limit only rises, so no thread undoes another's.
 static hr_status allow_shared_memory(hr_cuda_device *device, hr_cuda_kernel *kernel,
                                      uint32_t bytes) {
-    hr_status status = HR_OK;
+    HR_CUDA_VISIT(visit, device);
+    hr_status status = visit.status;
     hr_mutex_lock(&kernel->lock);
-    if (bytes > kernel->shared_limit) {
+    if (status == HR_OK && bytes > kernel->shared_limit) {
         status = HR_CUDA_CALL(device, FuncSetAttribute, kernel->function,
                               HR_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                               (int)hr_min(bytes, INT32_MAX));
@@ -69,11 +70,11 @@ hr_status hr_cuda_launch_prepare(hr_cuda_device *device, const hr_launch_command
     if (command->grid && kernel->knows_parameters) HR_TRY(check_signature(kernel, info));
 
     hr_grid grid = command->grid ? *command->grid : grid_for_range(device, command);
-    *out_launch = (hr_cuda_launch){.driver = {.function = kernel->function,
-                                              .shared_bytes = grid.shared_bytes,
-                                              .arguments = out_launch->arguments}};
-    memcpy(out_launch->driver.blocks, grid.groups, sizeof grid.groups);
-    memcpy(out_launch->driver.threads, grid.lanes, sizeof grid.lanes);
+    out_launch->driver = (cu_launch){.function = kernel->function,
+                                     .blocks = {grid.groups[0], grid.groups[1], grid.groups[2]},
+                                     .threads = {grid.lanes[0], grid.lanes[1], grid.lanes[2]},
+                                     .shared_bytes = grid.shared_bytes,
+                                     .arguments = out_launch->arguments};
     // Every member of an hr_value starts at its first byte.
     void **next = out_launch->arguments;
     if (kernel->signature) *next++ = (void *)&command->items;
@@ -95,7 +96,8 @@ hr_status hr_cuda_launch_explain(hr_status status, const hr_launch_command *comm
                       threads[2], launch->driver.shared_bytes);
 }
 
-hr_status hr_cuda_put_launch(hr_cuda_queue *queue, const hr_launch_command *command) {
+hr_status hr_cuda_put_launch(hr_cuda_queue *queue, void *what) {
+    const hr_launch_command *command = &((const hr_command *)what)->as.launch;
     hr_cuda_launch launch;
     HR_TRY(hr_cuda_launch_prepare(queue->device, command, &launch));
     const unsigned *blocks = launch.driver.blocks, *threads = launch.driver.threads;

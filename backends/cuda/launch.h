@@ -18,7 +18,7 @@ hr_status hr_cuda_launch_prepare(hr_cuda_device *device, const hr_launch_command
 hr_status hr_cuda_launch_explain(hr_status status, const hr_launch_command *command,
                                  const hr_cuda_launch *launch);
 
-// For hr_cuda_queue_put.
-hr_status hr_cuda_put_launch(hr_cuda_queue *queue, const hr_launch_command *command);
+// For hr_cuda_queue_put, with an hr_command. A visit by hr_cuda_enter_to_launch is enough.
+hr_status hr_cuda_put_launch(hr_cuda_queue *queue, void *what);
 
 #endif

@@ -101,11 +101,13 @@ static hr_status put_in_partition(hr_cuda_queue *queue, void *command) {
     return status == HR_OK ? left : status;
 }
 
-hr_status hr_cuda_queue_put(hr_cuda_queue *queue, hr_status (*put)(hr_cuda_queue *, void *),
-                            void *what) {
+// Inlined, so that a launch makes no call through a pointer.
+__attribute__((always_inline)) static inline hr_status
+visit_and_put(hr_cuda_queue *queue, hr_cuda_visit (*enter)(hr_cuda_device *),
+              hr_status (*put)(hr_cuda_queue *, void *), void *what) {
     hr_cuda_device *device = queue->device;
     if (HR_UNLIKELY(device->loss)) return HR_OK;
-    HR_CUDA_VISIT(visit, device);
+    hr_cuda_visit visit = enter(device);
     hr_status status = visit.status;
     if (status == HR_OK && queue->is_shared)
         status = hr_cuda_check_not_captured(device, queue->home);
@@ -113,7 +115,13 @@ hr_status hr_cuda_queue_put(hr_cuda_queue *queue, hr_status (*put)(hr_cuda_queue
         status = hr_cuda_leave_partition(queue);
     if (status == HR_OK) status = put(queue, what);
     if (HR_UNLIKELY(status != HR_OK)) queue->has_leftovers = true;
+    hr_cuda_leave(&visit);
     return status == HR_ERROR_DEVICE_LOST && device->loss ? HR_OK : status;
+}
+
+hr_status hr_cuda_queue_put(hr_cuda_queue *queue, hr_status (*put)(hr_cuda_queue *, void *),
+                            void *what) {
+    return visit_and_put(queue, hr_cuda_enter, put, what);
 }
 
 static hr_status put_copy(hr_cuda_queue *queue, const hr_copy_command *copy) {
@@ -149,7 +157,7 @@ hr_status hr_cuda_put_command(hr_cuda_queue *queue, void *what) {
     const hr_command *command = what;
     switch (command->kind) {
     case HR_COMMAND_LAUNCH:
-        return hr_cuda_put_launch(queue, &command->as.launch);
+        return hr_cuda_put_launch(queue, what);
     case HR_COMMAND_COPY:
         return put_copy(queue, &command->as.copy);
     case HR_COMMAND_FILL:
@@ -169,9 +177,12 @@ hr_status hr_cuda_put_command(hr_cuda_queue *queue, void *what) {
 }
 
 hr_status hr_cuda_queue_submit(void *handle, const hr_command *command) {
+    hr_cuda_queue *queue = handle;
+    if (HR_LIKELY(command->kind == HR_COMMAND_LAUNCH && !queue->partition))
+        return visit_and_put(queue, hr_cuda_enter_to_launch, hr_cuda_put_launch, (void *)command);
     if (command->kind == HR_COMMAND_CALL) return hr_cuda_caller_submit(handle, command);
-    bool is_limited = ((hr_cuda_queue *)handle)->partition && command->kind != HR_COMMAND_WAIT &&
-                      command->kind != HR_COMMAND_LIMIT;
+    bool is_limited =
+        queue->partition && command->kind != HR_COMMAND_WAIT && command->kind != HR_COMMAND_LIMIT;
     return hr_cuda_queue_put(handle, is_limited ? put_in_partition : hr_cuda_put_command,
                              (void *)command);
 }
