@@ -191,7 +191,7 @@ bool hr_wait_is_interrupted(void) {
 
 // For drivers with no timed wait. Each nap is a fraction of the time waited so far.
 static hr_status poll_until_reached(const hr_fence_loan *loan, uint64_t spin, uint64_t timeout) {
-    enum { NAP_FRACTION = 8 };
+    enum { NAP_FRACTION = 32 }; // a wait ends up to this part of its length too late
     for (uint64_t start = hr_now();;) {
         bool reached = false;
         HR_TRY(loan->stream->device->backend->fence_query(loan->fence, &reached));
