@@ -11,7 +11,7 @@ function(expect_soak_to_notice leak complaint)
 endfunction()
 
 if(NOT HEADRACE_SANITIZE)
-  expect_soak_to_notice(buffer "resident memory is not flat")
+  expect_soak_to_notice(buffer "resident KiB rose")
   expect_soak_to_notice(event "stamps passed")
   expect_soak_to_notice(stream "threads passed.*queues passed")
   expect_soak_to_notice(descriptor "descriptors passed")

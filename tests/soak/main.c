@@ -1,16 +1,16 @@
 // Usage: headrace-soak [OPERATIONS [buffer|event|stream|descriptor]]
 //
 // Runs workers on the CPU and on sim, and samples the gauges all the while. Each gauge must keep
-// under a ceiling that depends only on the number of workers, and resident memory must also be flat
+// under a ceiling that depends only on the number of workers, and memory must also be flat
 // over the second half. The second argument has the workers leak, so that this fails.
 #include "soak.h"
 
 #include <inttypes.h>
+#include <sys/prctl.h>
 
 enum { WORKERS = 8, SIM_WORKERS = WORKERS / 2, PARTS = 10, SHORT_LIFE = 5000 };
 
 #define SAMPLE_PERIOD 10000000
-#define MOST_GROWTH_KIB 4096
 
 // Streams and graphs that were released live on until their work ends, so there is room for several
 // times those that are held.
@@ -68,7 +68,7 @@ static void watch(size_t part) {
         sleep_for(SAMPLE_PERIOD);
     } while (operations_done < operations_wanted / PARTS * (part + 1));
     printf("%12" PRIu64, (uint64_t)operations_done);
-    for (size_t i = 0; i < GAUGE_COUNT; i++) printf("%14" PRId64, peaks[part][i]);
+    for (size_t i = 0; i < GAUGE_COUNT; i++) printf("%13" PRId64, peaks[part][i]);
     putchar('\n');
 }
 
@@ -85,17 +85,22 @@ static bool is_bounded(gauge which) {
     return false;
 }
 
-static bool is_flat(void) {
-    int64_t growth = peak_of(RESIDENT_KIB, PARTS) - peak_of(RESIDENT_KIB, PARTS / 2);
+static bool is_flat(gauge which, int64_t slack) {
+    int64_t growth = peak_of(which, PARTS) - peak_of(which, PARTS / 2);
+    printf("The second half raised the peak of %s by %" PRId64 ".\n", gauges[which].name, growth);
+    if (growth > slack)
+        printf("FAILED: %s rose by more than %" PRId64 "\n", gauges[which].name, slack);
+    return growth <= slack;
+}
+
+static bool memory_is_flat(void) {
 #ifdef HEADRACE_SANITIZED
-    puts(
-        "skipped: resident memory is not judged under a sanitizer, which holds on to freed memory");
-    growth = 0;
-#else
-    printf("The second half raised the peak of resident memory by %" PRId64 " KiB.\n", growth);
+    puts("skipped: the soak's memory is not judged under a sanitizer, which holds on to freed "
+         "memory");
+    return true;
 #endif
-    if (growth > MOST_GROWTH_KIB) printf("FAILED: resident memory is not flat\n");
-    return growth <= MOST_GROWTH_KIB;
+    bool passes = is_flat(RESIDENT_KIB, 4096);
+    return is_flat(HEAP_KIB, 1024) && passes;
 }
 
 static bool gives_all_back(void) {
@@ -131,11 +136,12 @@ int main(int count, char **arguments) {
         return 2;
     }
     setvbuf(stdout, NULL, _IOLBF, 0);
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); // or touching one more byte may make 2 MiB resident
     register_counted_sim();
     loads[0] = workload_on("cpu", mistake);
     loads[1] = workload_on("sim", mistake);
     printf("The peaks of each tenth of the run:\n%12s", "operations");
-    for (size_t i = 0; i < GAUGE_COUNT; i++) printf("%14s", gauges[i].name);
+    for (size_t i = 0; i < GAUGE_COUNT; i++) printf("%13s", gauges[i].name);
     putchar('\n');
 
     uint64_t began = now();
@@ -147,7 +153,7 @@ int main(int count, char **arguments) {
     printf("%" PRIu64 " operations by %" PRIu64 " workers took %.1f s.\n",
            (uint64_t)operations_done, (uint64_t)next_seed, (double)(now() - began) / 1e9);
 
-    bool passes = is_flat();
+    bool passes = memory_is_flat();
     for (gauge i = 0; i < GAUGE_COUNT; i++) passes &= is_bounded(i);
     fflush(stdout);
     if (!passes) _Exit(EXIT_FAILURE); // past a sanitizer's own report of the leak

@@ -152,7 +152,7 @@ static void make_mistake(worker *self) {
     case NO_LEAK:
         return;
     case LEAK_BUFFER:
-        DO(hr_buffer_allocate(stream, 128 * KIB, &buffer));
+        DO(hr_buffer_allocate(stream, 512 * KIB, &buffer));
         DO(hr_fill(stream, hr_whole(buffer), 1));
         return;
     case LEAK_EVENT:
@@ -172,11 +172,27 @@ static void make_mistake(worker *self) {
 
 // ---- A life ----
 
+// Work touches only first bytes, so the pool's pages would else become resident one by one, for
+// minutes on end.
+static void touch_pool(hr_device *device) {
+    enum { SMALL_COUNT = 8, LARGE_COUNT = 16 };
+    hr_stream *stream;
+    hr_buffer buffers[SMALL_COUNT + LARGE_COUNT];
+    assert_ok(hr_default_stream(device, &stream));
+    for (size_t i = 0; i < COUNT(buffers); i++) {
+        assert_ok(hr_buffer_allocate(stream, i < SMALL_COUNT ? MIB : 2 * MIB, &buffers[i]));
+        assert_ok(hr_fill(stream, hr_whole(buffers[i]), 1));
+    }
+    assert_ok(hr_stream_synchronize(stream, HR_FOREVER));
+    for (size_t i = 0; i < COUNT(buffers); i++) assert_ok(hr_buffer_release(buffers[i]));
+}
+
 workload workload_on(const char *device_name, leak mistake) {
     workload load = {.leak = mistake};
     hr_kernel_desc desc = HR_KERNEL_DESC(increase);
     assert_ok(hr_device_find(device_name, &load.device));
     assert_ok(hr_kernel_create(load.device, &desc, &load.increase));
+    touch_pool(load.device);
     return load;
 }
 
