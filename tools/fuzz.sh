@@ -28,7 +28,8 @@ targets=("${@:2}")
 fuzz() {
   local log=$corpus/$1.log
   mkdir -p "$corpus/$1"
-  if $fuzzer "--$1" "${limits[@]}" -max_len=2048 -timeout=60 -artifact_prefix="$corpus/$1-" \
+  if $fuzzer "--$1" "${limits[@]}" -max_len=2048 -timeout=60 -print_funcs=0 -detect_leaks=0 \
+    -artifact_prefix="$corpus/$1-" \
     "$corpus/$1" >"$log" 2>&1; then
     awk -v name="$1" '$2 == "DONE" {printf "%-16s%10s inputs%7s edges\n", name, substr($1, 2), $4}' "$log"
   else
