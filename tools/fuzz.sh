@@ -10,7 +10,7 @@ without_address_randomisation "$@"
 tools/install-system.sh test fuzz
 tools/build.sh fuzz headrace-fuzz -DHEADRACE_BUILD_TESTS=ON -DCMAKE_C_COMPILER=clang-14 \
   -DHEADRACE_SANITIZE=address,undefined -DCMAKE_BUILD_TYPE=Debug \
-  -DCMAKE_C_FLAGS=-fsanitize=fuzzer-no-link
+  -DCMAKE_C_FLAGS="-O1 -fsanitize=fuzzer-no-link -DHR_TABLE_LONGEST_ROW=8192UL"
 
 export ASAN_OPTIONS=allocator_may_return_null=1:${ASAN_OPTIONS:-}
 export UBSAN_OPTIONS=print_stacktrace=1:${UBSAN_OPTIONS:-}

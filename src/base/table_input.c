@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #define WINDOW_SIZE (4 * HR_TABLE_LONGEST_ROW)
-#define RAW_SIZE ((size_t)(64 * HR_KIB))
+#define RAW_SIZE (HR_TABLE_LONGEST_ROW / 16)
 
 static hr_status read_file(void *descriptor, char *buffer, size_t capacity, size_t *out_count) {
     ssize_t count = read(*(int *)descriptor, buffer, capacity);

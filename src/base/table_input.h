@@ -4,7 +4,10 @@
 
 #include "base/common.h"
 
+// The fuzzer is built with less, so that its small inputs slide the window.
+#ifndef HR_TABLE_LONGEST_ROW
 #define HR_TABLE_LONGEST_ROW ((size_t)HR_MIB)
+#endif
 
 // `read` stores up to `capacity` bytes, and none only at the end.
 typedef struct hr_byte_source {

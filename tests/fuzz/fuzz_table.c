@@ -68,6 +68,12 @@ FUZZ_TARGET(table, SEED("a,b c,d\n1,\"4,096\",0x10\n# note\n\n-2,4.096E+03,N/A\n
             SEED("\xff\xfe"
                  "a\0\t\0b\0c\0\n\0\x3d\xd8\0\xde\t\0"
                  "7\0")) {
+    if (in->size % 32 == 31 && HR_TABLE_LONGEST_ROW < HR_MIB) { // again and again, past a window
+        size_t size = 5 * HR_TABLE_LONGEST_ROW;
+        char *repeated = NEW(char, size);
+        for (size_t i = 0; i < size; i++) repeated[i] = in->bytes[i % in->size];
+        *in = (input){repeated, size};
+    }
     require(strcmp(transcript(*in, SIZE_MAX), transcript(*in, 1)) == 0);
 }
 
