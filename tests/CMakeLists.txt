@@ -8,7 +8,8 @@ add_library(test_support STATIC c/support/checks.c c/support/fixtures.c c/suppor
 add_dependencies(test_support sim)
 target_include_directories(test_support PUBLIC c ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(test_support PUBLIC PkgConfig::cmocka Threads::Threads m)
-target_compile_options(test_support PUBLIC -g1) # call sites are shown as source lines
+# Call sites are shown as source lines. Clang's -g1 leaves out the names of functions.
+target_compile_options(test_support PUBLIC $<IF:$<C_COMPILER_ID:GNU>,-g1,-g>)
 if(HEADRACE_SANITIZE)
   target_compile_definitions(test_support PUBLIC HEADRACE_SANITIZED)
 endif()

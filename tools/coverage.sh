@@ -9,11 +9,13 @@ tools/install-cuda.sh
 
 # %c keeps the counters in their file, so a process is counted even if it forks, calls _exit or is
 # killed. Counts that raced would make branches look taken, since some are found by subtraction.
+# Valgrind cannot read clang's DWARF 5.
 folder=$PWD/build/coverage
-flags="-O1 -fcoverage-mapping -fprofile-instr-generate=$folder/counts/%c%m.profraw"
+flags="-O1 -gdwarf-4 -fcoverage-mapping -fprofile-instr-generate=$folder/counts/%c%m.profraw"
 flags+=" -fprofile-update=atomic -mllvm -runtime-counter-relocation -Qunused-arguments"
 tools/build.sh coverage all -DHEADRACE_BUILD_TESTS=ON -DCMAKE_C_COMPILER=clang-14 \
-  -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS="$flags"
+  -DHEADRACE_BUILD_BENCHMARKS=ON -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS="$flags" \
+  -DCMAKE_PLATFORM_NO_VERSIONED_SONAME=ON # as in the package
 libraries=("$folder"/lib/{libheadrace.so,headrace/sim.so})
 
 # The Python tests get a copy of the package that holds those libraries.
@@ -22,7 +24,6 @@ mkdir "$folder"/{counts,package}
 cp -r .venv/lib/python*/site-packages/headrace "$folder/package"
 cp "${libraries[0]}" "$folder/package/headrace/lib"
 cp "${libraries[1]}" "$folder/package/headrace/lib/headrace"
-ln -s libheadrace.so "$folder/package/headrace/lib/libheadrace.so.0"
 
 status=0
 run_c_tests "$folder" || status=$?

@@ -6,6 +6,11 @@ add_compile_definitions(KERNEL_CACHE="${CMAKE_CURRENT_BINARY_DIR}/kernels"
 headrace_add_test(fork test_fork.c)
 headrace_add_test(exit test_exit.c)
 
+headrace_add_test(lacking WHITE_BOX test_lacking.c)
+target_link_options(test_lacking PRIVATE LINKER:--wrap=dlsym)
+target_compile_definitions(test_lacking PRIVATE
+  GZIPPED_TRACE="${PROJECT_SOURCE_DIR}/python/headrace/trace/samples/bert_base_infer.csv.gz")
+
 # The library's calls to each function that inject.c defines go there instead.
 file(STRINGS inject.c lines REGEX "^(WRAP|DECLARE)\\(")
 list(JOIN lines " " lines)
@@ -18,7 +23,7 @@ target_include_directories(test_trials PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_trials PUBLIC test_support)
 target_link_options(test_trials PUBLIC ${wraps})
 
-add_custom_target(test_faults DEPENDS test_fork test_exit)
+add_custom_target(test_faults DEPENDS test_fork test_exit test_lacking)
 file(GLOB programs CONFIGURE_DEPENDS test_faults_*.c)
 foreach(source IN LISTS programs)
   string(REGEX REPLACE ".*/test_(.*)\\.c" "\\1" name ${source})
