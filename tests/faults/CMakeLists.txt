@@ -1,7 +1,8 @@
 # Fork, exit, and every call that can fail. docs/guarantees.md says what they show.
 
 add_compile_definitions(KERNEL_CACHE="${CMAKE_CURRENT_BINARY_DIR}/kernels"
-                        SIM_FOLDER="$<TARGET_FILE_DIR:sim>")
+                        SIM_FOLDER="$<TARGET_FILE_DIR:sim>"
+                        STORED_TRACE="${PROJECT_SOURCE_DIR}/tests/data/format-1.hrtrace")
 
 headrace_add_test(fork test_fork.c)
 headrace_add_test(exit test_exit.c)
