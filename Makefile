@@ -107,8 +107,12 @@ baselines: ## Record today's interfaces as promised; ARGS=--allow-breaks lets so
 gpu-check: ## Try everything on this machine's GPU, and write a report
 	tools/gpu-check.sh $(ARGS)
 
-lint: ## Check format, warnings, types, layers and exports
+lint: ## Check format, warnings, types, layers, exports and the reference
 	tools/lint.sh
+
+docs: ## Write docs/reference from the headers and the package
+	tools/install-python.sh
+	$(PYTHON_IN_VENV) -m tools.reference
 
 format: ## Reformat the C and Python sources
 	tools/lint.sh --format

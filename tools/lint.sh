@@ -32,6 +32,7 @@ check ruff $python -m ruff check .
 check mypy $python -m mypy --strict python/headrace examples bench tools
 check shellcheck shellcheck --external-sources --source-path=tools "${scripts[@]}"
 check layers $python tools/check_layers.py .
+check "the reference" $python -m tools.reference --check
 check "clang's warnings" tools/build.sh lint all -DCMAKE_C_COMPILER=clang-14 \
   -DCMAKE_BUILD_TYPE=Debug -DHEADRACE_WERROR=ON -DHEADRACE_BUILD_TESTS=ON \
   -DHEADRACE_BUILD_BENCHMARKS=ON -DHEADRACE_BUILD_PYTHON=ON \

@@ -9,6 +9,7 @@ HR_BEGIN_DECLS
 
 // ---- Sets of CPUs ----
 
+// A set holds numbers below this.
 #define HR_MAX_CPUS 8192
 
 // CPUs, or NUMA nodes, by the operating system's numbers. All zeros is empty.
@@ -16,16 +17,17 @@ typedef struct hr_cpu_set {
     uint64_t words[HR_MAX_CPUS / 64];
 } hr_cpu_set;
 
-// Both take numbers from 0 to HR_MAX_CPUS - 1.
-
+// `cpu` is from 0 to HR_MAX_CPUS - 1.
 static inline bool hr_cpu_set_has(const hr_cpu_set *set, int cpu) {
     return set->words[cpu / 64] >> cpu % 64 & 1;
 }
 
+// Adds `cpu`, which has the same range.
 static inline void hr_cpu_set_add(hr_cpu_set *set, int cpu) {
     set->words[cpu / 64] |= (uint64_t)1 << cpu % 64;
 }
 
+// How many it holds.
 HR_API int hr_cpu_set_count(const hr_cpu_set *set);
 
 // Reads a list as Linux writes it, "0-3,8", with any spaces around its numbers.
@@ -69,6 +71,7 @@ typedef struct hr_share {
     bool is_local;        // it has no device, or has only cores near it
 } hr_share;
 
+// A share of one machine for each of its ranks.
 typedef struct hr_affinity_plan hr_affinity_plan;
 
 // Gives each rank cores of its own, near its device; docs/affinity.md has the rules. Every rank

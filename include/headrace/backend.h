@@ -101,6 +101,7 @@ typedef struct hr_graph_command {
     uint32_t step_count, changed_count;
 } hr_graph_command;
 
+// In a limit's `first`: the units need not be particular ones.
 #define HR_ANY_UNITS (-1)
 
 // The compute units that the queue's later work may occupy, graphs included: `matrix` for a kernel

@@ -63,6 +63,7 @@ typedef struct hr_buffer_info {
     bool is_read_only;     // see hr_wrap_desc
 } hr_buffer_info;
 
+// Fills `info`, as far as its struct_size.
 HR_API hr_status hr_buffer_get_info(hr_buffer buffer, hr_buffer_info *info);
 
 // The same with no address or pointer. Once a buffer's address is out, the checker has to assume

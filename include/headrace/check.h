@@ -80,6 +80,7 @@ typedef struct hr_check_stats {
     uint64_t records; // that it holds now, each of 200 bytes or so
 } hr_check_stats;
 
+// Fills `stats`, as far as its struct_size.
 HR_API hr_status hr_check_get_stats(hr_check_stats *stats);
 
 HR_END_DECLS

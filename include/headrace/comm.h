@@ -14,6 +14,7 @@
 
 HR_BEGIN_DECLS
 
+// A communicator: this process's place among the ranks.
 typedef struct hr_comm hr_comm;
 
 // ---- Communicators ----
@@ -61,8 +62,8 @@ HR_API void hr_comm_retain(hr_comm *comm);
 HR_API void hr_comm_release(hr_comm *comm);
 
 HR_API hr_device *hr_comm_device(const hr_comm *comm);
-HR_API int hr_comm_rank(const hr_comm *comm);
-HR_API int hr_comm_size(const hr_comm *comm);
+HR_API int hr_comm_rank(const hr_comm *comm);               // this process's, from 0
+HR_API int hr_comm_size(const hr_comm *comm);               // how many ranks there are
 HR_API hr_transport hr_comm_transport(const hr_comm *comm); // never HR_TRANSPORT_BEST
 
 // The device's one stream for communication.

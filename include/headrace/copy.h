@@ -11,6 +11,7 @@ HR_BEGIN_DECLS
 // target's.
 HR_API hr_status hr_copy(hr_stream *stream, hr_span target, hr_span source);
 
+// Sets every byte of `target`.
 HR_API hr_status hr_fill(hr_stream *stream, hr_span target, uint8_t byte);
 
 // Queues a copy of `size` bytes to the start of `target`. They are set aside first, so `source`

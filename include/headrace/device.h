@@ -62,11 +62,13 @@ HR_API hr_status hr_plugin_load(const char *path, const char **out_type);
 // past the last.
 HR_API const char *hr_plugin_refusal(size_t index);
 
-HR_API const char *hr_device_type(const hr_device *device); // "gpu"
-HR_API int hr_device_index(const hr_device *device);        // 1
-HR_API const char *hr_device_name(const hr_device *device); // "gpu:1", or just "cpu"
+HR_API const char *hr_device_type(const hr_device *device); // such as "gpu"
+HR_API int hr_device_index(const hr_device *device);        // among those of its type
+HR_API const char *hr_device_name(const hr_device *device); // such as "gpu:1", or just "cpu"
+HR_API bool hr_device_is_started(const hr_device *device);  // whether it holds threads or a context
+
+// What it is and can do.
 HR_API const hr_device_properties *hr_device_get_properties(const hr_device *device);
-HR_API bool hr_device_is_started(const hr_device *device);
 
 // What the driver says is free of the device's memory, and its total. Starts the device.
 HR_API hr_status hr_device_get_memory_info(hr_device *device, uint64_t *out_free,

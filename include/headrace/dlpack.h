@@ -15,6 +15,7 @@ HR_BEGIN_DECLS
 #define HR_DLPACK_MAJOR 1
 #define HR_DLPACK_MINOR 1
 
+// Types of device.
 enum {
     HR_DLPACK_CPU = 1,
     HR_DLPACK_CUDA = 2,
@@ -23,6 +24,7 @@ enum {
     HR_DLPACK_CUDA_MANAGED = 13,
 };
 
+// Kinds of element.
 enum {
     HR_DLPACK_INT = 0,
     HR_DLPACK_UINT = 1,
@@ -32,6 +34,7 @@ enum {
     HR_DLPACK_BOOL = 6,
 };
 
+// A versioned tensor's flags.
 enum { HR_DLPACK_READ_ONLY = 1 << 0, HR_DLPACK_IS_COPY = 1 << 1 };
 
 typedef struct hr_dlpack_place { // DLDevice
@@ -77,6 +80,7 @@ HR_API hr_status hr_dlpack_find_device(hr_dlpack_place place, hr_device **out_de
 
 // ---- Arrays ----
 
+// Of an array that is exported or imported.
 #define HR_DLPACK_MOST_DIMENSIONS 64
 
 // Elements in row-major order, with no gaps, from the start of a span.

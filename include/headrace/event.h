@@ -13,6 +13,7 @@ typedef enum hr_event_flag {
     HR_EVENT_INTERPROCESS = 1 << 2, // hr_event_export works; not with timing
 } hr_event_flag;
 
+// `flags` are hr_event_flag bits.
 HR_API hr_status hr_event_create(unsigned flags, hr_event **out_event);
 HR_API void hr_event_retain(hr_event *event);
 HR_API void hr_event_release(hr_event *event);
@@ -44,6 +45,7 @@ typedef struct hr_event_handle {
     unsigned char bytes[64];
 } hr_event_handle;
 
+// The handle of an event that was made with HR_EVENT_INTERPROCESS.
 HR_API hr_status hr_event_export(hr_event *event, hr_event_handle *out_handle);
 
 // A handle can be opened for as long as any process holds its event, and is HR_ERROR_NOT_FOUND

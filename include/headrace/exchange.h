@@ -52,6 +52,7 @@ typedef struct hr_wrap_desc {
     bool is_read_only; // a launch, copy, fill or graph that would write it is refused
 } hr_wrap_desc;
 
+// hr_buffer_wrap, with those options.
 HR_API hr_status hr_buffer_wrap_with(const hr_wrap_desc *desc, hr_buffer *out_buffer);
 
 HR_END_DECLS

@@ -36,8 +36,8 @@ typedef enum hr_tensor_kind {
     HR_TENSOR_WORKSPACE = 4, // scratch, which holds nothing from one node to the next
 } hr_tensor_kind;
 
-#define HR_EXTENT_DIMENSIONS 4
-#define HR_MAX_GRAPH_STREAMS 64
+#define HR_EXTENT_DIMENSIONS 4  // the most in one extent
+#define HR_MAX_GRAPH_STREAMS 64 // the most for HR_GRAPH_STREAMS
 
 // A size or an item count: `factor` times the run-time value of each dimension that is given.
 typedef struct hr_extent {
@@ -45,16 +45,19 @@ typedef struct hr_extent {
     hr_variable dimensions[HR_EXTENT_DIMENSIONS];
 } hr_extent;
 
+// `factor` times one dimension.
 static inline hr_extent hr_times(int64_t factor, hr_variable dimension) {
     hr_extent extent = {factor, {dimension, {0}, {0}, {0}}};
     return extent;
 }
 
+// An extent that is the same in every run.
 static inline hr_extent hr_fixed(int64_t value) {
     hr_variable none = {0};
     return hr_times(value, none);
 }
 
+// `size` bytes of a tensor from `offset`, as a node's argument.
 static inline hr_arg hr_arg_tensor_slice(hr_tensor tensor, size_t offset, size_t size) {
     hr_arg arg = {HR_ARG_TENSOR, {{{0}, 0, 0}}};
     arg.as.node.id = tensor.id;
@@ -63,10 +66,12 @@ static inline hr_arg hr_arg_tensor_slice(hr_tensor tensor, size_t offset, size_t
     return arg;
 }
 
+// A whole tensor, as a node's argument.
 static inline hr_arg hr_arg_tensor(hr_tensor tensor) {
     return hr_arg_tensor_slice(tensor, 0, HR_TO_END);
 }
 
+// A dimension's or a scalar's value in each run, as a node's argument.
 static inline hr_arg hr_arg_variable(hr_variable variable) {
     hr_arg arg = {HR_ARG_VARIABLE, {{{0}, 0, 0}}};
     arg.as.node.id = variable.id;
@@ -88,6 +93,7 @@ HR_API hr_status hr_graph_add_dimension(hr_graph *graph, const char *name, int64
 // Any number, for arguments only, that is set between runs.
 HR_API hr_status hr_graph_add_scalar(hr_graph *graph, const char *name, hr_variable *out_variable);
 
+// Its kind says who provides its memory, and for how long.
 HR_API hr_status hr_graph_add_tensor(hr_graph *graph, hr_tensor_kind kind, const char *name,
                                      hr_extent bytes, hr_tensor *out_tensor);
 
@@ -139,6 +145,7 @@ typedef struct hr_node_desc {
     uint64_t nanoseconds;
 } hr_node_desc;
 
+// The general form of hr_graph_add_launch, with the same rules.
 HR_API hr_status hr_graph_add_node(hr_graph *graph, const hr_node_desc *desc);
 
 // The node that was added last, whose id is the number of nodes.
@@ -179,6 +186,7 @@ typedef enum hr_graph_option {
     HR_GRAPH_STREAMS = 2,
 } hr_graph_option;
 
+// An option holds for the runs to come.
 HR_API hr_status hr_graph_set_option(hr_graph *graph, hr_graph_option option, int64_t value);
 HR_API hr_status hr_graph_get_option(hr_graph *graph, hr_graph_option option, int64_t *out_value);
 
@@ -222,6 +230,7 @@ typedef struct hr_graph_stats {
     uint64_t grouped_runs; // queued as launch groups
 } hr_graph_stats;
 
+// Fills `stats`, as far as its struct_size.
 HR_API hr_status hr_graph_get_stats(hr_graph *graph, hr_graph_stats *stats);
 
 HR_END_DECLS

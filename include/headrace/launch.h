@@ -34,6 +34,7 @@ HR_API hr_device *hr_module_device(const hr_module *module);
 
 // ---- Kernels ----
 
+// The most that a signature may have.
 #define HR_MAX_PARAMETERS 64
 
 typedef enum hr_parameter_kind {
@@ -113,7 +114,7 @@ HR_API hr_status hr_kernel_create_from_module(hr_module *module, const char *nam
 HR_API void hr_kernel_retain(hr_kernel *kernel);
 HR_API void hr_kernel_release(hr_kernel *kernel);
 HR_API hr_device *hr_kernel_device(const hr_kernel *kernel);
-HR_API const hr_kernel_info *hr_kernel_get_info(const hr_kernel *kernel);
+HR_API const hr_kernel_info *hr_kernel_get_info(const hr_kernel *kernel); // its name and parameters
 
 // ---- Arguments ----
 
@@ -142,25 +143,30 @@ typedef struct hr_arg {
     } as;
 } hr_arg;
 
+// A part of a buffer, as an argument.
 static inline hr_arg hr_arg_span(hr_span span) {
     hr_arg arg = {HR_ARG_BUFFER, {span}};
     return arg;
 }
 
+// A whole buffer, as an argument.
 static inline hr_arg hr_arg_buffer(hr_buffer buffer) { return hr_arg_span(hr_whole(buffer)); }
 
+// A whole number, for any parameter that can hold it.
 static inline hr_arg hr_arg_int(int64_t value) {
     hr_arg arg = {HR_ARG_INT, {{{0}, 0, 0}}};
     arg.as.integer = value;
     return arg;
 }
 
+// The same, up to UINT64_MAX.
 static inline hr_arg hr_arg_uint(uint64_t value) {
     hr_arg arg = {HR_ARG_UINT, {{{0}, 0, 0}}};
     arg.as.natural = value;
     return arg;
 }
 
+// For an f32 or f64 parameter.
 static inline hr_arg hr_arg_float(double value) {
     hr_arg arg = {HR_ARG_FLOAT, {{{0}, 0, 0}}};
     arg.as.real = value;

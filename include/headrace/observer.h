@@ -74,6 +74,7 @@ typedef void (*hr_observer_function)(void *user, const hr_observation *observati
 // For the kinds up to HR_OBSERVED_RELEASE.
 HR_API hr_status hr_observer_add(hr_observer_function function, void *user);
 
+// A kind's bit in a set of kinds.
 #define HR_OBSERVED_BIT(kind) ((uint64_t)1 << (kind))
 
 // For the kinds whose bits are in `kinds`. Those that nobody asks for cost nothing. While anyone

@@ -88,9 +88,10 @@ HR_API hr_status hr_plan_solve(const hr_plan_problem *problem, const hr_plan_opt
 // `alignment`, of which the largest value applies to all.
 typedef struct hr_plan_file hr_plan_file;
 
+// Reads the file. docs/planner.md says what is accepted.
 HR_API hr_status hr_plan_file_create(const char *path, hr_plan_file **out_file);
 HR_API void hr_plan_file_release(hr_plan_file *file);
-HR_API const hr_plan_problem *hr_plan_file_problem(const hr_plan_file *file);
+HR_API const hr_plan_problem *hr_plan_file_problem(const hr_plan_file *file); // owned by `file`
 
 // Writes the table `id,lower,upper,size,offset`, with the rows in their original order.
 HR_API hr_status hr_plan_file_write(const hr_plan_file *file, const uint64_t *offsets,

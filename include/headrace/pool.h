@@ -8,6 +8,7 @@ HR_BEGIN_DECLS
 
 // ---- Choosing a pool ----
 
+// The pool of threads that chose no other.
 HR_API hr_status hr_default_pool(hr_device *device, hr_pool **out_pool);
 
 // Host memory that `device` copies to and from without staging. It does not count as the
@@ -48,10 +49,11 @@ HR_API hr_status hr_pool_create_from_library(hr_device *device, const char *path
 HR_API void hr_pool_retain(hr_pool *pool);
 HR_API void hr_pool_release(hr_pool *pool);
 HR_API hr_device *hr_pool_device(const hr_pool *pool);
-HR_API const char *hr_pool_name(const hr_pool *pool);
+HR_API const char *hr_pool_name(const hr_pool *pool); // as messages show it
 
 // ---- How much it holds ----
 
+// As the value of a limit.
 #define HR_NO_LIMIT UINT64_MAX
 
 typedef enum hr_pool_option {
@@ -70,6 +72,7 @@ typedef enum hr_pool_option {
     HR_POOL_IDLE_LIMIT = 3,
 } hr_pool_option;
 
+// Options may be changed at any time.
 HR_API hr_status hr_pool_set_option(hr_pool *pool, hr_pool_option option, uint64_t bytes);
 HR_API hr_status hr_pool_get_option(hr_pool *pool, hr_pool_option option, uint64_t *out_bytes);
 
@@ -118,6 +121,7 @@ typedef struct hr_memory_stats {
     uint64_t failures;        // allocations that ran out of memory
 } hr_memory_stats;
 
+// Fills `stats`, as far as its struct_size.
 HR_API hr_status hr_pool_get_stats(hr_pool *pool, hr_memory_stats *stats);
 
 // Over all the device's pools but the pinned one. Its peaks are those of the sums.
@@ -140,9 +144,10 @@ HR_API hr_status hr_device_reset_peaks(hr_device *device, unsigned peaks);
 // nothing to the cost of an allocation.
 typedef struct hr_watcher hr_watcher;
 
+// Watches one pool, or the sum of a device's as hr_device_get_memory_stats has it.
 HR_API hr_status hr_watcher_create_for_pool(hr_pool *pool, hr_watcher **out_watcher);
 HR_API hr_status hr_watcher_create_for_device(hr_device *device, hr_watcher **out_watcher);
-HR_API hr_memory_usage hr_watcher_peak(hr_watcher *watcher);
+HR_API hr_memory_usage hr_watcher_peak(hr_watcher *watcher); // each figure at its own peak
 HR_API void hr_watcher_release(hr_watcher *watcher);
 
 // ---- Looking inside ----
@@ -168,6 +173,7 @@ typedef struct hr_block_info {
 // its live blocks.
 typedef struct hr_snapshot hr_snapshot;
 
+// Later changes to the pool do not show in it.
 HR_API hr_status hr_snapshot_create(hr_pool *pool, hr_snapshot **out_snapshot);
 HR_API const hr_block_info *hr_snapshot_block(const hr_snapshot *snapshot,
                                               size_t index); // NULL past the last

@@ -33,6 +33,7 @@ HR_API hr_status hr_recording_stop(hr_recording *recording);
 
 // ---- Time ----
 
+// Commands and notes.
 #define HR_TIMELINE_DEFAULT_CAPACITY 1000000
 
 typedef struct hr_timeline_options {

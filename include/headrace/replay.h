@@ -84,6 +84,7 @@ HR_API hr_status hr_replay(const hr_trace *trace, const hr_replay_options *optio
 
 // ---- The least memory that will do ----
 
+// The limits that are tried are multiples of this.
 #define HR_REPLAY_LIMIT_STEP ((uint64_t)2 << 20)
 
 // More memory can make an allocator fail, since it then places blocks differently. So halving the

@@ -9,6 +9,7 @@
 
 HR_BEGIN_DECLS
 
+// Each node's stream and waits, and each temp's place.
 typedef struct hr_schedule hr_schedule;
 
 // Bytes count temps and workspaces at the largest dimensions, each rounded up to
@@ -41,9 +42,11 @@ typedef struct hr_scheduled_tensor {
     hr_graph_node first, last; // of the nodes that use it
 } hr_scheduled_tensor;
 
+// Later changes to the graph do not show in it.
 HR_API hr_status hr_schedule_create(hr_graph *graph, hr_schedule **out_schedule);
 HR_API void hr_schedule_release(hr_schedule *schedule);
 
+// Owned by the schedule.
 HR_API const hr_schedule_summary *hr_schedule_get_summary(const hr_schedule *schedule);
 
 // NULL past the last.

@@ -12,8 +12,8 @@ HR_BEGIN_DECLS
 // HR_MAX_SITES or the host has no memory.
 typedef struct hr_site hr_site;
 
-#define HR_MAX_SITES (1 << 19)
-#define HR_MAX_SITE_FRAMES 64 // a deeper stack loses its outermost frames
+#define HR_MAX_SITES (1 << 19) // in a process
+#define HR_MAX_SITE_FRAMES 64  // a deeper stack loses its outermost frames
 
 typedef enum hr_site_depth {
     HR_SITE_INNERMOST = 0, // the first frame that is not Headrace's own
@@ -54,6 +54,7 @@ HR_API const hr_site *hr_site_of_source(hr_source_line source);
 // lock.
 typedef size_t (*hr_site_provider)(const hr_site **frames, size_t most);
 
+// Sets the one provider of the process. NULL removes it.
 HR_API void hr_site_set_provider(hr_site_provider provider);
 
 // The provider's frames, as many as are wanted. NULL at once if none are. Not for observers.

@@ -26,6 +26,7 @@ HR_API hr_status hr_stream_find(hr_device *device, uint64_t id, hr_stream **out_
 HR_API void hr_stream_retain(hr_stream *stream);
 HR_API void hr_stream_release(hr_stream *stream);
 
+// The stream of threads that chose no other.
 HR_API hr_status hr_default_stream(hr_device *device, hr_stream **out_stream);
 
 // The calling thread's own choice for that device, else the default stream.

@@ -12,6 +12,7 @@ HR_BEGIN_DECLS
 // Arrays whose items name each other by index. The items keep their sizes for good; what is new
 // will come as new kinds, flags and arrays.
 
+// In place of the index of an event that never came.
 #define HR_TRACE_NONE UINT32_MAX
 
 // More may be added; ignore those that you do not know. A block is live from its ALLOCATE to its
@@ -210,6 +211,7 @@ typedef struct hr_trace_entry {
     uint32_t text;  // from hr_trace_add_text: a tag, or the name of a command, step or mark
 } hr_trace_entry;
 
+// Starts an empty trace.
 HR_API hr_status hr_trace_builder_create(const hr_trace_desc *desc, hr_trace_builder **out_builder);
 HR_API void hr_trace_builder_release(hr_trace_builder *builder);
 
@@ -222,6 +224,7 @@ HR_API hr_status hr_trace_add_text(hr_trace_builder *builder, const char *text, 
 HR_API hr_status hr_trace_add_frame(hr_trace_builder *builder, const hr_trace_frame *frame,
                                     uint32_t *out_stack);
 
+// A fact about the run, or a warning of what the source lacks, for whoever reads the trace.
 HR_API hr_status hr_trace_add_property(hr_trace_builder *builder, const char *name,
                                        const char *value);
 HR_API hr_status hr_trace_add_warning(hr_trace_builder *builder, const char *format, ...)

@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// The version of these headers.
 #define HR_VERSION "0.1.0"
 
 #define HR_API __attribute__((visibility("default")))
@@ -20,6 +21,7 @@
 
 HR_BEGIN_DECLS
 
+// Opaque handles, which device.h, stream.h, event.h, pool.h, launch.h and graph.h describe.
 typedef struct hr_device hr_device;
 typedef struct hr_stream hr_stream;
 typedef struct hr_event hr_event;
@@ -44,13 +46,16 @@ typedef struct hr_span {
     size_t size; // or HR_TO_END
 } hr_span;
 
+// As a span's size: all the rest of the buffer.
 #define HR_TO_END SIZE_MAX
 
+// A part of a buffer. The call that takes it checks the range.
 static inline hr_span hr_slice(hr_buffer buffer, size_t offset, size_t size) {
     hr_span span = {buffer, offset, size};
     return span;
 }
 
+// All of a buffer.
 static inline hr_span hr_whole(hr_buffer buffer) { return hr_slice(buffer, 0, HR_TO_END); }
 
 // Timeouts are in nanoseconds. Zero only looks.

@@ -92,6 +92,7 @@ class Array(Buffer):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
         return self._shape
 
     @property
@@ -106,6 +107,7 @@ class Array(Buffer):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._shape)
 
     @property
@@ -115,6 +117,7 @@ class Array(Buffer):
 
     @property
     def itemsize(self) -> int:
+        """The bytes in one element."""
         return _dtypes.size_of(self._dtype)
 
     @property

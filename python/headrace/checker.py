@@ -108,6 +108,7 @@ def is_on() -> bool:
 
 
 def stats() -> Stats:
+    """What it has seen and found, and how often its bounds cost it something."""
     return Stats(*_native._check_stats())
 
 

@@ -55,14 +55,17 @@ class Replay(NamedTuple):
 
     @property
     def is_model(self) -> bool:
+        """Whether the allocator is a model of someone else's, and not our pool."""
         return self.allocator != ALLOCATORS[0]
 
     @property
     def fits(self) -> bool:
+        """Whether every request was met."""
         return self.failure is None
 
     @property
     def failed_event(self) -> int | None:
+        """The first request that was not."""
         return self.failure.event if self.failure else None
 
     @property

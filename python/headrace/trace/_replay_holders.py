@@ -32,6 +32,8 @@ class Holder(NamedTuple):
 
 
 class Holdings(NamedTuple):
+    """What was live at one moment, and who held it."""
+
     holders: list[Holder]  # the largest first
     live_bytes: int  # their sum
     recorded_reserved_bytes: int | None  # by the allocator that was recorded

@@ -15,6 +15,8 @@ HAS_WAITS, HAS_ADDRESSES, HAS_TIMES = 1, 2, 4
 
 
 class Kind(enum.IntEnum):
+    """Of events, as in trace.h."""
+
     ALLOCATE = 0
     FREE = 1
     FREE_REQUESTED = 2
@@ -47,6 +49,8 @@ class Flag(enum.IntFlag):
 
 
 class Frame(NamedTuple):
+    """One line of a call stack."""
+
     file: str
     line: int
     function: str
@@ -167,14 +171,17 @@ class Trace(_Trace):
 
     @property
     def has_addresses(self) -> bool:
+        """Whether the file says where its blocks lay."""
         return bool(self._summary["features"] & HAS_ADDRESSES)
 
     @property
     def has_times(self) -> bool:
+        """Whether the file says when its events happened."""
         return bool(self._summary["features"] & HAS_TIMES)
 
     @property
     def event_count(self) -> int:
+        """Steps, segments and waits count too."""
         return len(self.events)
 
     @property
@@ -184,10 +191,12 @@ class Trace(_Trace):
 
     @property
     def step_count(self) -> int:
+        """The iterations that the program marked."""
         return int(self._summary["steps"])
 
     @property
     def out_of_memory_count(self) -> int:
+        """The requests that the recorded allocator refused."""
         return int(self._summary["out_of_memory"])
 
     @property
@@ -207,18 +216,22 @@ class Trace(_Trace):
 
     @property
     def events(self) -> Events:
+        """Has the columns `kind`, `subject`, `stream`, `value`, `option` and `time`."""
         return Events(self)
 
     @property
     def blocks(self) -> Blocks:
+        """A row for each allocation, with the fields of `hr_trace_block` as its columns."""
         return Blocks(self)
 
     @property
     def ranges(self) -> Ranges:
+        """A row for each segment or run of pages, with the fields of `hr_trace_range`."""
         return Ranges(self)
 
     @property
     def frames(self) -> Frames:
+        """Has the columns `file`, `function`, `line` and `caller`, which `stack` follows."""
         return Frames(self)
 
     @cached_property
@@ -233,6 +246,7 @@ class Trace(_Trace):
 
     @property
     def pools(self) -> list[int]:
+        """What the file calls each."""
         return list(memoryview(self._column("pools")).cast("Q"))
 
     @property
