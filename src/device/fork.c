@@ -43,6 +43,8 @@ void hr_stream_inherit(hr_fork_guard *guard) {
         hr_failure_close(stream, last, false);
     }
     stream->submitted = stream->completed = last + 1;
+    stream->ended_at_fork = ended;
+    stream->last_at_fork = last;
 
     if (stream->queue) hr_device_drop(device);
     stream->queue = NULL;

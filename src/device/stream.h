@@ -54,6 +54,9 @@ struct hr_stream {
     // Of a graph's own stream: the id of the one that its latest run was launched on.
     _Atomic uint64_t public_id; // else `id`
 
+    // Set by a fork, in the child: the last number that had ended, and the last of the parent's.
+    uint64_t ended_at_fork, last_at_fork;
+
     hr_own_limit own_limit;     // device->lock
     _Atomic bool has_own_limit; // written under device->lock
 

@@ -46,3 +46,13 @@ hr_status hr_uses_get_ends(hr_uses *uses, hr_points *ends) {
     HR_USES_EACH (use, uses) HR_TRY(hr_points_add(ends, hr_use_end(use)));
     return HR_OK;
 }
+
+hr_status hr_uses_report_left_behind(hr_uses *uses) {
+    hr_point left = {0};
+    HR_USES_EACH (use, uses) {
+        hr_point end = {use->stream, use->number};
+        if (end.number > end.stream->last_at_fork) return HR_OK;
+        if (end.number > end.stream->ended_at_fork) left = end;
+    }
+    return left.stream ? hr_failure_report(left) : HR_OK;
+}

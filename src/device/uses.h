@@ -85,4 +85,8 @@ static inline hr_point hr_use_end(hr_use *use) {
 // Adds the points that must end before nothing touches the memory.
 hr_status hr_uses_get_ends(hr_uses *uses, hr_points *ends);
 
+// Fails in a forked child if a use ran on only in the parent, and the child has made none of its
+// own.
+hr_status hr_uses_report_left_behind(hr_uses *uses);
+
 #endif

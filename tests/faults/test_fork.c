@@ -84,6 +84,10 @@ TEST(work_that_was_queued_runs_only_in_the_parent) {
         assert_ok(hr_buffer_synchronize(finished, 0));
         assert_fails(hr_event_synchronize(after, HR_FOREVER), HR_ERROR_EXECUTION, "fork", "parent");
         assert_fails(hr_buffer_synchronize(unfinished, HR_FOREVER), HR_ERROR_EXECUTION, "fork");
+        char byte;
+        assert_ok(hr_copy_to_host(stream, &byte, hr_whole(finished), 1, HR_FOREVER));
+        assert_fails(hr_copy_to_host(NULL, &byte, hr_whole(unfinished), 1, HR_FOREVER),
+                     HR_ERROR_EXECUTION, "fork");
         assert_ok(hr_device_synchronize(cpu(), HR_FOREVER));
         compute_on(stream);
         compute_on(NULL);
@@ -94,6 +98,7 @@ TEST(work_that_was_queued_runs_only_in_the_parent) {
         assert_fails(hr_stream_synchronize(NULL, HR_FOREVER), HR_ERROR_EXECUTION, "fork");
         launch_over(stream, KERNEL(set), unfinished, 3);
         assert_ok(hr_buffer_synchronize(unfinished, HR_FOREVER));
+        assert_ok(hr_copy_to_host(stream, &byte, hr_whole(unfinished), 1, HR_FOREVER));
     }
     gate_open(held);
     finish(NULL);
