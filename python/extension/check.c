@@ -22,6 +22,28 @@ static PyObject *check_is_on(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no
     return PyBool_FromLong(hr_check_is_on());
 }
 
+// Declares each contiguous run of the axes from `axis` on. Those from `whole` on are one run.
+// NOLINTNEXTLINE(misc-no-recursion): a view has at most 64 axes
+static hr_status declare_runs(const Py_buffer *view, const char *start, int axis, int whole,
+                              size_t run, unsigned mode) {
+    if (axis == whole) return hr_check_host_access(start, run, mode);
+    Py_ssize_t count = view->strides[axis] ? view->shape[axis] : 1; // or it is broadcast
+    hr_status status = HR_OK;
+    for (Py_ssize_t i = 0; i < count && status == HR_OK; i++) {
+        status = declare_runs(view, start + i * view->strides[axis], axis + 1, whole, run, mode);
+    }
+    return status;
+}
+
+static hr_status declare_view(const Py_buffer *view, unsigned mode) {
+    if (!view->len || !hr_check_is_on()) return HR_OK;
+    if (PyBuffer_IsContiguous(view, 'A')) return hr_check_host_access(view->buf, view->len, mode);
+    int whole = view->ndim;
+    Py_ssize_t run = view->itemsize;
+    while (whole > 0 && view->strides[whole - 1] == run) run *= view->shape[--whole];
+    return declare_runs(view, view->buf, 0, whole, (size_t)run, mode);
+}
+
 static PyObject *check_host_access(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *memory;
     unsigned mode;
@@ -32,8 +54,8 @@ static PyObject *check_host_access(PyObject *Py_UNUSED(module), PyObject *args) 
         return none_if(!PyErr_Occurred() && CALL(hr_check_host_access(pointer, size, mode)));
     }
     Py_buffer view;
-    if (PyObject_GetBuffer(memory, &view, PyBUF_ANY_CONTIGUOUS) < 0) return NULL;
-    bool done = CALL(hr_check_host_access(view.buf, (size_t)view.len, mode));
+    if (PyObject_GetBuffer(memory, &view, PyBUF_STRIDES) < 0) return NULL;
+    bool done = CALL(declare_view(&view, mode));
     PyBuffer_Release(&view);
     return none_if(done);
 }

@@ -48,12 +48,38 @@ static void concludes(hr_device *device) {
     hr_quarantine_drain();
 }
 
+// For an access whose place in the order is not known.
+static void note_if_written(const hr_access *access, size_t domain) {
+    if (!(access->mode & HR_ACCESS_WRITE)) return;
+    HR_CHECKING(
+        hr_rule_expose((hr_bytes){domain, access->address, access->address + access->size}));
+}
+
+static void check_on_host(const char *name, hr_access access) {
+    if (hr_this_thread.inside.stream) {
+        note_if_written(&access, 0);
+    } else {
+        HR_CHECKING(check((hr_deed){name, {0}, &access, 1, .is_exact = true}));
+    }
+}
+
+static void host_copies(const void *pointer, size_t size, unsigned mode) {
+    check_on_host("copy", (hr_access){{0}, hr_address_of(pointer), size, mode});
+}
+
 static void wraps(hr_buffer buffer) { HR_CHECKING(hr_rule_wrap(buffer)); }
-static void settles(hr_buffer buffer) { HR_CHECKING(hr_rule_settle(buffer)); }
+
+static void follows(hr_point point, hr_buffer buffer, hr_uses *uses) {
+    HR_CHECKING(hr_rule_follow(point, buffer, uses));
+}
+
+static void restores(hr_buffer buffer, bool has_contents) {
+    HR_CHECKING(hr_rule_restore(buffer, has_contents));
+}
 
 static void exposes(hr_buffer buffer) {
     if (hr_this_thread.is_observing) return;
-    HR_CHECKING(hr_rule_expose(hr_bytes_of_record(hr_record_at(buffer))));
+    HR_CHECKING(hr_rule_expose_buffer(buffer));
 }
 
 static void refuses(hr_buffer buffer) { HR_CHECKING(hr_rule_refuse(buffer)); }
@@ -70,8 +96,8 @@ static void releases(hr_buffer buffer, hr_buffer_record *record) {
 
 // In this order, so that no access is seen without the waits that come after it.
 hr_status hr_check_listen(void) {
-    static const hr_checker checker = {stream_waits, host_waits, concludes, wraps,
-                                       exposes,      settles,    refuses,   releases};
+    static const hr_checker checker = {stream_waits, host_waits, concludes, host_copies, wraps,
+                                       exposes,      refuses,    restores,  follows,     releases};
     hr_the_checker = &checker;
     hr_status status = hr_observer_add_for(
         HR_OBSERVED_BIT(HR_OBSERVED_COMMAND) | HR_OBSERVED_BIT(HR_OBSERVED_ALLOCATE) |
@@ -105,22 +131,10 @@ static hr_status validate(const hr_access *access) {
                     access->size, access->address);
 }
 
-// For an access whose place in the order is not known.
-static void note_if_written(const hr_access *access, size_t domain) {
-    if (!(access->mode & HR_ACCESS_WRITE)) return;
-    HR_CHECKING(
-        hr_rule_expose((hr_bytes){domain, access->address, access->address + access->size}));
-}
-
 hr_status hr_check_host_access(const void *pointer, size_t size, unsigned mode) {
     hr_access access = {.address = hr_address_of(pointer), .size = size, .mode = mode};
     HR_TRY(validate(&access));
-    if (!hr_is_checked()) return HR_OK;
-    if (hr_this_thread.inside.stream) {
-        note_if_written(&access, 0);
-    } else {
-        HR_CHECKING(check((hr_deed){"access", {0}, &access, 1, .is_exact = true}));
-    }
+    if (hr_is_checked()) check_on_host("access", access);
     return HR_OK;
 }
 

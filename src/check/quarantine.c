@@ -10,6 +10,7 @@ typedef struct guest {
     hr_bytes bytes;
     hr_release_function release;
     void *user;
+    bool is_scarce; // to keep it could make a pool reach its limit, and a right program fail
 } guest;
 
 // All under hr_check_lock. Their work has ended, and the oldest is first.
@@ -32,7 +33,8 @@ hr_status hr_quarantine_admit(hr_buffer buffer, hr_buffer_record *record) {
     if (!record->release || !hr_rule_is_pending(buffer, bytes)) return HR_OK;
     guest *self = malloc(sizeof *self);
     if (!self) return HR_ERROR_OUT_OF_MEMORY;
-    *self = (guest){{0}, buffer, bytes, record->release, record->user};
+    const hr_life *parent = hr_life_find(buffer)->parent;
+    *self = (guest){{0}, buffer, bytes, record->release, record->user, parent && parent->is_scarce};
     record->release = arrive;
     record->user = self;
     return HR_OK;
@@ -44,7 +46,7 @@ void hr_quarantine_drain(void) {
     hr_list_init(&leaving);
     hr_mutex_lock(&hr_check_lock);
     HR_LIST_EACH (guest, each, &guests, link) {
-        bool has_room = guest_count <= MOST_GUESTS && guest_bytes <= MOST_BYTES;
+        bool has_room = !each->is_scarce && guest_count <= MOST_GUESTS && guest_bytes <= MOST_BYTES;
         if (has_room && hr_rule_is_pending(each->buffer, each->bytes)) continue;
         hr_rule_forget(each->buffer, each->bytes);
         hr_list_remove(&each->link);

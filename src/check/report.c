@@ -48,6 +48,13 @@ static phrase stream_of(const hr_check_operation *operation) {
     return stream;
 }
 
+static phrase names_of(const hr_check_operation *first, const hr_check_operation *second) {
+    if (strcmp(first->name, second->name) == 0) return (phrase){"the two"};
+    phrase names = {""};
+    hr_append(names.text, PHRASE_SIZE, "'%s' and '%s'", first->name, second->name);
+    return names;
+}
+
 #define SAY(field, ...) hr_append(self->field, sizeof self->field, __VA_ARGS__)
 
 static void word_fix(entry *self) {
@@ -56,15 +63,15 @@ static void word_fix(entry *self) {
     if (kind == HR_CHECK_UNWRITTEN) {
         SAY(fix, "write or fill these bytes before '%s'", second->name);
     } else if (kind == HR_CHECK_USE_AFTER_FREE && !first->mode) {
-        SAY(fix, "keep the buffer until after '%s'", second->name);
+        SAY(fix, "release the buffer only after this %s", second->mode ? "access" : "use");
     } else if (kind == HR_CHECK_USE_AFTER_FREE) {
         SAY(fix, "before the release, give %s to the buffer's record_stream, or synchronize it",
             stream_of(first).text);
     } else if (second->device) {
-        SAY(fix, "between '%s' and '%s', make %s wait for %s (wait_stream, or wait_event)",
-            first->name, second->name, stream_of(second).text, stream_of(first).text);
+        SAY(fix, "between %s, make %s wait for %s (wait_stream, or wait_event)",
+            names_of(first, second).text, stream_of(second).text, stream_of(first).text);
     } else {
-        SAY(fix, "between '%s' and '%s', synchronize %s%s", first->name, second->name,
+        SAY(fix, "between %s, synchronize %s%s", names_of(first, second).text,
             stream_of(first).text,
             kind == HR_CHECK_REUSE ? "; or allocate the new buffer host-ordered" : "");
     }

@@ -33,6 +33,16 @@ static hr_bytes block_of(const hr_life *life) {
     return bytes;
 }
 
+static hr_status occupy(hr_life *life, bool is_unwritten) {
+    hr_bytes block = block_of(life);
+    HR_TRY(hr_shadow_carve(block));
+    HR_CELLS_EACH(cell, block) {
+        hr_cell_set_owner(cell, life);
+        cell->is_unwritten = is_unwritten;
+    }
+    return HR_OK;
+}
+
 // One that is older than the checker is taken to be written.
 static hr_status life_of(hr_buffer buffer, hr_life **out_life) {
     if ((*out_life = hr_life_find(buffer))) return HR_OK;
@@ -41,16 +51,9 @@ static hr_status life_of(hr_buffer buffer, hr_life **out_life) {
     if (!life) return HR_ERROR_OUT_OF_MEMORY;
     life->bytes = hr_bytes_of_record(record);
     life->is_pooled = record->pool;
-    if (!life->is_pooled) {
-        life->parent = hr_life_retain(owner_of(life->bytes));
-        return HR_OK;
-    }
-    hr_bytes block = block_of(life);
-    HR_TRY(hr_shadow_carve(block));
-    HR_CELLS_EACH(cell, block) {
-        hr_cell_set_owner(cell, life);
-        cell->is_unwritten = false;
-    }
+    if (life->is_pooled) return occupy(life, false);
+    life->parent = hr_life_retain(owner_of(life->bytes));
+    life->ready = record->uses.birth;
     return HR_OK;
 }
 
@@ -70,6 +73,8 @@ hr_status hr_rule_allocate(hr_buffer buffer, const hr_stream *stream) {
     hr_life *life;
     HR_TRY(life_of(buffer, &life));
     life->allocated_at = here();
+    life->is_private = true;
+    life->is_scarce = hr_record_at(buffer)->pool->limit != HR_NO_LIMIT; // under the pool's lock
     hr_bytes block = block_of(life);
     HR_CELLS_EACH(cell, block) cell->is_unwritten = true;
     drop_covered(block, stream);
@@ -83,23 +88,51 @@ hr_status hr_rule_wrap(hr_buffer buffer) {
     return hr_rule_expose(life->bytes);
 }
 
-static void settle(hr_life *life) {
-    if (life->is_pooled && !life->is_settled) drop_covered(block_of(life), NULL);
-    life->is_settled = true;
-}
-
-hr_status hr_rule_settle(hr_buffer buffer) {
+hr_status hr_rule_restore(hr_buffer buffer, bool has_contents) {
     hr_life *life;
     HR_TRY(life_of(buffer, &life));
-    settle(life);
+    return occupy(life, !has_contents && life->is_private);
+}
+
+// A wrapped buffer's birth is order that the program asked for, which a pool's is not.
+static hr_status follow_birth(hr_point point, hr_life *life) {
+    if (life->is_pooled && !life->is_settled) drop_covered(block_of(life), NULL);
+    life->is_settled = true;
+    if (!life->ready.stream || hr_order_follows(point.stream, life->ready)) return HR_OK;
+    return hr_order_add(point, life->ready);
+}
+
+// Unlike hr_use_end, it does not depend on whether the stream's handle happens to have been reused.
+static hr_point end_of(const hr_use *use) {
+    hr_point end = {use->stream, use->number};
+    return end.number & HR_USE_OPEN ? hr_stream_latest(end.stream) : end;
+}
+
+hr_status hr_rule_follow(hr_point point, hr_buffer buffer, hr_uses *uses) {
+    hr_life *life;
+    HR_TRY(life_of(buffer, &life));
+    HR_TRY(follow_birth(point, life));
+    if (!uses) return HR_OK;
+    HR_USES_EACH (use, uses) {
+        if (!hr_order_follows(point.stream, end_of(use))) HR_TRY(hr_order_add(point, end_of(use)));
+    }
     return HR_OK;
 }
 
 hr_status hr_rule_expose(hr_bytes bytes) {
     HR_TRY(hr_shadow_carve(bytes));
-    HR_CELLS_EACH(cell, bytes) cell->is_unwritten = false;
+    HR_CELLS_EACH(cell, bytes) {
+        cell->is_unwritten = false;
+        if (cell->owner) cell->owner->is_private = false;
+    }
     hr_shadow_tidy(bytes);
     return HR_OK;
+}
+
+hr_status hr_rule_expose_buffer(hr_buffer buffer) {
+    hr_life *life = hr_life_find(buffer); // which has no cells while its pool is paused
+    if (life) life->is_private = false;
+    return hr_rule_expose(hr_bytes_of_record(hr_record_at(buffer)));
 }
 
 // ---- Accesses ----
@@ -222,7 +255,7 @@ static hr_status describe(hr_touch *touch, const hr_deed *deed, const hr_access 
     }
     hr_life *life;
     HR_TRY(life_of(access->buffer, &life));
-    settle(life); // as the pool has made the stream wait
+    HR_TRY(follow_birth(deed->point, life)); // as the runtime has made the stream do
     touch->bytes.domain = life->bytes.domain;
     touch->life = hr_life_retain(life->parent ? life->parent : life);
     return HR_OK;
@@ -258,9 +291,7 @@ hr_status hr_rule_cover(hr_buffer buffer, hr_uses *uses) {
     hr_clock covered = {0};
     hr_status status = HR_OK;
     HR_USES_EACH (use, uses) {
-        hr_point end = {use->stream, use->number};
-        if (end.number & HR_USE_OPEN) end = hr_stream_latest(end.stream);
-        if (status == HR_OK) status = hr_order_merge_into(&covered, end);
+        if (status == HR_OK) status = hr_order_merge_into(&covered, end_of(use));
     }
     hr_bytes block = block_of(life);
     if (status == HR_OK) status = hr_shadow_carve(block);
@@ -310,9 +341,9 @@ hr_status hr_rule_release(hr_buffer buffer) {
 
 hr_status hr_rule_refuse(hr_buffer buffer) {
     const hr_life *life = hr_life_find(buffer);
-    hr_reports_add(&(hr_finding){
-        HR_CHECK_USE_AFTER_FREE, by_host("release", life ? life->released_at : NULL),
-        by_host("refused call", here()), life ? life->bytes : (hr_bytes){0}, life, NULL});
+    hr_reports_add(
+        &(hr_finding){HR_CHECK_USE_AFTER_FREE, by_host("release", life ? life->released_at : NULL),
+                      by_host("use", here()), life ? life->bytes : (hr_bytes){0}, life, NULL});
     return HR_OK;
 }
 
@@ -327,9 +358,9 @@ hr_status hr_rule_lose(hr_bytes bytes) {
     return HR_OK;
 }
 
-// What was declared by address alone, in no pool's memory, counts as any wrapped buffer's there.
+// What was declared by address alone counts as any wrapped buffer's there.
 static bool is_through(const hr_touch *touch, hr_buffer buffer) {
-    return touch->through.id == buffer.id || !touch->life;
+    return touch->through.id == buffer.id || !touch->through.id;
 }
 
 bool hr_rule_is_pending(hr_buffer buffer, hr_bytes bytes) {

@@ -30,8 +30,9 @@ hr_status hr_rule_wrap(hr_buffer buffer);
 hr_status hr_rule_cover(hr_buffer buffer, hr_uses *uses);
 hr_status hr_rule_release(hr_buffer buffer);
 
-// These two are as in hr_checker.
-hr_status hr_rule_settle(hr_buffer buffer);
+// These three are as in hr_checker.
+hr_status hr_rule_follow(hr_point point, hr_buffer buffer, hr_uses *uses);
+hr_status hr_rule_restore(hr_buffer buffer, bool has_contents);
 hr_status hr_rule_refuse(hr_buffer buffer);
 
 // A pool has given the bytes back, so anyone may get them next.
@@ -39,6 +40,7 @@ hr_status hr_rule_lose(hr_bytes bytes);
 
 // The bytes may be written unseen.
 hr_status hr_rule_expose(hr_bytes bytes);
+hr_status hr_rule_expose_buffer(hr_buffer buffer);
 
 // Whether a wrapped buffer has accesses that the host does not follow; and forgetting them.
 bool hr_rule_is_pending(hr_buffer buffer, hr_bytes bytes);

@@ -26,7 +26,10 @@ typedef struct hr_life {
     hr_buffer buffer;
     hr_bytes bytes;
     struct hr_life *parent; // retained; the pool's buffer that a wrapped one lies in, or NULL
+    hr_point ready;         // what each use of a wrapped one waits for, if it has a stream
     bool is_pooled, is_released;
+    bool is_scarce;  // its pool had a limit when it was allocated
+    bool is_private; // it was allocated under the checker, and nobody has had its address
     bool is_settled; // nothing that the pool knew of its memory's earlier lives is still noted
     const hr_site *allocated_at, *released_at;
     char tag[];

@@ -8,6 +8,7 @@
 #include "base/thread.h"
 
 struct hr_buffer_record;
+struct hr_uses;
 
 // Any lock may be held, unless noted.
 typedef struct hr_checker {
@@ -16,11 +17,16 @@ typedef struct hr_checker {
     void (*stream_waits)(hr_point point, hr_point awaited);
     void (*host_waits)(hr_point awaited);
     void (*concludes)(hr_device *device); // after the host's waits, with no lock held
+    // The caller's own memory is the other side of a copy. `mode` is hr_access_mode bits.
+    void (*host_copies)(const void *pointer, size_t size, unsigned mode);
 
     void (*wraps)(hr_buffer buffer);
     void (*exposes)(hr_buffer buffer); // it may be written by its address from now on
-    void (*settles)(hr_buffer buffer); // its user has followed the memory's previous life
     void (*refuses)(hr_buffer buffer); // a handle that has been released
+    void (*restores)(hr_buffer buffer, bool has_contents); // its pool has been resumed
+    // The work from `point` on, or with no stream in it the host, follows the buffer's birth, and
+    // its `uses` unless they are NULL.
+    void (*follows)(hr_point point, hr_buffer buffer, struct hr_uses *uses);
     // Its handle has just died, and its uses are still there. The owner's release function of a
     // wrapped one may be replaced.
     void (*releases)(hr_buffer buffer, struct hr_buffer_record *record);

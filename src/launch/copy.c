@@ -226,6 +226,7 @@ static hr_status prepare(hr_stream **stream, hr_span span, unsigned mode, const 
 hr_status hr_copy_from_host(hr_stream *stream, hr_span target, const void *source, size_t size) {
     hr_place to;
     HR_TRY(prepare(&stream, target, HR_ACCESS_WRITE, source, size, &to));
+    HR_TELL_CHECKER(host_copies, source, size, HR_ACCESS_READ);
     // Once the stream has got to this copy, waiting for it lets two stages take turns.
     hr_point earlier_work = hr_stream_latest(stream), ends[2] = {{stream, 0}, {stream, 0}};
     bool keeps_up = true;
@@ -251,6 +252,7 @@ hr_status hr_copy_to_host(hr_stream *stream, void *target, hr_span source, size_
     HR_TRY(prepare(&stream, source, HR_ACCESS_READ, target, size, &from));
     HR_TRY(hr_stream_require_live(stream, "copy to the host on"));
     if (size == 0) return hr_stream_synchronize(stream, timeout);
+    HR_TRY(hr_uses_report_left_behind(&from.record->uses));
     uint64_t deadline = hr_deadline_after(timeout);
     HR_TRY(stage_create(stream->device, size, &stage));
     hr_status status = HR_OK;
@@ -259,6 +261,7 @@ hr_status hr_copy_to_host(hr_stream *stream, void *target, hr_span source, size_
         status = copy_once(stream, stage, piece);
         if (status == HR_OK) status = hr_stream_synchronize(stream, hr_time_until(deadline));
         if (status == HR_OK) {
+            HR_TELL_CHECKER(host_copies, (char *)target + done, piece.access.size, HR_ACCESS_WRITE);
             memcpy((char *)target + done, hr_pointer_of(stage.access.address), piece.access.size);
         }
     }

@@ -213,8 +213,8 @@ hr_status hr_buffer_record_stream(hr_buffer buffer, hr_stream *stream) {
     HR_TRY(hr_uses_claim(&record->uses, stream, &use));
     hr_mutex_lock(&stream->submit_lock);
     hr_use_note(use, hr_use_open_on(stream));
+    HR_TELL_CHECKER(follows, hr_stream_latest(stream), buffer, NULL);
     hr_mutex_unlock(&stream->submit_lock);
-    HR_TELL_CHECKER(settles, buffer);
     HR_TELL_CHECKER(exposes, buffer);
     return HR_OK;
 }
@@ -225,10 +225,10 @@ hr_status hr_buffer_synchronize(hr_buffer buffer, uint64_t timeout) {
     uint64_t deadline = hr_deadline_after(timeout);
     // A failure in the memory's previous life is none of this buffer's.
     if (record->uses.birth.stream) HR_TRY(hr_point_wait(record->uses.birth, timeout));
-    HR_TELL_CHECKER(settles, buffer);
     HR_USES_EACH (use, &record->uses) {
         HR_TRY(hr_point_wait(hr_use_end(use), hr_time_until(deadline)));
     }
+    HR_TELL_CHECKER(follows, (hr_point){0}, buffer, &record->uses);
     HR_USES_EACH (use, &record->uses) {
         HR_TRY(hr_point_synchronize(hr_use_end(use), hr_spin_time(), hr_time_until(deadline)));
     }

@@ -29,7 +29,6 @@ hr_status hr_buffer_begin_loan(hr_buffer buffer) {
     hr_status status = lend_locked(record);
     hr_mutex_unlock(&record->space->lock);
     if (status == HR_OK) HR_TELL_CHECKER(exposes, buffer);
-    if (status == HR_OK) HR_TELL_CHECKER(exposes, buffer);
     return status;
 }
 
@@ -60,7 +59,8 @@ static hr_status follow_uses(hr_buffer_record *record, follower follow, void *st
 
 static hr_status follow_on_ours(void *stream, hr_device *home, hr_point point, bool inherit) {
     (void)home;
-    return hr_stream_follow(stream, point, NULL, inherit);
+    return inherit ? hr_stream_follow(stream, point, NULL, true)
+                   : hr_stream_follow_for_memory(stream, point);
 }
 
 hr_status hr_stream_wait_buffer(hr_stream *stream, hr_buffer buffer) {
@@ -68,7 +68,9 @@ hr_status hr_stream_wait_buffer(hr_stream *stream, hr_buffer buffer) {
     HR_TRY(hr_buffer_resolve(buffer, &record));
     if (!stream) HR_TRY(hr_current_stream(record->space->device, &stream));
     HR_TRY(hr_stream_require_live(stream, "wait for a buffer on"));
-    return follow_uses(record, follow_on_ours, stream);
+    HR_TRY(follow_uses(record, follow_on_ours, stream));
+    HR_TELL_CHECKER(follows, hr_stream_latest(stream), buffer, &record->uses);
+    return HR_OK;
 }
 
 static hr_status follow_on_theirs(void *native, hr_device *home, hr_point point, bool inherit) {

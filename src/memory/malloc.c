@@ -1,4 +1,5 @@
 // malloc and its kin, over the CPU's pools.
+#include "host/memory_tools.h"
 #include "host/pages.h"
 #include "memory/buffer.h"
 #include "memory/place.h"
@@ -46,6 +47,9 @@ hr_status hr_calloc(hr_pool *pool, size_t count, size_t item_size, void **out_po
     } else {
         memset(*out_pointer, 0, size); // a pluggable allocator's memory may be of any kind
     }
+    // Valgrind does not know that a dropped page comes back as zeros.
+    hr_address start = hr_address_of(*out_pointer);
+    if (HR_UNLIKELY(pool->space->is_marked)) hr_memory_mark(start, start + size, HR_MARK_DEFINED);
     return HR_OK;
 }
 

@@ -5,6 +5,7 @@
 #include "memory/pause.h"
 
 #include "base/text.h"
+#include "device/checker.h"
 #include "device/submit.h"
 #include "memory/buffer.h"
 #include "memory/cache.h"
@@ -115,6 +116,15 @@ static hr_status get_use_ends(hr_region *region, void *points) {
     return HR_OK;
 }
 
+static hr_status tell_of_rest(hr_region *region, void *unused) {
+    (void)unused;
+    HR_BLOCKS_EACH (block, region) {
+        hr_buffer buffer = {hr_block_is_gap(block) ? 0 : block->buffer->id};
+        if (buffer.id) HR_TELL_CHECKER(follows, (hr_point){0}, buffer, &block->buffer->uses);
+    }
+    return HR_OK;
+}
+
 // Waits until nothing touches the pool, and leaves it only the pages under its buffers.
 static hr_status bring_to_rest(hr_pool *pool) {
     hr_points points = {0};
@@ -136,6 +146,7 @@ static hr_status bring_to_rest(hr_pool *pool) {
         hr_pool_lock(pool);
         hr_hazards_collect(pool);
     }
+    if (status == HR_OK && hr_is_checked()) (void)each_region(pool, tell_of_rest, NULL);
     if (status == HR_OK) hr_cache_trim(pool, 0);
     if (status == HR_OK && pool->space->is_marked) hr_marks_suspend(pool);
     pool->state = status == HR_OK ? HR_POOL_AT_REST : HR_POOL_ACTIVE;
@@ -265,6 +276,14 @@ static hr_status map_buffers(hr_pool *pool) {
                     HR_SIZE(pool->limit));
 }
 
+static hr_status tell_of_return(hr_region *region, void *has_contents) {
+    HR_BLOCKS_EACH (block, region) {
+        hr_buffer buffer = {hr_block_is_gap(block) ? 0 : block->buffer->id};
+        if (buffer.id) HR_TELL_CHECKER(restores, buffer, *(bool *)has_contents);
+    }
+    return HR_OK;
+}
+
 static hr_status resume_pool(hr_pool *pool) {
     if (!hr_pool_is_paused(pool)) return HR_OK;
     hr_pool_lock(pool);
@@ -284,6 +303,7 @@ static hr_status resume_pool(hr_pool *pool) {
         }
     }
     if (status == HR_OK) {
+        if (hr_is_checked()) (void)each_region(pool, tell_of_return, &pool->has_contents);
         reactivate(pool);
         if (!pool->is_primed && pool->live_buffers) hr_cache_prime(pool, NULL);
     } else if (is_mapped) {

@@ -243,6 +243,54 @@ SCENARIO(an_alias_of_a_buffer) {
     release(x);
 }
 
+static hr_buffer alias_ready_on(hr_buffer buffer, hr_stream *stream) {
+    hr_wrap_desc desc = {.struct_size = sizeof desc,
+                         .device = cpu(),
+                         .address = info_of(buffer).address,
+                         .size = SIZE,
+                         .ready_on = stream};
+    hr_buffer alias;
+    assert_ok(hr_buffer_wrap_with(&desc, &alias));
+    return alias;
+}
+
+SCENARIO(an_alias_that_is_ready_on_a_stream) {
+    hr_buffer x = new_buffer(SIZE);
+    if (is_fixed) run(one, writer, hr_whole(x));
+    hr_buffer alias = alias_ready_on(x, one);
+    if (!is_fixed) run(one, writer, hr_whole(x));
+    run(two, reader, hr_whole(alias));
+    verdict(HR_CHECK_RACE);
+    release(alias);
+}
+
+SCENARIO(each_wait_for_such_an_alias) {
+    for (int way = 0; way < 3; way++) {
+        hr_buffer x = new_buffer(SIZE);
+        run(one, writer, hr_whole(x));
+        hr_buffer alias = alias_ready_on(x, is_fixed ? one : NULL);
+        if (way == 0) assert_ok(hr_buffer_record_stream(alias, two));
+        if (way == 1) assert_ok(hr_stream_wait_buffer(two, alias));
+        if (way == 2) open_up();
+        if (way == 2) assert_ok(hr_buffer_synchronize(alias, PATIENCE));
+        run(two, reader, hr_whole(x));
+        verdict(HR_CHECK_RACE);
+        release(alias);
+    }
+}
+
+SCENARIO(a_copy_whose_host_side_is_in_use) {
+    hr_buffer x = new_buffer(SIZE), y = new_buffer(SIZE);
+    run(one, writer, hr_whole(x));
+    open_up();
+    finish_if_fixed();
+    assert_ok(hr_copy_from_host(two, hr_whole(y), contents(x), SIZE));
+    verdict(HR_CHECK_RACE);
+    assert_ok(hr_copy_to_host(two, contents(x), hr_whole(y), SIZE, PATIENCE));
+    const hr_check_report *report = verdict(HR_CHECK_RACE);
+    if (report) assert_true(!report->second->device && report->second->mode == HR_ACCESS_WRITE);
+}
+
 // ---- Reuse ----
 
 SCENARIO(the_host_writing_a_block_that_is_still_in_use) {
@@ -264,6 +312,18 @@ SCENARIO(foreign_work_on_a_block_that_is_still_in_use) {
     release(old);
     hr_buffer x = allocate(one, 0);
     if (is_fixed) assert_ok(hr_buffer_record_stream(x, two));
+    assert_ok(hr_check_stream_access(two, "sgemm", info_of(x).address, SIZE, HR_ACCESS_WRITE));
+    verdict(HR_CHECK_REUSE);
+    assert_ok(hr_buffer_record_stream(x, two));
+    release(x);
+}
+
+SCENARIO(foreign_work_that_has_not_waited_for_a_reused_block) {
+    hr_buffer old = allocate(one, 0);
+    run(one, writer, hr_whole(old));
+    release(old);
+    hr_buffer x = allocate(one, 0);
+    if (is_fixed) assert_ok(hr_stream_wait_buffer(two, x));
     assert_ok(hr_check_stream_access(two, "sgemm", info_of(x).address, SIZE, HR_ACCESS_WRITE));
     verdict(HR_CHECK_REUSE);
     assert_ok(hr_buffer_record_stream(x, two));

@@ -160,6 +160,16 @@ static void stale_contents(void) {
     must(hr_buffer_release(x));
 }
 
+static void zeroed_pages(void) {
+    enum { HUGE_PAGES = 6 << 20 };
+    char *bytes;
+    must(hr_default_pool(NULL, &pool));
+    must(is_wrong ? hr_malloc(pool, HUGE_PAGES, (void **)&bytes)
+                  : hr_calloc(pool, HUGE_PAGES, 1, (void **)&bytes));
+    if (bytes[HUGE_PAGES / 2]) sink = 1;
+    must(hr_free(bytes));
+}
+
 #define CASE(name) \
     { #name, name }
 
@@ -169,7 +179,8 @@ int main(int count, char **words) {
         void (*run)(void);
     } cases[] = {CASE(after_free),     CASE(pinned_after_free), CASE(past_the_end),
                  CASE(into_the_cache), CASE(queued_work),       CASE(across_a_pause),
-                 CASE(own_allocator),  CASE(back_to_back),      CASE(stale_contents)};
+                 CASE(own_allocator),  CASE(back_to_back),      CASE(stale_contents),
+                 CASE(zeroed_pages)};
     hr_device *cpu;
     must(hr_device_find("cpu", &cpu));
     hr_set_device(cpu);

@@ -137,6 +137,84 @@ def test_an_array_that_is_imported_twice(cpu, found, is_fixed):
     assert kinds(found()) == ([] if is_fixed else ["reuse"])
 
 
+@both_twins
+def test_the_host_reading_a_strided_view(cpu, found, is_fixed):
+    x = hr.Array((4, 4))
+    elements = np.asarray(x)
+    x.buffer[36:40].fill(1)  # row 2, column 1
+    for view in elements[::-1, 2:], elements.T[::2], elements[1::2], elements[:0, ::2]:
+        checker.host_access(view, "r")
+    checker.host_access(elements[:, 0 if is_fixed else 1], "r")
+    assert [(r.offset, r.nbytes) for r in found()] == ([] if is_fixed else [(36, 4)])
+
+
+def test_foreign_work_on_an_alias_that_keeps_its_buffer(cpu, found):
+    side, x = hr.Stream(), hr.Buffer(64)
+    alias = hr.Buffer.wrap(x.address, 64, owner=x)
+    alias.record_stream(side)
+    checker.stream_access(alias, "w", side)
+    hr.set_setting("launch_blocking", 1)  # the work ends, and the program does not learn of it
+    side.launch_host(int)
+    hr.set_setting("launch_blocking", None)
+    del x, alias
+    cpu.synchronize()
+    assert found() == []
+
+
+def test_it_keeps_no_memory_from_a_pool_with_a_limit(cpu, found):
+    pool = hr.Pool(limit="4MiB")
+    hr.set_setting("launch_blocking", 1)
+    try:
+        with hr.allocators.numpy_scope(pool):
+            for _ in range(20):
+                hr.from_dlpack(np.empty(1 << 19, np.uint8)).fill(0)
+    finally:
+        hr.set_setting("launch_blocking", None)
+    assert found() == []
+
+
+def test_a_wait_for_a_buffer_covers_streams_that_are_long_gone(cpu, found):
+    x = hr.Buffer(100)
+    hr.set_setting("launch_blocking", 1)  # so that their handles are reused
+    try:
+        for index in range(100):
+            stream = hr.Stream()
+            x.record_stream(stream)
+            x[index : index + 1].fill(1, stream)
+        for _ in range(200):
+            hr.Stream()
+    finally:
+        hr.set_setting("launch_blocking", None)
+    x.synchronize()
+    x.read()
+    assert found() == []
+
+
+@both_twins
+def test_a_pause_waits_and_may_lose_the_contents(sim, found, is_fixed):
+    pool, side = hr.Pool(), hr.Stream()
+    x, y = hr.Buffer(64, pool=pool), hr.Buffer(64)
+    y.fill(1, side)
+    x.copy_from(y, side)
+    pool.pause(keep_contents=is_fixed)
+    y.fill(2)
+    pool.resume()
+    x.read()
+    assert kinds(found()) == ([] if is_fixed else ["unwritten"])
+
+
+def test_an_address_outlasts_a_pause(cpu, found):
+    pool = hr.Pool()
+    x, _neighbour = hr.Buffer.contiguous([64, 64], pool=pool)
+    alias = hr.Buffer.wrap(x.address, 64)
+    pool.pause(keep_contents=False)
+    pool.resume()
+    x.read()  # it may have been written through the address
+    x.free()
+    alias.read()
+    assert kinds(found()) == ["use_after_free"]
+
+
 def test_arrays_that_come_and_go_at_one_address_are_not_confused(cpu, found):
     streams = hr.Stream(), hr.Stream()
     addresses = set()
@@ -178,8 +256,6 @@ def test_bad_calls(sim):
         checker.host_access(b"abc", "x")
     with pytest.raises(ValueError, match="cannot touch"):
         checker.host_access(hr.Buffer(8), "r")
-    with pytest.raises(BufferError, match="contiguous"):
-        checker.host_access(np.zeros(8)[::2], "r")
     with pytest.raises(RuntimeError, match="no start"):
         checker.stop()
 

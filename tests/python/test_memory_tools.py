@@ -59,6 +59,7 @@ def test_address_sanitizer_sees_through_the_cache(sanitized, case):
         ("past_the_end", "Invalid write of size 4"),
         ("queued_work", "Invalid read of size 4"),
         ("stale_contents", "depends on uninitialised value"),
+        ("zeroed_pages", "depends on uninitialised value"),
     ],
 )
 def test_valgrind_sees_through_the_cache(plain, case, complaint):
