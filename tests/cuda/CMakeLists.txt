@@ -51,6 +51,12 @@ foreach(name collectives allocator sharing work graphs limits refusals)
   run_on_double(cuda_${name} CUDA_DOUBLE_LEAKS=1)
 endforeach()
 
+# There they are built with a stand-in for cmocka, which must have all that they use.
+add_test(NAME cuda_without_cmocka WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests COMMAND sh -c
+         "'${CMAKE_C_COMPILER}' -fsyntax-only -Werror=implicit-function-declaration -D_GNU_SOURCE \
+          -I../include -Ic -Icuda/without_cmocka -isystem '${CUDA_INCLUDE_DIR}' c/support/*.c \
+          cuda/gpu.c $(grep -l '^#include .gpu.h' cuda/test_*.c | grep -v refusals)")
+
 add_dependencies(test_cuda_collectives cuda_double_nccl)
 
 add_test(NAME cuda_conformance COMMAND headrace-conformance gpu)

@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,6 +17,7 @@
 #define assert_null(pointer) assert_true((pointer) == NULL)
 #define assert_non_null(pointer) assert_true((pointer) != NULL)
 #define assert_ptr_equal(a, b) assert_true((const void *)(a) == (const void *)(b))
+#define assert_int_not_equal(a, b) assert_true((long long)(a) != (long long)(b))
 #define assert_in_range(value, least, most) assert_true((least) <= (value) && (value) <= (most))
 #define assert_int_equal(a, b) \
     do { \
@@ -23,8 +25,8 @@
         if (a_ != b_) fail_msg("%s:%d: %s is %lld, not %lld", __FILE__, __LINE__, #a, a_, b_); \
     } while (0)
 
-// A case that hangs must leave time for the others.
-enum { SKIPPED = 77, SECONDS_FOR_A_CASE = 15 };
+// A case that hangs must leave time for the others. One of the collectives waits 15 s on purpose.
+enum { SKIPPED = 77, SECONDS_FOR_A_CASE = 25 };
 
 struct CMUnitTest {
     const char *name;
@@ -38,6 +40,7 @@ static inline int _cmocka_run_group_tests(const char *group, struct CMUnitTest *
     (void)group, (void)setup, (void)teardown;
     int failures = 0;
     for (size_t i = 0; i < count; i++) {
+        fflush(stdout);
         pid_t child = fork();
         if (child == 0) {
             alarm(SECONDS_FOR_A_CASE);
@@ -48,6 +51,7 @@ static inline int _cmocka_run_group_tests(const char *group, struct CMUnitTest *
         if (child > 0) waitpid(child, &status, 0);
         bool is_skipped = WIFEXITED(status) && WEXITSTATUS(status) == SKIPPED;
         failures += status != 0 && !is_skipped;
+        if (WIFSIGNALED(status)) printf("%s:\n", strsignal(WTERMSIG(status)));
         printf("%-8s%s\n",
                is_skipped    ? "skipped"
                : status == 0 ? "passed"

@@ -125,9 +125,7 @@ CUresult cuMemFree(CUdeviceptr dptr) {
 
 // ---- Each device's default pool, which keeps nothing ----
 
-static struct CUmemPoolHandle_st {
-    cuuint64_t threshold, used, most_used;
-} pools[DEVICES];
+static struct CUmemPoolHandle_st { cuuint64_t threshold, used, most_used; } pools[DEVICES];
 
 CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool_out, CUdevice dev) {
     ENTER(DRIVER);
