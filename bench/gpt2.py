@@ -55,9 +55,9 @@ class RandomModel:
     def tensor(self, name: str, *shape: int) -> NDArray[np.float32]:
         values = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(shape, np.float32)
         if "ln_" in name and name.endswith("weight"):
-            return values / 10 + 1
+            return np.asarray(values / 10 + 1, np.float32)
         # Strong positions keep the text from repeating one token, which would check little.
-        return values if name == "wpe.weight" else values / 50
+        return values if name == "wpe.weight" else np.asarray(values / 50, np.float32)
 
 
 def weight_bytes(config: Config) -> int:

@@ -18,7 +18,7 @@ from results import BUILD, PROGRAMS, Entry, Result
 
 DOUBLE = "THE TEST DOUBLE, NOT A GPU"
 PEERS = {"gpu_alloc_driver": "cuMemAllocAsync", "gpu_alloc_pytorch": "PyTorch's cache"}
-ROOM = 1.5  # times a trace's peak live bytes, that the GPU must have for every allocator to fit
+ROOM = 2  # times a trace's peak live bytes, that the GPU must have for every allocator to fit
 ROUNDS, PASSES = 3, 3
 EVENTS_ON_THE_DOUBLE = 200
 

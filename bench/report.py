@@ -13,7 +13,7 @@ VERDICTS = {True: "met", False: "MISSED", None: "undecided"}
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+    return f"{value:,.0f}" if value >= 100 or isinstance(value, int) else f"{value:#.3g}"
 
 
 def with_spread(entry: Entry) -> str:
