@@ -299,6 +299,7 @@ FUZZ_TARGET(calls, SEED("0d1a1100b05200a23020c0c2n3xl111m113j11k13o11q111r12sc1"
             SEED("1f131102120323h112g11000000h124g12000000h130b00000g13000000h141c2")) {
     static const char *const devices[] = {"cpu", "sim:0", "sim:1"};
     setenv("HEADRACE_SIM", "1:map_pages=off,1:time=off", 1);
+    assert_ok(hr_setting_set("capture_skip", NULL));
     program self = {.in = in};
     begin(&self, devices[choose(&self, COUNT(devices))]);
     for (size_t count = 0; in->size && count < MOST_STEPS; count++) {

@@ -174,6 +174,41 @@ FUZZ_TARGET(launcher, SEED("1\n4"), SEED("-1\n\n2\n3"), SEED("1\n\n\n\n1\n2"),
     require(!hr_launcher_has_confined(&found, &all, &all));
 }
 
+#define SETS(cpus) \
+    "cpuset=\"" cpus "\" complete_cpuset=\"" cpus "\" nodeset=\"0x1\" complete_nodeset=\"0x1\""
+#define CPU(index, cpus) "<object type=\"PU\" os_index=\"" index "\" " SETS(cpus) "/>"
+#define GPU(bus) \
+    "<object type=\"PCIDev\" pci_busid=\"0000:0" bus \
+    ":00.0\" pci_type=\"0302 [10de:20b0] [0000:0000] 00\">" \
+    "<object type=\"OSDev\" name=\"card\" osdev_type=\"1\">" \
+    "<info name=\"NVIDIAUUID\" value=\"GPU-" bus "abc\"/></object></object>"
+
+// clang-format off
+static const char machine[] =
+    "<topology version=\"2.0\"><object type=\"Machine\" os_index=\"0\" " SETS("0x3") ">"
+    "<object type=\"NUMANode\" os_index=\"0\" " SETS("0x3") "/>"
+    CPU("0", "0x1") CPU("1", "0x2") GPU("1") GPU("2") GPU("3") "</object></topology>";
+// clang-format on
+
+// Two ranks get a CPU each, and the first has the GPU that the list starts with.
+FUZZ_TARGET(visible_gpus, SEED("2,0"), SEED("GPU-2a, 1,x"), SEED("1,1,1,1,1"), SEED("-1")) {
+    if (hr_affinity_absence()) return;
+    const char *list = text_of(in);
+    setenv("CUDA_VISIBLE_DEVICES", list, 1);
+    hr_affinity_desc desc = {.struct_size = sizeof desc,
+                             .rank_count = 2,
+                             .topology = write_file("machine.xml", machine, strlen(machine))};
+    hr_affinity_plan *plan;
+    assert_ok(hr_affinity_plan_create(&desc, &plan));
+    const hr_share *first = hr_affinity_plan_share(plan, 0),
+                   *second = hr_affinity_plan_share(plan, 1);
+    require(hr_cpu_set_count(&first->cpus) == 1 && !hr_cpu_set_equals(&first->cpus, &second->cpus));
+    require(!*first->pci_address == !*second->pci_address);
+    if (strcspn(list, ",") == 1 && *list >= '0' && *list <= '2')
+        require_equal(first->pci_address[strlen("0000:0")], *list + 1);
+    hr_affinity_plan_release(plan);
+}
+
 // Two limits, and then the list of the process's groups.
 FUZZ_TARGET(cgroup, SEED("150000 100000\n1073741824\n0::/job/step\n"),
             SEED("max 100000\nmax\n0::/"), SEED("1 1\n4096\n3:cpu,memory:/a\n0::/job")) {

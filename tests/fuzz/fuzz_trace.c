@@ -6,9 +6,6 @@
 #include <headrace/replay.h>
 #include <zlib.h>
 
-// A replay's time and memory go with the pages that it maps.
-#define LARGEST_TO_REPLAY (16 * HR_GIB)
-
 // ---- Properties of any trace ----
 
 static void check_indexes(const hr_trace *trace) {
@@ -107,16 +104,14 @@ static void check_file(const void *bytes, size_t size) {
     check_peak(trace);
     check_export(trace, size % 2 ? 17 : 20);
     for (hr_replay_allocator each = 0; hr_replay_allocator_name(each); each++) {
-        uint64_t tight = hr_min(trace->peak_live_bytes + size % 8 * 4 * HR_MIB, LARGEST_TO_REPLAY);
+        uint64_t tight = trace->peak_live_bytes + size % 8 * 4 * HR_MIB;
         check_replay(trace, (hr_replay_options){.allocator = each,
                                                 .limit = hr_max(tight, 1),
                                                 .flags = HR_REPLAY_REFUSED_TOO});
-        if (trace->peak_live_bytes <= LARGEST_TO_REPLAY)
-            check_replay(trace, (hr_replay_options){.allocator = each});
+        check_replay(trace, (hr_replay_options){.allocator = each});
     }
-    if (trace->peak_live_bytes <= LARGEST_TO_REPLAY)
-        check_replay(trace, (hr_replay_options){.allocator = HR_REPLAY_PYTORCH,
-                                                .flags = HR_REPLAY_AS_RECORDED});
+    check_replay(
+        trace, (hr_replay_options){.allocator = HR_REPLAY_PYTORCH, .flags = HR_REPLAY_AS_RECORDED});
     hr_trace_release(trace);
 }
 
@@ -126,7 +121,11 @@ static void check_file(const void *bytes, size_t size) {
     "action,id,size,stream\nalloc,0,3000000,0\nalloc,x,512,1\nstep,,,\nfree,0,3000000,0\n" \
     "alloc,0,25000000,1\nalloc,2,0,\nfree,x,,\nstep,,,\n"
 
-FUZZ_TARGET(events, SEED(EVENTS)) { check_file(in->bytes, in->size); }
+FUZZ_TARGET(events, SEED(EVENTS),
+            SEED("action,id,size\nalloc,1,0x3fffffffffff\nalloc,2,0xffffffffff\nfree,1,\nalloc,3,"
+                 "0x7fffffffffffff\n")) {
+    check_file(in->bytes, in->size);
+}
 
 FUZZ_TARGET(
     memory_block,
@@ -149,6 +148,8 @@ FUZZ_TARGET(
 }
 
 // ---- Recordings ----
+
+#define MOST "\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"
 
 // The input is a chunk's records, which mutation could never give a checksum. After a first byte of
 // 0x89 it is the whole file instead.
@@ -176,6 +177,18 @@ FUZZ_TARGET(recording,
                  "\x12\x10\1\1s"
                  "\x13\x10\1\1n"
                  "\x01\0\0"),
+            SEED("\x03\x05\0\0\0\0\0\1"
+                 "\x04\x03\0\1\1\1"
+                 "\x05\0\0" // pages of one byte
+                 "\x0f\x03\0\1\x80\x80\x01\1"
+                 "\x08\x09\0\1\1\x80\x80\x01\0\1\1\0\0\x80\x80\x01"
+                 "\x0b\x02\0\1\1"),
+            SEED("\x03\x04\0\0\0\0" MOST "\x04\x01\0\1"
+                 "\x05\0\0" // numbers at their ends
+                 "\x0f\x03\0\1" MOST "\2"
+                 "\x0c\x03\0\1\x7f" MOST "\x08\x05\0\1\1\x7f" MOST "\1"
+                 "\x08\x09\0\1\2\1\0\1\0\0\0\x80\x80\x80\x80\x80\x80\x80\x80\x80\1"
+                 "\x09\x03\0\1\0" MOST),
             SEED("\x89HRTRACE\1\0\0\0\3\0\xfc\xff\2\0\6\0\1\0\0")) {
     if (in->size == 0 || in->size > UINT16_MAX || *in->bytes == '\x89') {
         check_file(in->bytes, in->size);

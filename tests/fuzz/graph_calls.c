@@ -72,11 +72,14 @@ void launch_graph(program *self) {
 
 // None of this may change a result.
 void adjust_graph(program *self) {
-    size_t index = choose(self, GRAPHS), action = choose(self, 6), value = choose(self, 6);
+    static const char *const skipped[] = {"",     "increase", ",", " a , increase ,",
+                                          "incr", "copy,fill"};
+    size_t index = choose(self, GRAPHS), action = choose(self, 7), value = choose(self, 6);
     hr_graph *graph = self->graphs[index].graph, *other = self->graphs[!index].graph;
     if (!graph) return;
     if (action <= HR_GRAPH_STREAMS)
         accepts(hr_graph_set_option(graph, (hr_graph_option)action, (int64_t)value));
+    if (action == 6) assert_ok(hr_setting_set("capture_skip", skipped[value]));
     if (action == 3) assert_ok(hr_graph_trim(graph));
     if (action == 4) assert_ok(hr_graph_prepare(graph, self->streams[value % STREAMS]));
     if (action == 5 && other) accepts(hr_graph_share_block(graph, other));
