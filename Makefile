@@ -95,6 +95,10 @@ test-fuzz: ## Fuzz each parser, and sequences of calls, briefly and from a fixed
 fuzz: ## The same for a minute each; ARGS="SECONDS [TARGET...]"
 	tools/fuzz.sh $(or $(ARGS),60)
 
+fuzz-python: ## Try 20,000 altered files on each reader that is written in Python
+	tools/install-python.sh test
+	FUZZ_EXAMPLES=20000 $(PYTHON_IN_VENV) -m pytest -o faulthandler_timeout=0 tests/python/test_fuzz_readers.py $(ARGS)
+
 soak: ## Make 100 million calls from many threads, and require flat memory (slow)
 	tools/install-system.sh test
 	tools/build.sh release headrace-soak -DHEADRACE_BUILD_TESTS=ON

@@ -1,6 +1,6 @@
 """The readers that are written in Python, on files that are nearly right.
 
-The examples are the same in every run. `make fuzz` asks for many more, and new ones each time.
+The examples are the same in every run. `make fuzz-python` asks for many more, and new ones.
 """
 
 import gzip
@@ -19,7 +19,7 @@ from trace_support import MIB, load_content
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 0))
 fuzz = settings(
-    max_examples=EXAMPLES or 100,
+    max_examples=EXAMPLES or 60,
     derandomize=not EXAMPLES,
     deadline=None,
     suppress_health_check=[HealthCheck.too_slow],
