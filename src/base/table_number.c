@@ -73,6 +73,11 @@ static bool marks_thousands(const spelling *number, int count, int digits) {
 
 static char other_mark(char mark) { return mark == '.' ? ',' : '.'; }
 
+static void learn_decimal_mark(hr_number_style *style, char mark) {
+    style->is_mixed |= style->decimal_mark == other_mark(mark);
+    style->decimal_mark = mark;
+}
+
 // Stores how many digits precede the decimal mark.
 static const char *find_point(const spelling *number, bool is_whole, hr_number_style *style,
                               int *out_point) {
@@ -87,7 +92,9 @@ static const char *find_point(const spelling *number, bool is_whole, hr_number_s
     if (!groups && !divides) return NOT_A_NUMBER;
 
     if (groups != divides) {
-        if (last != ' ') style->decimal_mark = (char)(divides ? last : other_mark(last));
+        if (last != ' ') learn_decimal_mark(style, (char)(divides ? last : other_mark(last)));
+    } else if (style->is_mixed) {
+        return "may have a decimal mark or one between thousands, since the file uses both ways";
     } else if (style->decimal_mark) {
         divides = last == style->decimal_mark;
     } else if (style->has_commas && last == (is_whole ? ',' : '.')) {

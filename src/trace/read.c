@@ -46,13 +46,15 @@ static bool is_pickle(const hr_peeked *content) {
     return second_end[0] == '\n' && second_end[1] && strchr("(p).q", second_end[1]);
 }
 
-// In any of Unicode's encodings. A title above a table may start with a bracket too, but hardly
-// with two of JSON's marks.
+// In any of Unicode's encodings, and after any lines of comment. A title above a table may start
+// with a bracket too, but hardly with two of JSON's marks.
 static bool is_json(const hr_peeked *content) {
     char marks[2] = "";
+    bool is_comment = false;
     for (size_t i = 0, count = 0; i < content->count && count < sizeof marks; i++) {
-        if (!strchr(HR_BLANKS "\xef\xbb\xbf\xfe\xff", content->head[i]))
-            marks[count++] = content->head[i];
+        char c = content->head[i];
+        is_comment = c != '\n' && (is_comment || (!count && (c == '#' || c == '/')));
+        if (!is_comment && !strchr(HR_BLANKS "\xef\xbb\xbf\xfe\xff", c)) marks[count++] = c;
     }
     return (marks[0] == '{' && strchr("\"'}", marks[1])) ||
            (marks[0] == '[' && strchr("{[]", marks[1]));

@@ -91,18 +91,36 @@ static hr_status read_row(hr_trace_builder *builder, hr_table *table, hr_lifetim
     return hr_reading_blame(status, table, hr_table_line(table));
 }
 
+// A tensor that a compiled graph has planned inside one of its blocks has -1 for both stamps.
+static bool is_inside_another(hr_table *table) {
+    int64_t start, end;
+    return hr_table_cell(table, START).text[0] == '-' &&
+           hr_table_integer(table, START, &start) == HR_OK && start == -1 &&
+           hr_table_integer(table, END, &end) == HR_OK && end == -1;
+}
+
 static hr_status read_rows(hr_trace_builder *builder, hr_table *table, hr_lifetimes *rows) {
+    size_t inner_count = 0;
     for (;;) {
         bool has_row;
         HR_TRY(hr_table_next(table, &has_row));
         if (!has_row) break;
+        if (is_inside_another(table)) {
+            inner_count++;
+            continue;
+        }
         hr_lifetime row = {0};
         HR_TRY(read_row(builder, table, &row));
         HR_TRY(hr_lifetimes_add(rows, table, row));
         if (row.address) builder->trace.features |= HR_TRACE_HAS_ADDRESSES;
     }
     size_t ties; // MindSpore's own replay frees first too, so they are no cause for doubt
-    return hr_lifetimes_play(rows, table, builder, &ties);
+    HR_TRY(hr_lifetimes_play(rows, table, builder, &ties));
+    if (!inner_count) return HR_OK;
+    return hr_trace_add_warning(builder,
+                                "the rows with a time stamp of -1, %zu in all, are tensors inside "
+                                "other rows' blocks, and are not counted again",
+                                inner_count);
 }
 
 static hr_status read_memory_block(hr_reading *reading, hr_table *table) {

@@ -1,5 +1,6 @@
 // operator_memory.csv, from the Ascend profilers of PyTorch and MindSpore: one allocation a row,
-// with its life in microseconds. Older versions give a duration and no time of release.
+// with its life in microseconds. Older versions, and msprof, give a duration and no time of
+// release, and their totals in KiB.
 #include "trace/lifetimes.h"
 
 #include "base/text.h"
@@ -14,9 +15,10 @@ enum {
     STREAM,
     DEVICE_TYPE,
     DEVICE,
+    // Each total is in MiB, or in the next column in KiB.
     ALLOCATED,
-    RESERVED,
-    RESERVED_AT_RELEASE,
+    RESERVED = ALLOCATED + 2,
+    RESERVED_AT_RELEASE = RESERVED + 2,
 };
 
 static const hr_column columns[] = {
@@ -30,8 +32,11 @@ static const hr_column columns[] = {
     {"Device Type", true},
     {"Device", true},
     {"Allocation Total Allocated(MB)", true},
+    {"Allocation Total Allocated(KB)", true},
     {"Allocation Total Reserved(MB)", true},
+    {"Allocation Total Reserved(KB)", true},
     {"Release Total Reserved(MB)", true},
+    {"Release Total Reserved(KB)", true},
 };
 
 enum { NANOSECONDS = 1000 };
@@ -47,7 +52,7 @@ typedef struct reader {
     hr_trace_builder *builder;
     hr_table *table;
     hr_lifetimes rows;
-    size_t host_row_count;
+    size_t host_row_count, timeless_row_count;
     device devices[HR_TRACE_MOST_DEVICES];
 } reader;
 
@@ -59,23 +64,37 @@ static hr_status read_optional(hr_table *table, size_t column, uint32_t scale, i
     return *value < 0 ? hr_table_refuse(table, column, "is negative") : HR_OK;
 }
 
+static hr_status read_total(hr_table *table, size_t column, int64_t *value) {
+    HR_TRY(read_optional(table, column, HR_MIB, value));
+    return read_optional(table, column + 1, HR_KIB, value);
+}
+
+// For a block that outlives the profile, msprof writes 0 as the duration and as the totals at its
+// release. A pool that a block has really gone back to has more reserved than that.
+static hr_status read_duration(hr_table *table, hr_lifetime *row) {
+    int64_t duration = -1, reserved_at_release = -1;
+    HR_TRY(read_optional(table, DURATION, NANOSECONDS, &duration));
+    if (duration == 0) HR_TRY(read_total(table, RESERVED_AT_RELEASE, &reserved_at_release));
+    if (duration < 0 || reserved_at_release == 0) return HR_OK;
+    if (!__builtin_add_overflow(row->start, duration, &row->requested)) return HR_OK;
+    return hr_table_refuse(table, DURATION, "is too large");
+}
+
 static hr_status read_times(hr_table *table, hr_lifetime *row) {
-    int64_t duration = -1, active_end = HR_BEFORE_TRACE;
+    int64_t active_end = HR_BEFORE_TRACE;
     row->start = HR_BEFORE_TRACE;
     row->requested = HR_NEVER;
     HR_TRY(read_optional(table, START, NANOSECONDS, &row->start));
     HR_TRY(read_optional(table, RELEASE, NANOSECONDS, &row->requested));
     HR_TRY(read_optional(table, ACTIVE_RELEASE, NANOSECONDS, &active_end));
-    if (row->requested == HR_NEVER) {
-        if (row->start == HR_BEFORE_TRACE)
-            return hr_table_fail(table, hr_table_line(table),
-                                 "the row has neither a time of allocation nor one of release");
-        HR_TRY(read_optional(table, DURATION, NANOSECONDS, &duration));
-        if (duration >= 0 && __builtin_add_overflow(row->start, duration, &row->requested))
-            return hr_table_refuse(table, DURATION, "is too large");
+    if (row->requested == HR_NEVER && row->start != HR_BEFORE_TRACE)
+        HR_TRY(read_duration(table, row));
+    // The profiler may have seen the block go back to the pool, and have missed its release.
+    if (row->requested == HR_NEVER && active_end != HR_BEFORE_TRACE) row->requested = active_end;
+    if (row->requested < row->start) {
+        size_t column = hr_table_is_blank(table, RELEASE) ? ACTIVE_RELEASE : RELEASE;
+        return hr_table_refuse(table, column, "is before the allocation");
     }
-    if (row->requested < row->start)
-        return hr_table_refuse(table, RELEASE, "is before the allocation");
     // A block that other streams use stays active after its release.
     row->end = active_end > row->requested ? active_end : row->requested;
     return HR_OK;
@@ -96,9 +115,9 @@ static hr_status read_device(const hr_table *table, bool *out_is_host, uint16_t 
 
 static hr_status read_totals(hr_table *table, const hr_lifetime *row, device *totals) {
     int64_t allocated = 0, reserved = 0, reserved_at_release = 0;
-    HR_TRY(read_optional(table, ALLOCATED, HR_MIB, &allocated));
-    HR_TRY(read_optional(table, RESERVED, HR_MIB, &reserved));
-    HR_TRY(read_optional(table, RESERVED_AT_RELEASE, HR_MIB, &reserved_at_release));
+    HR_TRY(read_total(table, ALLOCATED, &allocated));
+    HR_TRY(read_total(table, RESERVED, &reserved));
+    HR_TRY(read_total(table, RESERVED_AT_RELEASE, &reserved_at_release));
     totals->row_count++;
     totals->peak_reserved =
         hr_max(totals->peak_reserved, hr_max((uint64_t)reserved, (uint64_t)reserved_at_release));
@@ -123,6 +142,12 @@ static hr_status read_row(reader *self) {
     // A row that saw only the release may give the change in the total.
     if (size < 0 && row.start != HR_BEFORE_TRACE)
         return hr_table_refuse(table, SIZE, "is negative");
+    if (row.start == HR_BEFORE_TRACE && row.end == HR_NEVER) {
+        self->timeless_row_count++;
+        if (size < 0) return HR_OK;
+        return hr_table_fail(table, hr_table_line(table),
+                             "the row has neither a time of allocation nor one of release");
+    }
     row.size = size < 0 ? 0 - (uint64_t)size : (uint64_t)size;
     if (!hr_table_is_blank(table, STREAM)) HR_TRY(hr_table_natural(table, STREAM, &row.stream));
     HR_TRY(read_totals(table, &row, &self->devices[row.device]));
@@ -169,6 +194,12 @@ static hr_status add_warnings(const reader *self, const device *chosen, size_t t
                                     "%zu of the allocations have the same time as a release, which "
                                     "is taken to come first; the times may have lost digits",
                                     ties));
+    }
+    if (self->timeless_row_count) {
+        HR_TRY(hr_trace_add_warning(builder,
+                                    "the releases of older blocks that have no time, %zu in all, "
+                                    "are left out",
+                                    self->timeless_row_count));
     }
     if (!self->host_row_count) return HR_OK;
     return hr_trace_add_warning(builder, "the rows for the CPU, %zu in all, are left out",

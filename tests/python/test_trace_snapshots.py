@@ -102,6 +102,7 @@ SAVINGS = {
         json.dumps(data, indent=2).replace("\n", "\r\n").encode("utf-16")
     ),
     "json with a bom": lambda data: json.dumps(data, ensure_ascii=False).encode("utf-8-sig"),
+    "json behind comments": lambda data: "// run 3\r\n# rank 0\r\n" + json.dumps(data),
     "json with floats": lambda data: json.dumps(json.loads(json.dumps(data), parse_int=float)),
     "json with digits": lambda data: re.sub(r": (\d+)", r': "\1"', json.dumps(data)),
 }

@@ -88,6 +88,7 @@ SAVINGS = {
     "reversed columns": rewritten(lambda rows: [row[::-1] for row in rows]),
     "index column": rewritten(lambda rows: [[i or "", *row] for i, row in enumerate(rows)]),
     "blank rows": lambda text: text.replace("\n", "\n\n,,,\n"),
+    "comment": lambda text: '# {"run": 3}\n' + text,
     "title": lambda text: "[draft] Memory of run 3\nsize in bytes,,\n\n" + text,
     "gzip": lambda text: gzip.compress(text.encode()),
     "gzip in parts": lambda text: b"".join(map(gzip.compress, text.encode().splitlines(True))),
@@ -151,6 +152,7 @@ def test_a_rounded_end_still_means_never(tmp_path, never):
         ("memory_block", "2048", "9.22337E+18", "line 3: size '9.22337E.18' may have lost"),
         ("memory_block", "1200", "1.2E+3", "line 3: end_time_stamp '1.2E.3' may have lost"),
         ("memory_block", "1200", "1", "line 3: end_time_stamp '1' is before the start"),
+        ("memory_block", "3,1200", "-1,1200", "line 3: start_time_stamp '-1' is negative"),
         ("memory_block", "1200", "", "line 3: end_time_stamp is missing"),
         ("memory_block", "3,1200,0x4000000", "2,5,0x1000", "line 3: the row repeats .* line 2"),
         ("memory_block", "512,,,,\n", "51", "line 4: the file stops in the middle"),
@@ -190,6 +192,12 @@ def test_memory_block_gives_addresses_stacks_tags_and_weights(tmp_path):
     assert source.blocks.flags.tolist() == [0, trace.Flag.PERSISTENT, 0]
 
 
+def test_tensors_inside_a_graphs_block_are_not_counted_twice(tmp_path):
+    source = load_content(tmp_path, MEMORY_BLOCK.replace("3,1200", "-1,-1,0x1000,0,99,,,,\n3,1200"))
+    assert story(source) == STORY
+    assert "time stamp of -1, 1 in all" in source.warnings[0]
+
+
 @settings(max_examples=50, deadline=None)
 @given(st.lists(st.tuples(st.integers(1, 20), st.integers(1, 9), st.integers(1, 99)), max_size=30))
 def test_the_peak_is_the_most_that_is_live_at_any_time(tmp_path_factory, rows):
@@ -208,6 +216,30 @@ def test_an_older_profile_gives_durations(tmp_path):
     source = load_content(tmp_path, text)
     assert (story(source), tags(source)) == ("+1024 +2048 -1024", ["a", "b"])
     assert source.events.time.tolist() == [10_000, 12_000, 15_000]
+
+
+def test_msprof_has_totals_in_kib_zeros_for_no_release_and_releases_with_no_time(tmp_path):
+    text = (
+        "Device_id,Name,Size(KB),Allocation Time(us),Duration(us),Allocation Total Reserved(KB),"
+        "Release Total Reserved(KB),Device\n"
+        "0,kept,1,10,0.0,2048,0.0,NPU:0\n0,brief,2,11,0.0,2048,4096,NPU:0\n0,,-8,,,,2048,NPU:0\n"
+    )
+    source = load_content(tmp_path, text)
+    assert (story(source), source.recorded_peak_reserved_bytes) == ("+1024 +2048 -2048", 4 * MIB)
+    assert "have no time, 1 in all" in source.warnings[0]
+
+
+def test_a_block_may_go_back_to_the_pool_with_no_release(tmp_path):
+    text = (
+        "Size(KB),Allocation Time(us),Release Time(us),Active Release Time(us)\n1,10,,11\n2,12,,\n"
+    )
+    assert story(load_content(tmp_path, text)) == "+1024 -1024 +2048"
+
+
+def test_times_that_stayed_text_do_not_settle_what_a_comma_means(tmp_path):
+    text = "Size(KB);Allocation Time(us);Release Time(us)\n0,5;1000.5\t;\n32,125;1001.5\t;\n"
+    with pytest.raises(ValueError, match=r"line 3: .*'32,125' may have a decimal mark"):
+        load_content(tmp_path, text)
 
 
 def test_a_profile_may_begin_mid_run_and_hold_blocks_for_other_streams(tmp_path):
@@ -268,6 +300,8 @@ def test_every_published_file_has_its_expected_peak():
         (gzip.compress(EVENTS.encode())[:-9], "gzip data is cut short"),
         (gzip.compress(EVENTS.encode())[:-8] + bytes(8), "gzip data is damaged"),
         (gzip.compress(gzip.compress(EVENTS.encode())), "gzipped twice"),
+        (b'# run 3\n\n{"segments": ]', "line 3, column 14: not JSON"),
+        (b'[{"segments": []}]', "a list of snapshots"),
         (b"PK\x03\x04", "zip archive"),
         (b"\xfd7zXZ\0", "compressed with xz"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),

@@ -5,11 +5,13 @@ from __future__ import annotations
 import io
 import json
 import pickle
+import re
 from typing import Any, NoReturn
 
 from .._native import _Trace
 
-_JSON_STARTS = b"{[ \t\r\n\0\xef\xfe\xff"
+_JSON_STARTS = b"{[#/ \t\r\n\0\xef\xfe\xff"
+_COMMENTS = re.compile(rb"(\xef\xbb\xbf)?(\s*[#/].*\n){1,256}")
 _BYTES_PER_CONTAINER = 6
 
 
@@ -36,6 +38,8 @@ def _parse_pickle(data: bytes) -> Any:
 def _parse_json(data: bytes) -> Any:
     if data.count(b"[") + data.count(b"{") > 4096 + len(data) // _BYTES_PER_CONTAINER:
         raise ValueError("the JSON is nested too deeply, or has too many lists, for a snapshot")
+    if comments := _COMMENTS.match(data):
+        data = b"\n" * comments[0].count(b"\n") + data[comments.end() :]
     try:
         return json.loads(data)  # which tells UTF-8, 16 and 32 apart, with a BOM or without
     except json.JSONDecodeError as error:

@@ -315,6 +315,8 @@ def read(
 ) -> Trace:
     """`size` is the file's. A ValueError says where the fault is. The caller names the file."""
     if isinstance(snapshot, list):  # from torch.cuda.memory_snapshot()
+        if any(isinstance(each, dict) and "segments" in each for each in snapshot):
+            raise ValueError("it is a list of snapshots; save each in its own file")
         snapshot = {"segments": snapshot}
     if not isinstance(snapshot, dict) or not {"segments", "device_traces"} & snapshot.keys():
         raise ValueError("it has no 'segments' or 'device_traces', so it is no PyTorch snapshot")
