@@ -61,3 +61,6 @@ if __name__ == "__main__":
     allocators.use_for_torch(min_size=1)
     with trace.record("transformer.hrtrace"):
         train()
+
+# The sample's stacks give this file's line numbers, and its types come from an optional package.
+# mypy: ignore-errors
