@@ -29,6 +29,9 @@ typedef enum hr_replay_flag {
     // Start from the recorded segments and blocks, rather than from nothing, and take and give back
     // segments at their recorded addresses. For HR_REPLAY_PYTORCH, with no limit.
     HR_REPLAY_AS_RECORDED = 1 << 1,
+    // With that: of equal gaps take the one in the oldest segment, as PyTorch has done since 2026,
+    // and not the lowest. From a cold start the two are the same.
+    HR_REPLAY_OLDEST_FIRST = 1 << 2,
 } hr_replay_flag;
 
 typedef struct hr_replay_options {

@@ -113,7 +113,7 @@ static void enter(hr_pool_model *model, hr_piece *piece) {
         hr_list_insert_before(&model->pending_pieces, &piece->in_pending);
     } else {
         piece->node.major = is_idle || model->rules->files_unmapped_by_size ? piece->size : 0;
-        piece->node.minor = piece->address;
+        piece->node.minor = piece->address + piece->shift;
         hr_tree_insert(is_idle ? &piece->shelf->idle : &piece->shelf->unmapped, &piece->node);
     }
 }
@@ -144,6 +144,7 @@ static hr_piece *add_piece(hr_pool_model *model, hr_piece contents) {
 static hr_piece *cut(hr_pool_model *model, hr_piece *piece, hr_address address) {
     hr_piece *upper = add_piece(model, (hr_piece){.address = address,
                                                   .size = hr_piece_end(piece) - address,
+                                                  .shift = piece->shift,
                                                   .before = piece,
                                                   .after = piece->after,
                                                   .shelf = piece->shelf,
@@ -212,17 +213,18 @@ void hr_model_give_back(hr_pool_model *model, uint64_t size, uint64_t pages) {
 
 hr_piece *hr_model_add_segment(hr_pool_model *model, hr_shelf *shelf, uint64_t size,
                                hr_piece_state state) {
-    hr_address address = model->recorded_address;
+    hr_address own = hr_round_up(model->next_address, hr_max(shelf->page_size, HR_PIECE_UNIT));
+    hr_address address = model->recorded_address ? model->recorded_address : own;
     model->recorded_address = 0;
-    if (!address) {
-        address = hr_round_up(model->next_address, hr_max(shelf->page_size, HR_PIECE_UNIT));
-        model->next_address = address + size;
-    }
+    model->next_address = own + size;
     bool is_backed = state == HR_PIECE_IDLE;
     hr_model_take(model, is_backed ? size : 0, is_backed);
     shelf->segment_count++;
-    return add_piece(model,
-                     (hr_piece){.address = address, .size = size, .shelf = shelf, .state = state});
+    return add_piece(model, (hr_piece){.address = address,
+                                       .size = size,
+                                       .shift = model->files_by_age ? own - address : 0,
+                                       .shelf = shelf,
+                                       .state = state});
 }
 
 static void drop_whole(hr_pool_model *model, hr_node *tree) {

@@ -31,6 +31,7 @@ typedef struct hr_piece {
     hr_node node;
     hr_address address;
     uint64_t size;
+    uint64_t shift;                  // of its segment, added to the address by which it is filed
     struct hr_piece *before, *after; // NULL at the ends of the segment; `after` links spares
     hr_shelf *shelf;
     hr_piece_state state;
@@ -87,6 +88,7 @@ struct hr_pool_model {
 
     hr_address next_address;     // of a new segment
     hr_address recorded_address; // unless 0, overrides that once
+    bool files_by_age;           // as if each segment were at next_address all the same
 
     // Pieces come from chunks. If the host has no memory for one, the model may leave its books
     // wrong, and must only be closed.

@@ -19,7 +19,8 @@ hr_status hr_replay_read_options(const hr_replay_options *theirs, hr_replay_opti
     if (!hr_replay_allocator_name(options->allocator)) {
         return HR_ERROR(HR_ERROR_INVALID, "%d is not an allocator", (int)options->allocator);
     }
-    if (options->flags & ~(unsigned)(HR_REPLAY_REFUSED_TOO | HR_REPLAY_AS_RECORDED)) {
+    unsigned known = HR_REPLAY_REFUSED_TOO | HR_REPLAY_AS_RECORDED | HR_REPLAY_OLDEST_FIRST;
+    if (options->flags & ~known) {
         return HR_ERROR(HR_ERROR_INVALID, "unknown replay flags: %#x", options->flags);
     }
     if (options->pool && (options->allocator != HR_REPLAY_HEADRACE || options->limit)) {

@@ -227,6 +227,7 @@ hr_status hr_model_player_create(const hr_trace *trace, const hr_replay_options 
     uint64_t limit = options->limit ? hr_min(options->limit, HR_MOST_SIZE) : HR_MOST_SIZE;
     HR_TRY(hr_model_open(&self->model, rules[options->allocator], limit,
                          hr_trace_has_waits(trace) ? trace->stream_count : 0));
+    self->model.files_by_age = options->flags & HR_REPLAY_OLDEST_FIRST;
     self->pieces = HR_NEW_ARRAY(hr_piece *, trace->block_count + 1);
     self->segments =
         HR_NEW_ARRAY(initial_segment, self->is_as_recorded ? trace->initial_event_count : 0);

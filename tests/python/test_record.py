@@ -330,6 +330,26 @@ def test_the_first_programs_replay_alike(command, path):
     assert_replays_alike(path)
 
 
+def test_a_users_allocator_replays_alike(cpu, path, build_library):
+    library = build_library("""
+        #include <stdlib.h>
+        void *take(size_t size, int device, void *stream) { return malloc(size); }
+        void give(void *pointer, size_t size, int device, void *stream) { free(pointer); }
+    """)
+    pool = hr.runtime.MemPool(hr.runtime.PluggableAllocator(library, "take", "give"))
+    hr.runtime.empty_cache()
+    random, streams, kept = np.random.default_rng(1), [hr.Stream(), hr.Stream()], {}
+    with record(path, stacks=False), hr.runtime.use_mem_pool(pool):
+        for slot, size, own, other in random.integers((15, 4, 2, 2), size=(200, 4)):
+            kept[slot] = hr.Buffer((100, 70_000, 2 << 20, 9 << 20)[size], stream=streams[own])
+            if size < 2:
+                kept[slot].fill(1, stream=streams[other])
+    trace = load(path)
+    result = replay(trace)
+    assert result.matching_addresses == 200
+    assert result.peak_reserved_bytes == trace.recorded_peak_reserved_bytes
+
+
 def test_gpt2_replays_alike(path, tmp_path):
     command = [sys.executable, EXAMPLE / "generate.py", "--model", RandomModel().save(tmp_path)]
     options = ["--prompt", "the", "--tokens", "5", "--device", "cpu"]

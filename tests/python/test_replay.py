@@ -8,7 +8,7 @@ import pytest
 import headrace as hr
 from headrace import trace
 from headrace.trace import Frame
-from headrace.trace._replay_holders import source_line
+from headrace.trace._source_lines import shortened, source_line
 
 OTHERS_DATA = Path(__file__).parents[3] / "shared" / "data"
 MIB = 1 << 20
@@ -131,3 +131,19 @@ def test_a_source_line_is_the_users_own_or_the_autograd_node():
     assert str(source_line([unwinder, product, node, thread])) == "BmmBackward0::apply"
     assert str(source_line([unwinder, product, thread])) == "at::native::bmm"
     assert source_line([]) is None
+
+
+@pytest.mark.parametrize("folder", ["/envs/torch/lib/site-packages/", "C:\\Lib\\site-packages\\"])
+def test_a_librarys_model_is_a_source_line_and_its_framework_is_not(folder):
+    linear = Frame(folder + "torch" + folder[-1] + "linear.py", 5, "forward")
+    hook = Frame(folder + "hooks.py", 6, "new_forward")
+    layer = Frame(folder + "llama.py", 7, "Attention.forward")
+    own = Frame("train.py", 8, "<module>")
+    assert (
+        str(shortened(source_line([linear, hook, layer, own]))) == "llama.py:7 in Attention.forward"
+    )
+    assert source_line([linear, hook, own]) == own
+
+
+def test_the_recorded_sample_names_no_machines_folders():
+    assert not [text for text in trace.load(trace.sample("transformer")).texts if text[:1] == "/"]

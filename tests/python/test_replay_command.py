@@ -137,6 +137,55 @@ def test_a_recorded_failure_is_explained(replay, fragmented):
     assert r"train.py:20 in \x1b[2Jkeep\n" in text
 
 
+def snapshot_of(folder, *events):
+    """Each event is (action, address in MiB, size in MiB), and perhaps its frames' functions."""
+    recorded = [
+        {
+            "action": action,
+            "addr": at * MIB,
+            "size": size * MIB,
+            "frames": [{"name": n} for n in names],
+        }
+        for action, at, size, *names in events
+    ]
+    (folder / "snapshot").write_text(json.dumps({"device_traces": [recorded]}))
+    return folder / "snapshot"
+
+
+@pytest.mark.parametrize(("reused", "oldest_first"), [(100, False), (200, True)])
+def test_either_of_pytorchs_choices_between_equal_gaps_is_predicted(
+    replay, tmp_path, reused, oldest_first
+):
+    events = [(action, at, 12) for at in (200, 100) for action in ("segment_alloc", "alloc")]
+    path = snapshot_of(
+        tmp_path, *events, ("free", 200, 12), ("free", 100, 12), ("alloc", reused, 12)
+    )
+    assert "predicts 3 of the 3" in replay(path)[1]
+    other = trace.replay(
+        trace.load(path), "pytorch", as_recorded=True, oldest_first=not oldest_first
+    )
+    assert other.matching_addresses == 2
+
+
+def test_expandable_segments_are_told_by_their_events(replay, tmp_path):
+    text = replay(snapshot_of(tmp_path, ("segment_map", 100, 20), ("alloc", 100, 3)))[1]
+    assert "had expandable segments" in text
+    assert "predicts" not in text
+
+
+def test_a_failure_in_the_backward_pass_names_its_node(replay, tmp_path):
+    names = [*(f"at::op{i}" for i in range(6)), "MulBackward0::apply", "Engine::run"]
+    text = replay(snapshot_of(tmp_path, ("alloc", 100, 30, *names)), "--limit", "20m")[1]
+    assert "  at at::op0\n  at MulBackward0::apply\n  at Engine::run\n  and 5 other" in text
+
+
+def test_an_idle_piece_that_is_large_enough_is_explained(replay, tmp_path):
+    rows = f"alloc,0,1,0\nalloc,1,{MIB},1\n"
+    (tmp_path / "trace").write_text("action,id,size,stream\n" + rows)
+    text = replay(tmp_path / "trace", "--allocator", "pytorch", "--limit", "2m")[1]
+    assert "2.0 MiB, but is kept for other streams" in text
+
+
 def test_a_failure_under_our_own_limit_is_explained(replay, cpu, tmp_path):
     pool = hr.Pool(cpu)
     pool.limit = "64MiB"

@@ -160,6 +160,22 @@ def test_the_command_explains_a_failure(show, headrace, tmp_path):
     )
 
 
+def test_it_opens_at_a_recorded_failure_with_the_reports_frames(show, tmp_path):
+    native = [{"name": "torch::unwind::unwind()"}, {"name": "MulBackward0::apply(list&&)"}]
+    installed = [{"filename": "/env/site-packages/llama.py", "line": 3, "name": "forward"}]
+    refusal = {"action": "oom", "size": 50 * MIB, "device_free": MIB, "frames": installed}
+    events = [{"action": "alloc", "addr": 1 << 40, "size": MIB, "frames": native}, refusal, refusal]
+    (tmp_path / "snapshot").write_bytes(pickle.dumps({"device_traces": [events]}))
+    page = show(tmp_path / "snapshot")
+    expect(page.locator("#failure")).to_have_text(
+        "The recorded run ran out of memory 2 times, last asking for 50.0 MiB for llama.py:3 in "
+        "forward. It had 1.0 MiB live, and the device had 1.0 MiB free."
+    )
+    expect(page.locator("#moments button")).to_have_text(["Peak", "End", "Recorded failure"])
+    rows(page).first.click()
+    expect(page.locator(".stack .code")).to_have_text(["MulBackward0::apply"])
+
+
 def test_names_stay_text(show, tmp_path):
     page = show(training(tmp_path, file=HOSTILE + ".py"), title=HOSTILE)
     rows(page).first.click()

@@ -6,8 +6,8 @@ import textwrap
 from collections.abc import Sequence
 
 from ..trace import Failure, Frame, Holder, Holdings, LeastLimit, Refusal, Replay
-from ..trace._replay_holders import is_own, telling_frames
 from ..trace._replay_study import Outcome, Shortage, Study
+from ..trace._source_lines import is_own, shortened, source_line, telling_frames
 from .output import format_size
 
 _WIDTH = 100
@@ -42,7 +42,7 @@ def _short(text: str) -> str:
 
 
 def _place(frame: Frame) -> str:
-    return _short(str(frame._replace(file=frame.file.rpartition("-packages/")[2])))
+    return _short(str(shortened(frame)))
 
 
 def _name(result: Replay) -> str:
@@ -89,9 +89,11 @@ def _print_holders(held: Holdings, most: int = _MOST_HOLDERS, indent: str = "  "
 
 
 def _print_stack(stack: Sequence[Frame]) -> None:
-    """The innermost frame, and then the user's own if there are any."""
+    """The innermost frame, and then the user's own, or else those from the source line out."""
     frames = telling_frames(stack)
-    shown = frames[:1] + ([frame for frame in frames[1:] if is_own(frame)] or frames[1:])
+    line = source_line(stack)
+    rest = frames[max(frames.index(line), 1) :] if line else []
+    shown = frames[:1] + ([frame for frame in rest if is_own(frame)] or rest)
     for frame in shown[:_MOST_FRAMES]:
         print(f"  at {_place(frame)}")
     if hidden := len(frames) - len(shown[:_MOST_FRAMES]):
@@ -178,6 +180,8 @@ def _print_failure(
     if limit is not None:
         _say(_cause(failure.size, failure.live_bytes, limit), "  ")
     largest = f"; the largest piece is {_size(failure.largest_idle_bytes)}"
+    if failure.largest_idle_bytes >= failure.size:
+        largest += ", but is kept for other streams or requests"
     rows = [
         (failure.live_bytes, "live"),
         (failure.rounding_bytes, "rounding"),

@@ -19,8 +19,9 @@ from typing import Any
 
 from .._native import parse_size
 from ._replay import ALLOCATORS, LeastLimit, Replay
-from ._replay_holders import source_line
+from ._replay_holders import Refusal
 from ._replay_study import Study, study
+from ._source_lines import shortened, source_line, telling_frames
 from ._trace import Frame, Kind, Trace
 
 _VIEWER = Path(__file__).with_name("viewer")
@@ -71,13 +72,42 @@ def _describe(replay: Replay, least: LeastLimit | None) -> dict[str, Any]:
     }
 
 
-def _source_lines(trace: Trace) -> tuple[list[Frame | None], memoryview]:
-    """Returns the different source lines, and the index of each stack's among them."""
-    indexes: dict[Frame | None, int] = {None: 0}
-    of_stack = array("I", bytes(4 * len(trace.frames)))
-    for stack in set(trace.blocks.stack):
-        of_stack[stack] = indexes.setdefault(source_line(trace.stack(stack)), len(indexes))
-    return list(indexes), memoryview(of_stack)
+def _stacks(trace: Trace) -> tuple[list[Frame | None], dict[str, memoryview]]:
+    """The frames that the page shows, and columns of indexes into them.
+
+    Each of the blocks' stacks has a source line, and a node in a tree of its telling frames.
+    """
+    frames: dict[Frame | None, int] = {None: 0}
+    nodes = {(0, 0): 0}  # by caller and frame
+    line_of, node_of = (array("I", bytes(4 * len(trace.frames))) for _ in range(2))
+    for index in set(trace.blocks.stack):
+        stack, node = trace.stack(index), 0
+        for frame in reversed(telling_frames(stack)):
+            node = nodes.setdefault((node, frames.setdefault(frame, len(frames))), len(nodes))
+        line_of[index], node_of[index] = frames[source_line(stack)], node
+    callers, shown = (array("I", column) for column in zip(*nodes, strict=True))
+    columns = {
+        "stacks.line": line_of,
+        "stacks.node": node_of,
+        "nodes.caller": callers,
+        "nodes.frame": shown,
+    }
+    return list(frames), {name: memoryview(column) for name, column in columns.items()}
+
+
+def _describe_frame(frame: Frame | None) -> dict[str, Any] | None:
+    return frame and shortened(frame)._asdict()
+
+
+def _describe_refusal(refusal: Refusal) -> dict[str, Any]:
+    return {
+        "event": refusal.event,
+        "size": refusal.size,
+        "line": _describe_frame(source_line(refusal.stack)),
+        "live": refusal.held.live_bytes,
+        "reserved": refusal.held.recorded_reserved_bytes,
+        "free": refusal.device_free_bytes,
+    }
 
 
 def _pack(name: str, column: memoryview) -> str:
@@ -96,12 +126,10 @@ def _read(name: str) -> str:
 def write_report(found: Study, path: str | os.PathLike[str], title: str) -> None:
     """Writes the page for a study that was made with `columns`."""
     trace = found.trace
-    lines, line_of_stack = _source_lines(trace)
-    columns = {"frames.source": line_of_stack, "events.time": trace.events.time}
+    frames, columns = _stacks(trace)
+    columns["events.time"] = trace.events.time
     for field in ("size", "allocated", "freed", "stack", "tag", "stream"):
         columns[f"blocks.{field}"] = getattr(trace.blocks, field)
-    for field in ("file", "function", "line", "caller"):
-        columns[f"frames.{field}"] = getattr(trace.frames, field)
 
     allocators: list[dict[str, Any]] = []
     for number, outcome in enumerate(found.outcomes):
@@ -124,18 +152,17 @@ def write_report(found: Study, path: str | os.PathLike[str], title: str) -> None
     facts = {
         "format": trace.format,
         "device": trace.device_index,
+        "devices": trace.devices,
         "events": trace.event_count,
         "initialEvents": trace.initial_event_count,
         "peakLive": trace.peak_live_bytes,
         "peakEvent": trace.peak_event,
         "steps": _events_of(trace, Kind.STEP),
-        "refusals": [
-            {"event": event, "size": trace.ranges.size[trace.events.subject[event]]}
-            for event in _events_of(trace, Kind.OUT_OF_MEMORY)
-        ],
+        "refusals": _events_of(trace, Kind.OUT_OF_MEMORY),
+        "lastRefusal": found.refusal and _describe_refusal(found.refusal),
         "streams": [f"{name:#x}" if name >> 16 else str(name) for name in trace.streams],
-        "texts": trace.texts,
-        "lines": [line and line._asdict() for line in lines],
+        "tags": {tag: trace.texts[tag] for tag in set(trace.blocks.tag)},
+        "frames": list(map(_describe_frame, frames)),
         "warnings": trace.warnings,
         "notes": found.notes,
         "allocators": allocators,

@@ -13,7 +13,7 @@ from ._trace import Trace
 ALLOCATORS = tuple(_native._allocators())
 """Our own pool, and then the models."""
 
-_REFUSED_TOO, _AS_RECORDED = 1, 2
+_REFUSED_TOO, _AS_RECORDED, _OLDEST_FIRST = 1, 2, 4
 
 Progress = Callable[[float], object]
 
@@ -97,20 +97,24 @@ def replay(
     columns: bool = False,
     refused_too: bool = False,
     as_recorded: bool = False,
+    oldest_first: bool = False,
     progress: Progress | None = None,
 ) -> Replay:
     """Makes the trace's requests of one of `ALLOCATORS`, until one does not fit in `limit`.
 
     No real memory is used, unless it is to come from `pool`. With `columns`, the result has
     `addresses` and `reserved`. `refused_too` also makes the last request that the recorded
-    allocator refused. `as_recorded` starts the pytorch model from a snapshot's own segments.
+    allocator refused. `as_recorded` starts the pytorch model from a snapshot's own segments, and
+    with `oldest_first` it takes the oldest of equal gaps, as PyTorch has done since 2026.
     """
     if limit is not None:
         limit = _native.parse_size(limit) if isinstance(limit, str) else operator.index(limit)
     figures, failure, addresses, reserved = _native._replay(
         trace,
         _number_of(allocator),
-        _REFUSED_TOO * bool(refused_too) | _AS_RECORDED * bool(as_recorded),
+        _REFUSED_TOO * bool(refused_too)
+        | _AS_RECORDED * bool(as_recorded)
+        | _OLDEST_FIRST * bool(oldest_first),
         0 if limit is None else limit or 1,  # the library reads 0 as no limit
         pool,
         columns,

@@ -2,23 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
-import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import _native
+from ._source_lines import source_line
 from ._trace import Frame, Kind, Trace
 
 _MOST_ROUNDING = 20 << 20  # by which an allocator may ask its driver for more than it was asked
 _POOL_LIMIT, _NO_LIMIT = 0, 2**64 - 1
-
-_LIBRARY = re.compile(
-    r"(^|/)(site-packages|dist-packages|lib/python[\d.]+|torch|mindspore)/|^<frozen "
-)
-_PLUMBING = re.compile(r"^$|unwind|CapturedTraceback|gather|Allocator|^c10::|::_?empty|create_out")
-_GENERATED = "torch::autograd::generated::"
-_AUTOGRAD_NODE = re.compile(r"(Backward\d*|AccumulateGrad)>?::apply\b")
 
 
 class Holder(NamedTuple):
@@ -58,38 +49,6 @@ class Refusal(NamedTuple):
         if free is not None and free < self.size + _MOST_ROUNDING:
             bounds.append((self.held.recorded_reserved_bytes or 0) + free)
         return min(bounds, default=None)
-
-
-def is_python(frame: Frame) -> bool:
-    return frame.file.endswith((".py", ".ipynb")) or frame.file.startswith("<")
-
-
-def is_own(frame: Frame) -> bool:
-    return is_python(frame) and not _LIBRARY.search(frame.file)
-
-
-def _concise(frame: Frame) -> Frame:
-    """A C++ frame without its parameters, or a file that has no line to go with it."""
-    name = frame.function.replace("(anonymous namespace)::", "").removeprefix(_GENERATED)
-    return Frame(frame.file if frame.line else "", frame.line, name.partition("(")[0] or name)
-
-
-def telling_frames(stack: Sequence[Frame]) -> list[Frame]:
-    """Its Python frames or, with none, those above the unwinder and the allocator."""
-    python = [frame for frame in stack if is_python(frame)]
-    if python:
-        return python
-    native = [_concise(frame) for frame in stack]
-    return [frame for frame in native if not _PLUMBING.search(frame.function)] or list(stack)
-
-
-def source_line(stack: Sequence[Frame]) -> Frame | None:
-    """The frame that a user would look at: the innermost of their own Python, or the next best."""
-    frames = telling_frames(stack)
-    own = (frame for frame in frames if is_own(frame))
-    backward = (frame for frame in frames if _AUTOGRAD_NODE.search(frame.function))
-    placed = (frame for frame in frames if frame.line or frame.function.startswith("at::"))
-    return next(itertools.chain(own, backward, placed, frames), None)
 
 
 def holdings(trace: Trace, event_count: int, *, with_released: bool = True) -> Holdings:

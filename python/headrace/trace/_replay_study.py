@@ -67,11 +67,15 @@ def _pytorch_notes(trace: Trace) -> list[str]:
         for name, default in _PYTORCH_DEFAULTS.items()
         if name in settings and not re.fullmatch(default, settings[name])
     ]
-    if settings.get("expandable_segments") == "1":
+    kinds = bytes(trace.events.kind)
+    if settings.get("expandable_segments") == "1" or Kind.MAP in kinds:
         return [*notes, "The run had expandable segments: pytorch-expandable is its model."]
-    recorded = bytes(trace.events.kind).count(Kind.ALLOCATE, trace.initial_event_count)
+    recorded = kinds.count(Kind.ALLOCATE, trace.initial_event_count)
     if recorded:
         matching = replay(trace, "pytorch", as_recorded=True).matching_addresses
+        if matching < recorded:  # a snapshot does not say which version of PyTorch made it
+            newer = replay(trace, "pytorch", as_recorded=True, oldest_first=True)
+            matching = max(matching, newer.matching_addresses)
         notes.append(
             f"Started from the recorded segments, the pytorch model predicts {matching:,} of the "
             f"{recorded:,} recorded addresses."

@@ -77,8 +77,19 @@ class Plot {
   }
 
   markers() {
-    const bad = themeColor("bad");
-    for (const { event } of facts.refusals) this.mark(event + 0.5, bad, [2, 3]);
+    const [bad, { pen }] = [themeColor("bad"), this];
+    // What was there before has no history: its events only bring it in.
+    const start = Math.min(this.xOf(facts.initialEvents), this.width);
+    if (start > 0) {
+      Object.assign(pen, { fillStyle: themeColor("faint"), globalAlpha: 0.12 }).fillRect(0, 0, start, this.height);
+      pen.globalAlpha = 1;
+      if (start > 150) this.text("before recording began", 6, this.height - 10, "left", themeColor("text"));
+    }
+    pen.fillStyle = bad;
+    for (const x of new Set(facts.refusals.map((event) => Math.round(this.xOf(event + 0.5))))) {
+      if (x >= 0 && x <= this.width) pen.fillRect(x, 0, 1, 6);
+    }
+    if (facts.lastRefusal) this.mark(facts.lastRefusal.event + 0.5, bad, [2, 3]);
     if (facts.events) this.mark(view.moment + 0.5, themeColor("text"), [5, 3]);
   }
 }

@@ -1,7 +1,7 @@
 // The trace: facts as JSON, and columns that are unpacked when they are first wanted.
 
 const facts = JSON.parse(byId("facts").textContent);
-const trace = { blocks: {}, frames: {} };
+const trace = { blocks: {}, stacks: {}, nodes: {} };
 
 const GROUP_COLORS = [
   0x4c8df6, 0xf59f3a, 0x35b98a, 0xe5648b, 0x9a7cf0, 0x34b8d4, 0xd9bd3c, 0xe8734f, 0x8cbf4a, 0xc975d6,
@@ -79,12 +79,12 @@ function findGroups() {
   const numbers = new Map();
   const group = new Uint32Array(sizes.length);
   for (let i = 0; i < sizes.length; i++) {
-    const line = trace.frames.source[stack[i]];
-    const key = line * facts.texts.length + tag[i] || -sizes[i];
+    const line = trace.stacks.line[stack[i]];
+    const key = tag[i] * facts.frames.length + line || -sizes[i];
     let number = numbers.get(key);
     if (number === undefined) {
       numbers.set(key, (number = groups.length));
-      groups.push({ number, line: facts.lines[line], tag: facts.texts[tag[i]], size: sizes[i] });
+      groups.push({ number, line: facts.frames[line], tag: facts.tags[tag[i]], size: sizes[i] });
     }
     group[i] = number;
   }
@@ -106,12 +106,9 @@ function holdersAt(event) {
 }
 
 // The innermost first.
-function framesOf(stack) {
-  const { file, line, function: name, caller } = trace.frames;
+function framesOf(node) {
   const frames = [];
-  for (let i = stack; i; i = caller[i]) {
-    frames.push({ file: facts.texts[file[i]], line: line[i], function: facts.texts[name[i]] });
-  }
+  for (let i = node; i; i = trace.nodes.caller[i]) frames.push(facts.frames[trace.nodes.frame[i]]);
   return frames;
 }
 
@@ -134,7 +131,7 @@ function whenIs(event) {
 }
 
 async function loadTrace() {
-  const tables = document.querySelectorAll('[id^="blocks."], [id^="frames."]');
+  const tables = document.querySelectorAll('[id^="blocks."], [id^="stacks."], [id^="nodes."]');
   await Promise.all([
     ...[...tables].map(async ({ id }) => (trace[id.split(".")[0]][id.split(".")[1]] = await unpack(id))),
     ...facts.allocators.map(async (each, number) => (each.reserved = await unpack(`reserved.${number}`))),

@@ -2,7 +2,6 @@
 
 const MOST_ROWS = 200;
 const MOST_STACKS = 5;
-const MOST_REFUSALS = 5;
 
 // The moments that are worth a button. A failed request finds what was live just before it.
 function notableMoments() {
@@ -10,47 +9,49 @@ function notableMoments() {
   return [
     { name: "Peak", event: facts.peakEvent },
     { name: "End", event: Math.max(facts.events - 1, 0) },
-    ...facts.refusals.slice(-MOST_REFUSALS).map(({ event, size: bytes }) => ({
-      name: "Recorded failure",
-      event,
-      cause: `The recorded allocator refused ${size(bytes)} here.`,
-    })),
+    facts.lastRefusal && { name: "Recorded failure", event: facts.lastRefusal.event, cause: explainRefusal() },
     ...failures.map((allocator) => ({
       name: `${allocator.name} fails`,
       event: allocator.failure.event - 1,
       cause: explain(allocator),
       allocator,
     })),
-  ];
+  ].filter(Boolean);
+}
+
+const request = (bytes, line) => `${size(bytes)}${line ? ` for ${frameText(line)}` : ""}`;
+
+function explainRefusal() {
+  const { size: bytes, line, live, reserved, free } = facts.lastRefusal;
+  const times = facts.refusals.length > 1 ? ` ${count(facts.refusals.length)} times, last` : "";
+  return (
+    `The recorded run ran out of memory${times} asking for ${request(bytes, line)}. ` +
+    `It had ${size(live)} live${reserved ? ` in ${size(reserved)} reserved` : ""}` +
+    `${free === null ? "" : `, and the device had ${size(free)} free`}.`
+  );
 }
 
 function explain({ name, failure }) {
   const block = blocksUpTo(failure.event) - 1;
   const line = trace.blocks.allocated[block] === failure.event && trace.groups[trace.blocks.group[block]].line;
   return (
-    `${name} could not find ${size(failure.size)}${line ? ` for ${frameText(line)}` : ""}. ` +
+    `${name} could not find ${request(failure.size, line)}. ` +
     `It held ${size(failure.reserved_bytes)}: ${size(failure.live_bytes)} live, ` +
     `${size(failure.rounding_bytes)} of rounding, ${size(failure.pending_bytes)} pending and ` +
     `${size(failure.idle_bytes)} idle, in pieces of at most ${size(failure.largest_idle_bytes)}.`
   );
 }
 
-// Where there are Python frames, the native ones between them are the interpreter's and the allocator's.
-function telling(frames) {
-  const python = frames.filter(({ file }) => /\.(py|ipynb)$|^</.test(file));
-  return python.length ? python : frames;
-}
-
 function stacksOf({ blocks }) {
   const sums = new Map();
   for (const block of blocks) {
-    const stack = trace.blocks.stack[block];
+    const stack = trace.stacks.node[trace.blocks.stack[block]];
     if (stack) sums.set(stack, (sums.get(stack) ?? 0) + trace.blocks.size[block]);
   }
   const largest = [...sums].sort((a, b) => b[1] - a[1]).slice(0, MOST_STACKS);
   const shown = largest.map(([stack, bytes]) => {
     const frames = make("div");
-    for (const frame of telling(framesOf(stack))) {
+    for (const frame of framesOf(stack)) {
       const text = [frame.line && fileAndLine(frame), frame.function].filter(Boolean).join(" ") || frame.file;
       frames.append(Object.assign(make("span.code", text), { title: frameText(frame) }));
     }

@@ -11,9 +11,10 @@ const FORMATS = {
 };
 
 function showHeading() {
+  const others = facts.devices.filter((index) => index !== facts.device).join(", ");
   byId("subtitle").textContent = [
     FORMATS[facts.format] ?? facts.format,
-    facts.device !== null && `device ${facts.device}`,
+    facts.device !== null && `device ${facts.device}${others && ` (the file also has ${others})`}`,
     counted(facts.events, "event"),
     counted(trace.blocks.size.length, "allocation"),
     counted(facts.streams.length, "stream"),
@@ -35,10 +36,10 @@ function cardOf(allocator, most) {
   const part = (bytes) => styled(make("span"), { width: percent(bytes, most) });
   const note = (text) => make("small", text);
   const figure = failure
-    ? make("span.figure.fails", make("b", "Does not fit"), ` in ${size(limit ?? failure.reserved_bytes)}`)
+    ? make("span.figure.fails", make("b", "Does not fit"), limit !== null && ` in ${size(limit)}`)
     : peakReserved !== null && make("span.figure", make("b", size(peakReserved)), note(" reserved"));
   const outcome = failure
-    ? `fails at event ${count(failure.event)}, asked for ${size(failure.size)}`
+    ? `asks for ${size(failure.size)} at event ${count(failure.event)}`
     : peakReserved !== null && `${size(waste)} of waste (${percent(waste, peakReserved - waste)})`;
   const card = make(
     "button.allocator",
@@ -78,7 +79,7 @@ async function start() {
   startHolders();
   const first = facts.allocators.find(({ card }) => !card.disabled);
   if (first) await showMapOf(first);
-  update({ moment: facts.peakEvent }, "size", "allocator");
+  update({ moment: facts.lastRefusal?.event ?? facts.peakEvent }, "size", "allocator");
   repaint();
   matchMedia("(prefers-color-scheme: dark)").onchange = () => update({}, "size");
   document.body.dataset.state = "ready";
