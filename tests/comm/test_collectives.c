@@ -12,8 +12,11 @@ enum { FLOATS = 64, BYTES = FLOATS * sizeof(float) };
 // False in the process that started the ranks, once they have passed.
 static bool is_a_rank(const char *name) {
     if (getenv("OMPI_COMM_WORLD_RANK")) return true;
-    // Open MPI leaks, and keeps its own threads in order in ways that TSan cannot see.
-    setenv("LSAN_OPTIONS", "detect_leaks=0", 1);
+    // Open MPI leaks, has no frame pointers, and orders its threads in ways that TSan cannot see.
+    setenv("LSAN_OPTIONS",
+           "suppressions=" PROJECT_FOLDER "/tests/comm/leaks.supp:print_suppressions=0"
+           ":fast_unwind_on_malloc=0",
+           1);
     setenv("TSAN_OPTIONS", "halt_on_error=1:detect_deadlocks=0:ignore_noninstrumented_modules=1",
            1);
     char self[PATH_MAX] = "";
