@@ -4,6 +4,8 @@
 #include "base/text.h"
 
 #define NOT_A_NUMBER "is not a number"
+#define AMBIGUOUS \
+    "may have a decimal mark or one between thousands; save numbers without the latter"
 #define TOO_LARGE "is too large"
 
 enum { MOST_DIGITS = 48, MOST_MARKS = 16, GROUP = 3 };
@@ -94,13 +96,14 @@ static const char *find_point(const spelling *number, bool is_whole, hr_number_s
     if (groups != divides) {
         if (last != ' ') learn_decimal_mark(style, (char)(divides ? last : other_mark(last)));
     } else if (style->is_mixed) {
-        return "may have a decimal mark or one between thousands, since the file uses both ways";
+        // Only a spreadsheet with decimal commas mixes them, and to it a point marks thousands.
+        if (last != ',') return AMBIGUOUS;
     } else if (style->decimal_mark) {
         divides = last == style->decimal_mark;
     } else if (style->has_commas && last == (is_whole ? ',' : '.')) {
         divides = !is_whole; // the convention of such files, and what the column calls for
     } else {
-        return "may have a decimal mark or one between thousands; save numbers without the latter";
+        return AMBIGUOUS;
     }
     if (divides) *out_point = position;
     return NULL;

@@ -238,8 +238,9 @@ def test_a_block_may_go_back_to_the_pool_with_no_release(tmp_path):
 
 def test_times_that_stayed_text_do_not_settle_what_a_comma_means(tmp_path):
     text = "Size(KB);Allocation Time(us);Release Time(us)\n0,5;1000.5\t;\n32,125;1001.5\t;\n"
-    with pytest.raises(ValueError, match=r"line 3: .*'32,125' may have a decimal mark"):
-        load_content(tmp_path, text)
+    assert story(load_content(tmp_path, text)) == "+512 +32896"
+    with pytest.raises(ValueError, match=r"line 3: .*'32.125' may have a decimal mark"):
+        load_content(tmp_path, text.replace("32,125", "32.125"))
 
 
 def test_a_profile_may_begin_mid_run_and_hold_blocks_for_other_streams(tmp_path):
