@@ -36,7 +36,7 @@ _Noreturn void model_fail(const char *format, ...) __attribute__((format(printf,
 unsigned choose(unsigned count);
 
 pthread_t spawn(void *(*function)(void *), void *argument);
-void join(pthread_t thread);
+void join(pthread_t other);
 
 // These three order events in time, but make no write visible.
 void raise_flag(bool *flag);
