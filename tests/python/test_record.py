@@ -330,24 +330,29 @@ def test_the_first_programs_replay_alike(command, path):
     assert_replays_alike(path)
 
 
-def test_a_users_allocator_replays_alike(cpu, path, build_library):
+def test_a_users_allocator_replays_alike(in_new_process, build_library):
     library = build_library("""
         #include <stdlib.h>
         void *take(size_t size, int device, void *stream) { return malloc(size); }
         void give(void *pointer, size_t size, int device, void *stream) { free(pointer); }
     """)
-    pool = hr.runtime.MemPool(hr.runtime.PluggableAllocator(library, "take", "give"))
-    hr.runtime.empty_cache()
-    random, streams, kept = np.random.default_rng(1), [hr.Stream(), hr.Stream()], {}
-    with record(path, stacks=False), hr.runtime.use_mem_pool(pool):
-        for slot, size, own, other in random.integers((15, 4, 2, 2), size=(200, 4)):
-            kept[slot] = hr.Buffer((100, 70_000, 2 << 20, 9 << 20)[size], stream=streams[own])
-            if size < 2:
-                kept[slot].fill(1, stream=streams[other])
-    trace = load(path)
-    result = replay(trace)
-    assert result.matching_addresses == 200
-    assert result.peak_reserved_bytes == trace.recorded_peak_reserved_bytes
+    in_new_process(f"""
+        from random import Random
+        from headrace import trace
+        hr.set_device("cpu")
+        pool = runtime.MemPool(runtime.PluggableAllocator({str(library)!r}, "take", "give"))
+        choose, streams, kept = Random(1).choice, [hr.Stream(), hr.Stream()], [None] * 15
+        with trace.record("run", stacks=False), runtime.use_mem_pool(pool):
+            for _ in range(200):
+                size = choose([100, 70_000, 2 << 20, 9 << 20])
+                buffer = kept[choose(range(15))] = hr.Buffer(size, stream=choose(streams))
+                if size < 1 << 20:
+                    buffer.fill(1, stream=choose(streams))
+        run = trace.load("run")
+        result = trace.replay(run)
+        assert result.matching_addresses == 200
+        assert result.peak_reserved_bytes == run.recorded_peak_reserved_bytes
+    """)
 
 
 def test_gpt2_replays_alike(path, tmp_path):
