@@ -15,7 +15,7 @@ flags="-O1 -gdwarf-4 -fcoverage-mapping -fprofile-instr-generate=$folder/counts/
 flags+=" -fprofile-update=atomic -mllvm -runtime-counter-relocation -Qunused-arguments"
 tools/build.sh coverage all -DHEADRACE_BUILD_TESTS=ON -DCMAKE_C_COMPILER=clang-14 \
   -DHEADRACE_BUILD_BENCHMARKS=ON -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS="$flags" \
-  -DCMAKE_PLATFORM_NO_VERSIONED_SONAME=ON # as in the package
+  -DSKBUILD=ON # names the library as the package does
 libraries=("$folder"/lib/{libheadrace.so,headrace/sim.so})
 
 # The Python tests get a copy of the package that holds those libraries.

@@ -42,3 +42,7 @@ hr_status hr_pages_allocate(uint64_t size, bool huge, void **out_pointer) {
 }
 
 void hr_pages_free(void *pointer, uint64_t size) { munmap(pointer, size); }
+
+void hr_pages_hold_pointers(const void *pointer, uint64_t size, bool does) {
+    (void)pointer, (void)size, (void)does;
+}
