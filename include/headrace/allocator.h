@@ -11,7 +11,8 @@ HR_BEGIN_DECLS
 
 // The C library's functions, over a pool of the `cpu` device. Each allocation is a buffer, aligned
 // to HR_BUFFER_ALIGNMENT; size 0 takes one byte. They never wait for queued work, and no capture
-// takes notice of them, so they may be called with any of the caller's locks held.
+// takes notice of them, so they may be called with any of the caller's locks held. A pool that
+// has served them cannot be paused while it has buffers.
 HR_API hr_status hr_malloc(hr_pool *pool, size_t size, void **out_pointer);
 
 // Pages that are not resident stay so until they are touched.

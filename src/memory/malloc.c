@@ -11,7 +11,7 @@ enum { GROWTH_DIVISOR = 4 };
 // The CPU's, from the first allocation on.
 static _Atomic(hr_space *) host_space;
 
-static HR_NOINLINE hr_status check_pool(hr_pool *pool) {
+static HR_NOINLINE hr_status enlist(hr_pool *pool) {
     hr_device *cpu;
     HR_TRY(hr_device_find("cpu", &cpu));
     if (pool->space->device != cpu || pool->space->is_pinned) {
@@ -21,13 +21,14 @@ static HR_NOINLINE hr_status check_pool(hr_pool *pool) {
                         pool->desc.name, pool->space->device->name);
     }
     host_space = pool->space;
+    pool->is_malloc = true;
     return HR_OK;
 }
 
 hr_status hr_malloc(hr_pool *pool, size_t size, void **out_pointer) {
     HR_REQUIRE(pool);
     HR_REQUIRE(out_pointer);
-    if (HR_UNLIKELY(pool->space != host_space)) HR_TRY(check_pool(pool));
+    if (HR_UNLIKELY(!pool->is_malloc)) HR_TRY(enlist(pool));
     hr_buffer buffer;
     HR_TRY(hr_pool_allocate_aside(pool, hr_max(size, 1), NULL, false, &buffer));
     *out_pointer = hr_pointer_of(hr_record_at(buffer)->address);

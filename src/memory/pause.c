@@ -125,18 +125,26 @@ static hr_status tell_of_rest(hr_region *region, void *unused) {
     return HR_OK;
 }
 
+static hr_status require_unlent(const hr_pool *pool) {
+    if (pool->is_malloc && pool->live_buffers > 0) {
+        return HR_ERROR(HR_ERROR_STATE, "it stands in for malloc, and its memory is still in use");
+    }
+    if (pool->loans == 0) return HR_OK;
+    return HR_ERROR(HR_ERROR_STATE, "other libraries still hold %zu loan%s of its buffers",
+                    pool->loans, pool->loans == 1 ? "" : "s");
+}
+
 // Waits until nothing touches the pool, and leaves it only the pages under its buffers.
 static hr_status bring_to_rest(hr_pool *pool) {
     hr_points points = {0};
     hr_pool_lock(pool);
-    size_t loans = pool->loans;
-    if (loans > 0) {
+    hr_status status = require_unlent(pool);
+    if (status != HR_OK) {
         hr_pool_unlock(pool);
-        return HR_ERROR(HR_ERROR_STATE, "other libraries still hold %zu loan%s of its buffers",
-                        loans, loans == 1 ? "" : "s");
+        return status;
     }
     pool->state = HR_POOL_DRAINING;
-    hr_status status = each_region(pool, get_use_ends, &points);
+    status = each_region(pool, get_use_ends, &points);
     // A buffer that is released meanwhile may become a hazard.
     while (status == HR_OK && (status = hr_hazards_get_points(pool, &points)) == HR_OK &&
            points.count) {

@@ -84,6 +84,7 @@ struct hr_pool {
 
     uint64_t limit, initial_size, growth_step, idle_limit;
     size_t loans;            // of its buffers, which forbid a pause; see exchange.h
+    _Atomic bool is_malloc;  // has served hr_malloc, so any of its buffers may be as good as lent
     bool is_primed;          // the initial size has been reserved
     hr_memory_usage vacated; // `requested` and `allocated` of its buffers, while it is vacated
     bool has_contents;       // saved on the host, for its resumption

@@ -138,6 +138,19 @@ def test_a_capture_takes_no_notice_of_arrays(pool):
     del graph
 
 
+def test_a_pool_cannot_be_paused_under_an_array(pool):
+    with allocators.numpy_scope(pool):
+        array = np.ones(MIB, "u1")
+    with pytest.raises(RuntimeError, match="stands in for malloc"):
+        pool.pause()
+    assert array.sum() == MIB
+    del array
+    pool.pause()
+    with allocators.numpy_scope(pool), pytest.raises(MemoryError):
+        np.ones(MIB, "u1")
+    pool.resume()
+
+
 def test_what_is_unsuitable_is_refused(cpu):
     for use in allocators.use_for_numpy, allocators.use_for_torch:
         for unsuitable in cpu.pinned_pool, hr.Device("sim:0").pool:
