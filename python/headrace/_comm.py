@@ -174,7 +174,9 @@ def _pieces_of(data: _Data | None) -> tuple[_Piece, ...]:
     pieces = tuple(data) if isinstance(data, list | tuple) else (data,)
     for piece in pieces:
         if not isinstance(piece, Buffer | Tensor | TensorSlice):
-            raise TypeError(f"expected a Buffer or a tensor, not {type(piece).__name__}")
+            hint = "; pass hr.from_dlpack(x)" if hasattr(piece, "__dlpack__") else ""
+            kind = type(piece).__name__
+            raise TypeError(f"expected a Buffer or a graph's tensor, not {kind}{hint}")
     return pieces
 
 

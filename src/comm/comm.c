@@ -94,6 +94,7 @@ static hr_status join_by_mpi(hr_comm *comm, const hr_comm_desc *desc) {
 static const char unexplained[] = "it failed, and no memory was left to say why";
 
 static void free_comm(hr_comm *comm) {
+    hr_comm_delist(comm);
     if (comm->mpi) hr_mpi_close(comm->mpi);
     if (comm->own) hr_watchdog_close(comm);
     if (comm->stage.record) hr_buffer_release(comm->stage.access.buffer);
@@ -119,7 +120,9 @@ hr_status hr_comm_create(hr_device *device, const hr_comm_desc *desc, hr_comm **
                       .device = device,
                       .timeout = asked.timeout ? asked.timeout : usual,
                       .forks = hr_fork_count()};
+    hr_list_init(&comm->link);
     hr_status status = asked.id ? join_by_id(comm, &asked) : join_by_mpi(comm, &asked);
+    if (status == HR_OK) status = hr_comm_enlist(comm);
     if (status != HR_OK) {
         free_comm(comm);
         return hr_explain(status, "cannot make a communicator");

@@ -11,6 +11,7 @@
 // Invariant: each collective's stream follows the collective before, so only one runs at a time.
 struct hr_comm {
     hr_refcount references;
+    hr_link link; // exit.c's lock
     hr_device *device;
     int rank, size;
     uint64_t timeout;
@@ -20,12 +21,21 @@ struct hr_comm {
     _Atomic(const char *) breakage; // set once: why it is broken
 
     hr_mutex lock;  // taken after a graph's, and like that held while a stream's queue is full
-    hr_point last;  // lock; the end of the latest collective
+    hr_point last;  // lock or exit.c's, and both to write; the end of the latest collective
     hr_place stage; // lock; pinned memory through which MPI reaches the device's, or none
 };
 
 // Breaks it with the calling thread's message, unless it is broken. Returns the first cause.
 const char *hr_comm_break(hr_comm *comm);
+
+// ---- The process's exit (exit.c) ----
+
+hr_status hr_comm_enlist(hr_comm *comm);
+void hr_comm_delist(hr_comm *comm);
+void hr_comm_set_last(hr_comm *comm, hr_point last);
+
+// Waits for each communicator's queued collectives, for up to its timeout, and only once.
+void hr_comms_finish(void);
 
 // ---- Checking a collective (collective.c) ----
 

@@ -124,7 +124,7 @@ hr_status hr_collective_submit(hr_stream *stream, const hr_comm_call *call,
     // Even after a failure, since a part may have been queued.
     hr_point end = hr_stream_latest(stream);
     if (end.number > start && (!comm->last.stream || hr_stream_follows(stream, comm->last))) {
-        comm->last = end;
+        hr_comm_set_last(comm, end);
         (void)hr_point_mark(end); // without a fence, its successor only waits longer
     }
     hr_mutex_unlock(&comm->lock);

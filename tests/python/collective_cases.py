@@ -13,6 +13,7 @@ from conftest import KERNELS, PATIENCE, Gate
 
 DTYPES = ["uint8", "int8", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64"]
 REDUCTIONS = {"sum": np.sum, "product": np.prod, "min": np.min, "max": np.max, "mean": np.mean}
+TRAY = 1 << 20  # the most bytes that MPI is given at once
 CASES = []
 
 
@@ -114,13 +115,35 @@ def broadcasts_and_messages(comm):
 
 
 @case
-def a_long_all_reduce_goes_in_pieces(comm):
+def long_collectives_go_in_pieces(comm):
     if comm.device.type != "cpu":  # the pieces are MPI's, whatever the device
         return
-    pattern = (np.arange((1 << 22) + 5) % 61).astype("uint8")
-    total = hr.Array(len(pattern), "uint8")
-    comm.all_reduce(total, hr.Array.from_host(pattern + np.uint8(comm.rank)))
-    expect(comm, total, 3 * pattern + 3)
+    for dtype in "int32", "float16":
+        values = of_ranks(comm, comm.size * (TRAY // 12 + 5), dtype)
+        sums = values.sum(0, dtype="float32").reshape(comm.size, -1)
+        first, second = (hr.Array.from_host(values[comm.rank].reshape(sums.shape)) for _ in "12")
+        comm.all_reduce(first)
+        comm.reduce_scatter(second[comm.rank], second)
+        comm.all_gather(second, second[comm.rank])
+        expect(comm, first, sums)
+        expect(comm, second, sums)
+    data = hr.Array.from_host(values[comm.rank])
+    comm.broadcast(data, root=2)
+    expect(comm, data, values[2])
+
+
+@case
+def long_messages_may_be_answered_in_either_order(comm):
+    if comm.device.type != "cpu" or comm.rank == 2:
+        return
+    for size, order in (0, "sr"), (2 * TRAY, "sr"), (2 * TRAY + 1, "rs"):
+        values = of_ranks(comm, size, "int8")
+        mine, theirs = hr.Array.from_host(values[comm.rank]), hr.Array(size, "int8")
+        if comm.rank == 0:
+            comm.send_receive(mine, 1, theirs, 1)
+        for step in order * comm.rank:
+            comm.send(mine, 0) if step == "s" else comm.receive(theirs, 0)
+        expect(comm, theirs, values[1 - comm.rank])
 
 
 @case
@@ -159,6 +182,7 @@ def bad_requests_are_refused_and_break_nothing(comm):
         (ValueError, "op is one of", lambda: comm.all_reduce(x, op="avg")),
         (ValueError, "communicator is for", lambda: comm.broadcast(hr.Buffer(4, "sim:1"))),
         (TypeError, "one dtype", lambda: comm.all_reduce(x, dtype="int32")),
+        (TypeError, "not ndarray; pass hr.from_dlpack", lambda: comm.all_reduce(np.ones(1))),
         (TypeError, "give one", lambda: comm.all_reduce(x.buffer)),
         (TypeError, "expected a buffer", lambda: comm.broadcast(temps[0])),
         (
@@ -295,13 +319,34 @@ def ranks_that_disagree_all_fail(_):
 
 @case
 def a_message_of_the_wrong_size_is_refused(_):
-    comm = hr.Communicator()
+    for sent, expected in (16, 8), (TRAY + 4, TRAY), (TRAY, 2 * TRAY):
+        comm = hr.Communicator()
+        if comm.rank == 0:
+            comm.send(ones(sent // 4), 1)
+        elif comm.rank == 1:
+            comm.receive(hr.Buffer(expected), 0)
+        comm.broadcast(ones(1))
+        expect_failure(comm, f"rank 1 expects {expected} bytes")
+
+
+@case
+def a_message_that_has_failed_leaves_its_buffers_next_life_alone(world):
+    if world.device.type != "cpu":
+        return
+    comm, x = hr.Communicator(), ones(TRAY // 2)
     if comm.rank == 0:
-        comm.send(ones(4), 1)
-    elif comm.rank == 1:
-        comm.receive(ones(2), 0)
-    comm.broadcast(ones(1))
-    expect_failure(comm, "rank 1 expects 8 bytes")
+        comm.send_receive(x, 1, ones(1), 2)
+        expect_failure(comm, "rank 2 has exited")
+        x.fill(0)
+    elif comm.rank == 2:
+        del comm
+    world.broadcast(ones(1))
+    if world.rank == 1:
+        comm.receive(x, 0)
+        expect_failure(comm, "rank 2 has exited")
+        x.copy_from(np.ones(x.size, "float32"))
+    world.all_reduce(ones(x.size))  # meanwhile MPI carries on with all that it was ever given
+    expect(world, x, 0 if world.rank == 0 else 1)
 
 
 @case

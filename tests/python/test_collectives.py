@@ -79,9 +79,22 @@ def test_a_rank_that_is_killed_ends_the_job():
     assert "got" not in result.stdout
 
 
-def test_a_rank_that_exits_cleanly_is_named_by_the_others():
-    result = on_ranks(2, "comm = hr.Communicator()\nif rank == 0: reduce(comm)")
+def test_a_rank_that_exits_cleanly_finishes_what_it_queued_and_is_then_named():
+    result = on_ranks(
+        2,
+        """
+        import ctypes, time
+        comm = hr.Communicator()
+        if rank == 1:
+            comm.all_reduce(hr.Array.from_host([6], dtype="float32"))
+            ctypes.CDLL(None).exit(0)  # as from C, without the second that Python allows
+        time.sleep(0.2)  # any order must do, and this is the hard one
+        print(reduce(comm, 1), flush=True)
+        reduce(comm)
+        """,
+    )
     assert result.returncode != 0
+    assert result.stdout.startswith("7.0")
     assert "rank 1 has exited" in result.stderr
 
 

@@ -4,6 +4,7 @@
 #include "base/fork.h"
 #include "base/library.h"
 #include "base/thread.h"
+#include "comm/comm.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -168,6 +169,7 @@ static void (*say_goodbye)(void);
 // MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
 static int on_finalize(MPI_Comm comm, int key, void *value, void *state) {
     (void)comm, (void)key, (void)value, (void)state;
+    hr_comms_finish();
     hr_mutex_lock(&hr_mpi.lock);
     say_goodbye();
     hr_mpi.is_over = true;

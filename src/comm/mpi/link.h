@@ -26,8 +26,9 @@ typedef struct hr_mpi_peer {
     hr_mpi_notice heard, told; // the second stays, since MPI may send it later
 } hr_mpi_peer;
 
-// MPI cannot cancel a collective, so a link that has failed is never freed. Nor is any other while
-// a notice is on its way, which MPI would deliver to the next communicator.
+// MPI cannot cancel a collective, and may carry on with one long after we have given it up. So it
+// is shown only the link's own memory, never a buffer, and a link that has failed is never freed.
+// Nor is any other while a notice is on its way, which MPI would deliver to the next communicator.
 struct hr_mpi_link {
     hr_link link; // hr_mpi.lock; among all links
     MPI_Comm comm;
@@ -37,9 +38,9 @@ struct hr_mpi_link {
     bool has_left, is_closed; // hr_mpi.lock
     bool has_failed;
     int peers_left;
-    uint64_t agreement[4]; // here rather than on a stack, in case MPI never finishes with it
-    void *scratch;
-    size_t scratch_size;
+    uint64_t agreement[4];
+    char *out_tray, *in_tray; // one allocation
+    size_t tray_size;
     hr_mpi_peer peers[];
 };
 

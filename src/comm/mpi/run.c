@@ -1,13 +1,8 @@
-// Each collective, in MPI's terms.
+// Each collective, in MPI's terms. The data go in pieces, by way of the link's two trays.
 #include "comm/mpi/link.h"
 
 #include "comm/comm.h"
 #include "comm/elements.h"
-
-#include <limits.h>
-
-// The elements of an all-reduce or a broadcast that go at once. It bounds MPI's memory and ours.
-#define PIECE ((size_t)1 << 22)
 
 // A rank that sleeps holds up those whose data pass through it, so it stays awake for about as long
 // as the data should take.
@@ -17,13 +12,14 @@
 // NOLINTNEXTLINE(performance-no-int-to-ptr)
 static void *const in_place = MPI_IN_PLACE;
 
-static hr_mpi_wait begin_wait(uint64_t bytes) {
-    uint64_t now = hr_now(), busy = BUSY_LEAST + bytes * BUSY_PER_BYTE;
-    return (hr_mpi_wait){true, HR_NO_RANK, HR_NO_RANK, now, now + busy};
+static void restart(hr_mpi_wait *wait, uint64_t bytes) {
+    wait->start = hr_now();
+    wait->busy_until = wait->start + BUSY_LEAST + bytes * BUSY_PER_BYTE;
 }
 
 static hr_status await_transfer(hr_mpi_link *link, uint64_t bytes, MPI_Request *request) {
-    hr_mpi_wait wait = begin_wait(bytes);
+    hr_mpi_wait wait = {.is_with_all = true, .to = HR_NO_RANK, .from = HR_NO_RANK};
+    restart(&wait, bytes);
     return hr_mpi_await(link, &wait, request);
 }
 
@@ -34,15 +30,9 @@ static hr_status count_one(uint64_t *tally) {
     return HR_OK;
 }
 
-static hr_status check_count(uint64_t count) {
-    if (count <= INT_MAX) return HR_OK;
-    return HR_ERROR(HR_ERROR_UNSUPPORTED, "MPI cannot move %" PRIu64 " elements at once", count);
-}
-
 // ---- With all ranks ----
 
-// Ranks that differ would get garbage from MPI, or hang. This also means that a rank that never
-// comes leaves no request behind that names the user's memory.
+// Ranks that differ would get garbage from MPI, or hang.
 static hr_status agree(hr_mpi_link *link, const hr_collective_command *c) {
     uint64_t form = (uint64_t)c->from << 24 | c->reduction << 16 | c->dtype << 8 | c->kind;
     const uint64_t mine[] = {form, ~form, c->target_size, ~c->target_size};
@@ -61,132 +51,157 @@ static hr_status agree(hr_mpi_link *link, const hr_collective_command *c) {
         link->rank, hr_collective_name(c->kind), hr_dtype_name(c->dtype), c->target_size);
 }
 
-static hr_status reserve_scratch(hr_mpi_link *link, size_t size) {
-    if (size <= link->scratch_size) return HR_OK;
-    free(link->scratch);
-    link->scratch = malloc(size);
-    link->scratch_size = link->scratch ? size : 0;
-    return link->scratch ? HR_OK : HR_NO_HOST_MEMORY();
+// How a collective is cut up. A piece has the same elements of each part of the source and target.
+typedef struct layout {
+    hr_dtype given, sent; // narrow floats are reduced as wide ones, and so rounded only once
+    size_t source_parts, target_parts;
+    uint64_t part_size;
+} layout;
+
+static void load(const layout *how, char *tray, hr_address source, size_t count) {
+    size_t size = count * hr_dtype_size(how->sent);
+    for (size_t part = 0; part < how->source_parts; part++, tray += size) {
+        const void *elements = hr_pointer_of(source + part * how->part_size);
+        if (how->given == how->sent) {
+            memcpy(tray, elements, size);
+        } else {
+            hr_elements_widen(how->given, (void *)tray, elements, count);
+        }
+    }
 }
 
-// Narrow floats are reduced as wide ones, and so rounded only once. MPI's own reduce-scatter in
-// place would overwrite the other ranks' parts, so that too goes through the scratch.
-static hr_status reduce(hr_mpi_link *link, const hr_collective_command *c, void *target,
-                        const void *source, size_t count) {
-    bool scatters = c->kind == HR_REDUCE_SCATTER, is_narrow = hr_dtype_is_narrow(c->dtype);
-    hr_dtype dtype = is_narrow ? HR_FLOAT32 : c->dtype;
-    size_t size = hr_dtype_size(dtype), inputs = scatters ? count * (size_t)link->size : count;
-    void *result = target;
-    if (is_narrow) {
-        HR_TRY(reserve_scratch(link, inputs * size));
-        hr_elements_widen(c->dtype, result = link->scratch, source, inputs);
-        source = result;
-    } else if (scatters && c->target - c->source < c->source_size) {
-        HR_TRY(reserve_scratch(link, count * size));
-        result = link->scratch;
+static void unload(const layout *how, hr_address target, const char *tray, size_t count) {
+    size_t size = count * hr_dtype_size(how->sent);
+    for (size_t part = 0; part < how->target_parts; part++, tray += size) {
+        void *elements = hr_pointer_of(target + part * how->part_size);
+        if (how->given == how->sent) {
+            memcpy(elements, tray, size);
+        } else {
+            hr_elements_narrow(how->given, elements, (const void *)tray, count);
+        }
     }
-    if (source == result) source = in_place;
+}
 
-    MPI_Request request;
+static hr_status start_piece(hr_mpi_link *link, const hr_collective_command *c, hr_dtype dtype,
+                             int count, MPI_Request *out_request) {
     MPI_Datatype type = hr_mpi.dtypes[dtype];
     MPI_Op op = hr_mpi.reductions[c->reduction];
-    HR_TRY(scatters ? HR_MPI_CALL(Ireduce_scatter_block, source, result, (int)count, type, op,
-                                  link->comm, &request)
-                    : HR_MPI_CALL(Iallreduce, source, result, (int)count, type, op, link->comm,
-                                  &request));
-    HR_TRY(await_transfer(link, inputs * size, &request));
-    if (c->reduction == HR_REDUCE_MEAN) hr_elements_divide(dtype, result, count, link->size);
-    if (is_narrow) {
-        hr_elements_narrow(c->dtype, target, result, count);
-    } else if (result != target) {
-        memcpy(target, result, count * size);
+    void *out = link->out_tray, *in = link->in_tray;
+    switch (c->kind) {
+    case HR_ALL_REDUCE:
+        return HR_MPI_CALL(Iallreduce, out, in, count, type, op, link->comm, out_request);
+    case HR_ALL_GATHER:
+        return HR_MPI_CALL(Iallgather, out, count, type, in, count, type, link->comm, out_request);
+    case HR_REDUCE_SCATTER:
+        return HR_MPI_CALL(Ireduce_scatter_block, out, in, count, type, op, link->comm,
+                           out_request);
+    default:
+        return HR_MPI_CALL(Ibcast, in, count, type, c->from, link->comm, out_request);
     }
-    return HR_OK;
-}
-
-static hr_status broadcast(hr_mpi_link *link, const hr_collective_command *c, void *target,
-                           const void *source, size_t count) {
-    size_t bytes = count * hr_dtype_size(c->dtype);
-    if (c->from == link->rank && target != source) memcpy(target, source, bytes);
-    MPI_Request request;
-    HR_TRY(HR_MPI_CALL(Ibcast, target, (int)count, hr_mpi.dtypes[c->dtype], c->from, link->comm,
-                       &request));
-    return await_transfer(link, bytes, &request);
-}
-
-static hr_status gather(hr_mpi_link *link, const hr_collective_command *c) {
-    uint64_t count = c->source_size / hr_dtype_size(c->dtype);
-    HR_TRY(check_count(count));
-    const void *source =
-        c->source - c->target < c->target_size ? in_place : hr_pointer_of(c->source);
-    MPI_Request request;
-    MPI_Datatype type = hr_mpi.dtypes[c->dtype];
-    HR_TRY(HR_MPI_CALL(Iallgather, source, (int)count, type, hr_pointer_of(c->target), (int)count,
-                       type, link->comm, &request));
-    return await_transfer(link, c->target_size, &request);
 }
 
 static hr_status transfer(hr_mpi_link *link, const hr_collective_command *c) {
-    size_t size = hr_dtype_size(c->dtype), count = c->target_size / size;
-    if (count == 0) return HR_OK;
-    if (c->kind == HR_ALL_GATHER) return gather(link, c);
-    if (c->kind == HR_REDUCE_SCATTER) {
-        HR_TRY(check_count(c->source_size / size));
-        return reduce(link, c, hr_pointer_of(c->target), hr_pointer_of(c->source), count);
-    }
-    for (size_t done = 0; done < count; done += PIECE) {
-        HR_TRY((c->kind == HR_BROADCAST ? broadcast : reduce)(
-            link, c, hr_pointer_of(c->target + done * size), hr_pointer_of(c->source + done * size),
-            hr_min(count - done, PIECE)));
+    bool broadcasts = c->kind == HR_BROADCAST, gathers = c->kind == HR_ALL_GATHER;
+    size_t ranks = (size_t)link->size, parts = gathers || c->kind == HR_REDUCE_SCATTER ? ranks : 1;
+    layout how = {.given = broadcasts || gathers ? HR_UINT8 : c->dtype,
+                  .source_parts = gathers ? 1 : parts,
+                  .target_parts = gathers ? parts : 1};
+    how.sent = hr_dtype_is_narrow(how.given) ? HR_FLOAT32 : how.given;
+    how.part_size = c->target_size / how.target_parts;
+    if (broadcasts && c->from != link->rank) how.source_parts = 0;
+    if (broadcasts && c->from == link->rank && c->target == c->source) how.target_parts = 0;
+
+    size_t size = hr_dtype_size(how.given), row = parts * hr_dtype_size(how.sent);
+    for (uint64_t done = 0; done < how.part_size;) {
+        size_t count = hr_min((how.part_size - done) / size, link->tray_size / row);
+        load(&how, broadcasts ? link->in_tray : link->out_tray, c->source + done, count);
+        MPI_Request request;
+        HR_TRY(start_piece(link, c, how.sent, (int)count, &request));
+        HR_TRY(await_transfer(link, count * row, &request));
+        if (c->reduction == HR_REDUCE_MEAN) {
+            hr_elements_divide(how.sent, link->in_tray, count, link->size);
+        }
+        unload(&how, c->target + done, link->in_tray, count);
+        done += count * size;
     }
     return HR_OK;
 }
 
 // ---- Between two ----
 
-// It names the target to MPI only once a message of the right size has come.
-static hr_status receive(hr_mpi_link *link, const hr_collective_command *c, hr_mpi_wait *wait) {
-    MPI_Status status;
-    for (int has_come = 0;;) {
-        HR_TRY(HR_MPI_CALL(Iprobe, c->from, HR_TAG_DATA, link->comm, &has_come, &status));
-        if (has_come) break;
-        HR_TRY(hr_mpi_pause(link, wait));
+// One direction of an exchange. A message ends with its first piece that does not fill a tray.
+typedef struct flow {
+    int *rank; // in the wait; HR_NO_RANK once the message has ended
+    uint64_t size, done;
+    MPI_Request request;
+    bool is_under_way;
+} flow;
+
+static size_t next_piece(const hr_mpi_link *link, const flow *way) {
+    return hr_min(way->size - way->done, link->tray_size);
+}
+
+static hr_status end_piece(const hr_mpi_link *link, flow *way, uint64_t *messages) {
+    size_t size = next_piece(link, way);
+    way->done += size;
+    way->is_under_way = false;
+    if (size == link->tray_size) return HR_OK;
+    *way->rank = HR_NO_RANK;
+    return count_one(messages);
+}
+
+static hr_status send_more(hr_mpi_link *link, const hr_collective_command *c, flow *way) {
+    size_t size = next_piece(link, way);
+    if (!way->is_under_way) {
+        if (size) memcpy(link->out_tray, hr_pointer_of(c->source + way->done), size);
+        HR_TRY(HR_MPI_CALL(Isend, link->out_tray, (int)size, hr_mpi.dtypes[HR_UINT8], c->to,
+                           HR_TAG_DATA, link->comm, &way->request));
+        way->is_under_way = true;
     }
-    int count = 0;
-    MPI_Datatype type = hr_mpi.dtypes[c->dtype];
-    HR_TRY(HR_MPI_CALL(Get_count, &status, type, &count));
-    if (count < 0 || (uint64_t)count * hr_dtype_size(c->dtype) != c->target_size) {
+    int is_done = 0;
+    HR_TRY(HR_MPI_CALL(Test, &way->request, &is_done, MPI_STATUS_IGNORE));
+    return is_done ? end_piece(link, way, &link->peers[c->to].sent) : HR_OK;
+}
+
+static hr_status receive_more(hr_mpi_link *link, const hr_collective_command *c, flow *way) {
+    MPI_Datatype bytes = hr_mpi.dtypes[HR_UINT8];
+    if (!way->is_under_way) {
+        HR_TRY(HR_MPI_CALL(Irecv, link->in_tray, (int)link->tray_size, bytes, c->from, HR_TAG_DATA,
+                           link->comm, &way->request));
+        way->is_under_way = true;
+    }
+    int is_done = 0, size = 0;
+    MPI_Status status;
+    HR_TRY(HR_MPI_CALL(Test, &way->request, &is_done, &status));
+    if (!is_done) return HR_OK;
+    HR_TRY(HR_MPI_CALL(Get_count, &status, bytes, &size));
+    if ((size_t)size != next_piece(link, way)) {
         return HR_ERROR(HR_ERROR_INVALID,
                         "rank %d expects %" PRIu64 " bytes, but rank %d sends another size",
                         link->rank, c->target_size, c->from);
     }
-    MPI_Request request;
-    HR_TRY(HR_MPI_CALL(Irecv, hr_pointer_of(c->target), count, type, c->from, HR_TAG_DATA,
-                       link->comm, &request));
-    wait->busy_until = begin_wait(c->target_size).busy_until;
-    HR_TRY(hr_mpi_await(link, wait, &request));
-    return count_one(&link->peers[c->from].received);
+    if (size) memcpy(hr_pointer_of(c->target + way->done), link->in_tray, (size_t)size);
+    return end_piece(link, way, &link->peers[c->from].received);
 }
 
+// Neither direction waits for the other, since the other rank may take them in either order.
 static hr_status exchange(hr_mpi_link *link, const hr_collective_command *c) {
-    hr_mpi_wait wait = begin_wait(c->source_size);
-    wait.is_with_all = false;
-    MPI_Request request;
-    if (c->kind != HR_RECEIVE) {
-        uint64_t count = c->source_size / hr_dtype_size(c->dtype);
-        HR_TRY(check_count(count));
-        HR_TRY(HR_MPI_CALL(Isend, hr_pointer_of(c->source), (int)count, hr_mpi.dtypes[c->dtype],
-                           c->to, HR_TAG_DATA, link->comm, &request));
-        wait.to = c->to;
+    hr_mpi_wait wait = {.to = c->kind == HR_RECEIVE ? HR_NO_RANK : c->to,
+                        .from = c->kind == HR_SEND ? HR_NO_RANK : c->from};
+    flow out = {.rank = &wait.to, .size = c->source_size};
+    flow in = {.rank = &wait.from, .size = c->target_size};
+    restart(&wait, next_piece(link, &out) + next_piece(link, &in));
+    for (;;) {
+        uint64_t moved = out.done + in.done;
+        if (wait.to != HR_NO_RANK) HR_TRY(send_more(link, c, &out));
+        if (wait.from != HR_NO_RANK) HR_TRY(receive_more(link, c, &in));
+        if (wait.to == HR_NO_RANK && wait.from == HR_NO_RANK) return HR_OK;
+        if (out.done + in.done == moved) {
+            HR_TRY(hr_mpi_pause(link, &wait));
+        } else {
+            restart(&wait, next_piece(link, &out) + next_piece(link, &in));
+        }
     }
-    if (c->kind != HR_SEND) {
-        wait.from = c->from;
-        HR_TRY(receive(link, c, &wait));
-        wait.from = HR_NO_RANK;
-    }
-    if (c->kind == HR_RECEIVE) return HR_OK;
-    HR_TRY(hr_mpi_await(link, &wait, &request));
-    return count_one(&link->peers[c->to].sent);
 }
 
 static hr_status run(hr_mpi_link *link, const hr_collective_command *command) {
