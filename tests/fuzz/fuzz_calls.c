@@ -294,6 +294,7 @@ static void (*const steps[])(program *) = {
 
 FUZZ_TARGET(calls, SEED("0d1a1100b05200a23020c0c2n3xl111m113j11k13o11q111r12sc1"),
             SEED("1d1a1100b07110b17210i108b27210i170i040i160p01\0\0c0"),
+            SEED("0d1a1000b00200b10200m012c1"), // a block that a delayed stream is still to write
             SEED("2d2b04200a2100b04100i031i051a12012c0"),
             SEED("0e0123101120212320130g01000000h011g02000000h023g00000000c0c1"),
             SEED("1f131102120323h112g11000000h124g12000000h130b00000g13000000h141c2")) {

@@ -2,7 +2,6 @@
 
 add_executable(headrace-soak gauges.c main.c work.c)
 target_link_libraries(headrace-soak PRIVATE test_support headrace_objects sim_objects)
-add_test(NAME soak COMMAND headrace-soak 5e5)
 
 function(expect_soak_to_notice leak complaint)
   add_test(NAME soak_notices_a_leaked_${leak} COMMAND headrace-soak 1e5 ${leak})
@@ -10,7 +9,10 @@ function(expect_soak_to_notice leak complaint)
                        PASS_REGULAR_EXPRESSION "FAILED: ${complaint}")
 endfunction()
 
-if(NOT HEADRACE_SANITIZE)
+if(HEADRACE_SANITIZE)
+  add_test(NAME soak COMMAND headrace-soak 5e4)
+else()
+  add_test(NAME soak COMMAND headrace-soak 5e5)
   expect_soak_to_notice(buffer "resident KiB rose")
   expect_soak_to_notice(event "stamps passed")
   expect_soak_to_notice(stream "threads passed.*queues passed")
