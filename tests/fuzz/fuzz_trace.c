@@ -40,11 +40,21 @@ static void check_peak(const hr_trace *trace) {
     hr_holdings_release(holdings);
 }
 
+// Between its two frees a block is live, but an allocator counts it as pending, and may wait for
+// it.
+static bool has_held_blocks(const hr_trace *trace) {
+    for (size_t i = 0; i < trace->block_count; i++)
+        if (trace->blocks[i].requested != HR_TRACE_NONE) return true;
+    return false;
+}
+
 static void check_apart(const hr_trace *trace, const hr_address *addresses) {
     const hr_trace_block *blocks = trace->blocks;
     for (size_t i = 0; i < trace->block_count; i++) {
         for (size_t j = 0; j < i && blocks[i].size; j++) {
-            if (!blocks[j].size || blocks[j].freed < blocks[i].allocated) continue;
+            if (!blocks[j].size ||
+                hr_min(blocks[j].requested, blocks[j].freed) < blocks[i].allocated)
+                continue;
             require(addresses[i] - addresses[j] >= blocks[j].size &&
                     addresses[j] - addresses[i] >= blocks[i].size);
         }
@@ -58,7 +68,7 @@ static void check_replay(const hr_trace *trace, hr_replay_options options) {
     hr_replay_result result = {.struct_size = sizeof result};
     if (!accepts(hr_replay(trace, &options, &result))) return;
     if (options.limit) require(result.peak_reserved_bytes <= options.limit);
-    require(result.peak_live_bytes <= result.peak_allocated_bytes);
+    if (!has_held_blocks(trace)) require(result.peak_live_bytes <= result.peak_allocated_bytes);
     require(result.peak_allocated_bytes <= result.peak_reserved_bytes);
     if (!result.fits) {
         require(result.failed_event < trace->event_count);
@@ -143,6 +153,8 @@ FUZZ_TARGET(
          "Stream Ptr,Device Type,Allocation Total Allocated(MB),Allocation Total Reserved(MB),"
          "Release Total Reserved(MB)\nadd,0.5,10.5,12,13,77,NPU:0,3,20,20\n"
          "mul,4096,11,,,78,NPU:0,7,40,\nold,1,,11,,77,NPU:1,,,2\n"),
+    SEED("Size(KB),Allocation Time(us),Release Time(us),Active Release Time(us)\n"
+         "10.5,12,13,70\n4096,22,,\n"), // the peak has a block that is held
     SEED("Size(KB),Allocation Time(us),Duration(us),Device\n2,1,0,Ascend:0\n-3,2,5,cpu\n")) {
     check_file(in->bytes, in->size);
 }

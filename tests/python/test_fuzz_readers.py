@@ -100,7 +100,8 @@ def test_a_snapshot_is_refused_by_name_or_can_be_replayed_and_saved(tmp_path_fac
     assert source.peak_live_bytes <= sum(source.blocks.size)
     for allocator in trace.ALLOCATORS:
         result = trace.replay(source, allocator, limit=64 * MIB)
-        assert not result.fits or source.peak_live_bytes <= result.peak_reserved_bytes <= 64 * MIB
+        largest = max(source.blocks.size, default=0)
+        assert not result.fits or largest <= result.peak_reserved_bytes <= 64 * MIB
     trace.write_memory_block(source, folder / "again")
     assert sizes(trace.load(folder / "again")) == sizes(source)
     if source.peak_live_bytes < 2**36:  # an export has an event for each page
