@@ -235,6 +235,29 @@ def test_forked_children_free_and_allocate_while_threads_do(in_new_process):
     """)
 
 
+def test_a_child_forked_during_a_switch_can_switch(in_new_process):
+    in_new_process("""
+        import signal, threading, warnings
+        from headrace.allocators._torch import _lock
+        warnings.filterwarnings("ignore", ".*multi-threaded.*fork")
+        holding, forking = threading.Event(), threading.Event()
+        os.register_at_fork(before=forking.set)
+
+        def switch():
+            with _lock:
+                holding.set()
+                forking.wait()
+
+        threading.Thread(target=switch).start()
+        holding.wait()
+        if os.fork() == 0:
+            signal.alarm(30)
+            hr.allocators.stop_for_torch()
+            os._exit(0)
+        assert os.wait()[1] == 0
+    """)
+
+
 def test_arrays_are_made_and_freed_as_the_interpreter_exits(run_python):
     result = run_python("""
         import os, threading, numpy as np, headrace as hr

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import importlib
-import threading
 import weakref
 from typing import Any
 
 from .._errors import OutOfMemoryError, UnsupportedError
+from .._locks import new_lock
 from .._native import Buffer, Device, Stream
 
 
@@ -54,7 +54,7 @@ class _Allocator:
 
     def __init__(self, cuda: Any) -> None:
         self._cuda = cuda
-        self._lock = threading.RLock()  # a finalizer may allocate
+        self._lock = new_lock()  # reentrant, since a finalizer may allocate
         self._adoptions: dict[tuple[int, int], _Adoption] = {}
 
     def allocate(self, size: int) -> Any:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import importlib
-import threading
 
 from .._errors import UnsupportedError
+from .._locks import new_lock
 from .._native import Device, Pool, parse_size
 from ._host import MIN_SIZE, pool_for, trim_pool_of
 from ._shim import load_shim
@@ -21,7 +21,7 @@ _CUDA_HOOKS = {
     "set_release_pool": "headrace_cuda_release_graph_pool",
 }
 
-_lock = threading.Lock()
+_lock = new_lock()
 _in_use: set[str] = set()
 
 

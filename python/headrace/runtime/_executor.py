@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from .._locks import new_lock
 from .._native import get_setting, set_setting
-from ._rules import Once, new_lock, require
+from ._rules import Once, require
 
 _MOST_DISPATCH_THREADS = 4096  # that the setting takes; a higher cap would cap nothing
 

@@ -7,8 +7,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from .._compat import Scope
+from .._locks import new_lock
 from .._native import Device, Stream, get_current_device
-from ._rules import new_lock, require
+from ._rules import require
 
 
 def _device(index: int) -> Device:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from .._locks import new_lock
 
 
 def require(name: str, value: object, *kinds: type, optional: bool = False) -> None:
@@ -15,15 +15,6 @@ def require(name: str, value: object, *kinds: type, optional: bool = False) -> N
     if not isinstance(value, kinds) or (isinstance(value, bool) and bool not in kinds):
         wanted = " or ".join([kind.__name__ for kind in kinds] + ["None"] * optional)
         raise TypeError(f"'{name}' must be {wanted}, not {type(value).__name__}")
-
-
-def new_lock() -> threading.RLock:
-    """A lock for the life of the process, which a forked child never finds held."""
-    lock = threading.RLock()
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
-    return lock
 
 
 class Once:
