@@ -50,7 +50,8 @@ typedef struct hr_comm_desc {
     int rank, size; // with `id` only
 } hr_comm_desc;
 
-// Every rank calls this, and it waits for them all. `desc` may be NULL.
+// Every rank calls this, and it waits for them all. `desc` may be NULL. An exit with status 0, or
+// MPI_Finalize, waits for its queued collectives, for up to the timeout.
 //
 // It initialises MPI, and finalises it at exit, unless the program has done so first. If that was
 // with less than MPI_THREAD_MULTIPLE, each collective on MPI waits for its stream and runs inside
