@@ -110,6 +110,9 @@ static hr_status play_work(pool_player *self, const hr_trace_event *event) {
 
 static hr_status set_option(pool_player *self, const hr_trace_event *event) {
     if (self->real_pool || (event->option == HR_POOL_LIMIT && self->has_limit)) return HR_OK;
+    // A recording has what that limit gave back as trims, after the completions that they rested
+    // on.
+    if (event->option == HR_POOL_IDLE_LIMIT && hr_trace_has_waits(self->trace)) return HR_OK;
     hr_status status = hr_pool_set_option(self->pools[event->subject], event->option, event->value);
     if (status == HR_ERROR_INVALID) return HR_OK; // a later version's option
     return status == HR_ERROR_STATE ? HR_DOES_NOT_FIT : status;
