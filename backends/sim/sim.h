@@ -1,4 +1,4 @@
-// A simulated accelerator, and the model for back ends. docs/writing-a-backend.md is its guide.
+// A simulated accelerator, and the model for back ends. docs/simulator.md is its guide.
 //
 // One lock guards all its state, since waits and copies cross devices. It is never held while a
 // command runs. Functions that fill the table have the contracts of backend.h and take the lock

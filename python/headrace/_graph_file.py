@@ -1,4 +1,4 @@
-"""Graph files: a model's tensors and kernels as JSON, gzipped or not. See docs/python.md."""
+"""Graph files: a model's tensors and kernels as JSON, gzipped or not. See docs/graphs.md."""
 
 from __future__ import annotations
 

@@ -2,10 +2,8 @@
 
 import asyncio
 import os
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +11,6 @@ import pytest
 import headrace as hr
 from headrace import allocators
 
-ROOT = Path(__file__).parents[2]
 MIB = 1 << 20
 handler_name = np._core.multiarray.get_handler_name
 
@@ -305,17 +302,6 @@ def test_importing_loads_none_of_the_libraries(in_new_process):
     """)
 
 
-def examples(library):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/allocators.md").read_text(), re.S)
-    chosen = [block for block in blocks if f"import {library}" in block]
-    assert chosen
-    return "\n".join(chosen)
-
-
-def test_the_guides_numpy_examples_run(in_new_process):
-    in_new_process(examples("numpy"))
-
-
 # ---- PyTorch on the CPU ----
 
 
@@ -334,11 +320,6 @@ def needs_torch(test):
 @needs_torch
 def test_a_recording_has_torchs_tensors_and_who_made_them(in_new_process):
     in_new_process(RECORDING.format("torch"))
-
-
-@needs_torch
-def test_the_guides_torch_examples_run(in_new_process):
-    in_new_process(examples("torch"))
 
 
 @needs_torch

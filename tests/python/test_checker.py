@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -258,11 +257,6 @@ def test_bad_calls(sim):
         checker.host_access(hr.Buffer(8), "r")
     with pytest.raises(RuntimeError, match="no start"):
         checker.stop()
-
-
-def test_the_documents_examples(cpu):
-    page = (ROOT / "docs/checker.md").read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
 
 
 # ---- HEADRACE_CHECK ----

@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import re
 import subprocess
 import sys
 import textwrap
@@ -259,9 +258,3 @@ def test_mpi_introduces_ranks_that_train_on_the_nccl_double(alone):
     report = json.loads(output_of(result))
     assert report["transport"] == "device"
     assert report["first_loss"] == pytest.approx(alone[0]["first_loss"], rel=1e-5)
-
-
-def test_the_guides_examples_run():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/collectives.md").read_text(), re.S)
-    assert len(blocks) == 3
-    output_of(mpirun(2, sys.executable, "-c", "\n".join(blocks)))

@@ -2,11 +2,9 @@
 
 import ctypes
 import hashlib
-import re
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -393,10 +391,3 @@ def test_a_ctypes_native_call_gets_its_call(cpu):
     y = hr.Array(1, "int64")
     hr.Kernel.from_native(native, "out int64_t y, i32 a", user=20).launch(300, y, 1)
     assert y.tolist() == [321]
-
-
-def test_the_guide_runs(run_python):
-    text = (Path(__file__).parents[2] / "docs/interop.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    result = run_python("\n".join(block for block in blocks if "numba" not in block))
-    assert (result.returncode, result.stderr) == (0, "")

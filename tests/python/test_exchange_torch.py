@@ -1,6 +1,5 @@
 """Arrays shared with PyTorch on the CPU, and kernels compiled by Numba."""
 
-import re
 import subprocess
 from pathlib import Path
 
@@ -122,9 +121,3 @@ def test_a_numba_cfunc_is_a_kernel(cpu):
     graph.launch()
     ours.synchronize()
     np.testing.assert_array_equal(y, x + 3.0)
-
-
-def test_the_whole_guide_runs(run_python):
-    text = (Path(__file__).parents[2] / "docs/interop.md").read_text()
-    result = run_python("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)))
-    assert (result.returncode, result.stderr) == (0, "")

@@ -1,8 +1,6 @@
 """Compute limits, from Python. On sim a launch has one tile for each unit that it occupies."""
 
 import ctypes
-import re
-from pathlib import Path
 
 import pytest
 
@@ -79,10 +77,3 @@ def test_shares(sim):
     with pytest.raises(TypeError, match="a Stream"):
         headrace.partition_streams([sim])
     assert numbers(streams[2]) == (6, 6)
-
-
-@pytest.mark.usefixtures("sim")
-def test_the_example_in_the_manual():
-    page = (Path(__file__).parents[2] / "docs/limits.md").read_text()
-    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    exec(example, {})

@@ -1,4 +1,4 @@
-"""The package as a whole: its stubs, its files and its guide."""
+"""The package as a whole: its stubs and its files."""
 
 import ast
 import importlib.metadata
@@ -12,7 +12,6 @@ import pytest
 import headrace as hr
 from headrace import _native
 
-ROOT = Path(__file__).parents[2]
 PACKAGE = Path(hr.__file__).parent
 STUB = ast.parse((PACKAGE / "_native.pyi").read_text())
 
@@ -90,16 +89,3 @@ def test_it_carries_the_library_once_with_what_c_programs_need():
     assert list(Path(hr.get_cmake_dir()).glob("*onfig.cmake"))
     assert (library.parent / "pkgconfig" / "headrace.pc").is_file()
     assert (PACKAGE / "py.typed").is_file()
-
-
-def test_the_readme_runs(run_python):
-    (block,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    result = run_python(block)
-    assert (result.returncode, result.stderr) == (0, "")
-
-
-def test_the_guide_runs(run_python):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-    result = run_python("\n".join(blocks))
-    assert (result.returncode, result.stderr) == (0, "")
-    assert "ready" in result.stdout

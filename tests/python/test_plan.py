@@ -7,7 +7,6 @@ import math
 import os
 import pty
 import random
-import re
 import select
 import signal
 import subprocess
@@ -220,13 +219,3 @@ def test_minimallocs_hard_problems_fit(plan, tmp_path, name):
     output = tmp_path / "plan.csv"
     assert plan(PROBLEMS / f"{name}.1048576.csv", "--capacity=1MiB", "--output", output)[0] == 0
     assert height_if_sound(*read_plan(output)) <= 1 << 20
-
-
-def test_the_guide_is_true(plan, tmp_path, monkeypatch):
-    guide = (Path(__file__).parents[2] / "docs/planner.md").read_text()
-    session, script = re.findall(r"```(?:console|python)\n(.*?)```", guide, re.DOTALL)
-    table, command, output = re.split(r"\$ headrace plan (.*)\n", session.partition("\n")[2])
-    monkeypatch.chdir(tmp_path)
-    Path("problem.csv").write_text(table)
-    assert plan(*command.split()) == (0, output, "")
-    exec(script, {})

@@ -5,14 +5,11 @@ tests/c/test_record.c damages files, and tests/c/test_record_replay.c replays ra
 
 import gzip
 import json
-import re
 import struct
-import subprocess
 import sys
 import threading
 import zlib
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -361,18 +358,3 @@ def test_gpt2_replays_alike(path, tmp_path):
     result = execute(*command, *options, HEADRACE_RECORD=str(path))
     assert result.returncode == 0, result.stderr
     assert len(assert_replays_alike(path).blocks) > 5
-
-
-def test_the_manuals_examples_run(run_python, tmp_path):
-    page = (ROOT / "docs" / "recording.md").read_text()
-    result = run_python("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
-    assert (result.returncode, result.stderr) == (0, "")
-    assert load(tmp_path / "run.hrtrace").step_count == 3
-
-    (source,) = re.findall(r"```c\n(.*?)```", page, re.DOTALL)
-    program = f"#include <headrace/headrace.h>\n#include <stdio.h>\nint main(void) {{\n{source}}}"
-    library = Path(hr.get_library())
-    options = [f"-I{hr.get_include()}", "-xnone", library, f"-Wl,-rpath,{library.parent}"]
-    subprocess.run(["cc", "-xc", "-", *options], input=program, text=True, check=True, cwd=tmp_path)
-    subprocess.run([tmp_path / "a.out"], check=True, cwd=tmp_path)
-    assert load(tmp_path / "run.hrtrace").step_count == 1

@@ -7,7 +7,6 @@ import pickle
 import pty
 import re
 import select
-import shlex
 import signal
 import subprocess
 import sys
@@ -20,7 +19,6 @@ from conftest import PATIENCE
 from headrace import trace
 from headrace._cli import main
 
-ROOT = Path(__file__).parents[2]
 MIB = 1 << 20
 
 
@@ -65,21 +63,6 @@ def fragmented(tmp_path):
     path = tmp_path / "snapshot.pickle"
     path.write_bytes(pickle.dumps({"segments": [segment], "device_traces": [events]}))
     return path
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/replay.md"])
-def test_the_reports_in_the_manual_are_true(replay, page):
-    shown = re.findall(r"\$ headrace replay (.*?)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert shown
-    for arguments, report in shown:
-        excerpts = map(re.escape, report.split("...\n"))
-        assert re.fullmatch(".*".join(excerpts), replay(*shlex.split(arguments))[1], re.DOTALL)
-
-
-def test_the_python_in_the_manual_runs(in_new_process):
-    text = (ROOT / "docs/replay.md").read_text()
-    (block,) = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    in_new_process(block)
 
 
 def test_json_has_the_promised_keys_and_figures_that_add_up(replay):

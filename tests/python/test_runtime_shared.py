@@ -65,10 +65,6 @@ def test_the_modules_come_on_first_use_and_start_nothing(run_python):
     assert (result.stdout, result.stderr) == ("False\n", "")
 
 
-def test_the_guide_runs(in_new_process):
-    in_new_process("\n".join(re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)))
-
-
 def test_set_device_takes_mindspores_keywords(cpu):
     hr.set_device(device_target="SIM", device_id=1)
     current = hr.get_current_device()

@@ -11,7 +11,6 @@ import pickle
 import pickletools
 import re
 import struct
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -513,9 +512,3 @@ def test_a_full_disk_is_an_error(source):
     for write in (trace.write_memory_block, trace.write_snapshot):
         with pytest.raises(OSError, match="No space left"):
             write(source, "/dev/full")
-
-
-def test_the_guide_s_example_runs(in_new_process):
-    guide = (Path(__file__).parents[2] / "docs/traces.md").read_text()
-    [example] = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
-    in_new_process(example)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from .page import ROOT, Page, prose
+from .page import ROOT, Page, paragraphs_of, prose
 
 INTRODUCTION = """\
 Every function, type and constant, with its contract. The headers also have the types of the
@@ -89,12 +89,6 @@ def own_description(name: str, declaration: str) -> str:
     return next((text for rule, text in CONVENTIONS.items() if re.fullmatch(rule, name)), "")
 
 
-def opening_of(comment: str) -> Iterator[str]:
-    """A header's first comment, by paragraphs. Those that are laid out in columns stay so."""
-    for paragraph in re.sub(r"(?m)^// ?", "", comment).strip().split("\n\n"):
-        yield f"```text\n{paragraph}\n```" if "  " in paragraph else prose(paragraph)
-
-
 def rows_of(group: Group, headers: str, skipped: set[str]) -> dict[str, list[str]]:
     """The labels of a group's public declarations, by their description."""
     rows: dict[str, list[str]] = {}
@@ -126,7 +120,7 @@ def page() -> Page:
     for path in paths:
         opening, body = path.read_text("utf-8").split("#ifndef", 1)
         result.section(path.name)
-        for paragraph in opening_of(opening):
+        for paragraph in paragraphs_of(re.sub(r"(?m)^// ?", "", opening)):
             result.add(paragraph)
         result.add(f"[Read the header.](../../{path.relative_to(ROOT)})")
         # kernel.h defines its macros once for each compiler, and describes them at its top.

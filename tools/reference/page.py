@@ -1,7 +1,8 @@
 """A page of the reference, in Markdown."""
 
 import re
-from collections.abc import Iterable
+import textwrap
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -12,6 +13,12 @@ def prose(text: str) -> str:
     pieces = " ".join(text.split()).split("`")
     pieces[::2] = [re.sub(r"[*<]|(?<![^\W_])_", r"\\\g<0>", piece) for piece in pieces[::2]]
     return "`".join(pieces)
+
+
+def paragraphs_of(text: str) -> Iterator[str]:
+    """Those that are indented or laid out in columns stay so."""
+    for each in text.strip().split("\n\n"):
+        yield f"```text\n{textwrap.dedent(each)}\n```" if "  " in each else prose(each)
 
 
 class Page:

@@ -16,7 +16,7 @@ from typing import Any
 
 import headrace
 
-from .page import Page, prose
+from .page import Page, paragraphs_of, prose
 
 INTRODUCTION = """\
 Every public name, with its docstring. The package is typed, so an editor also shows the types of
@@ -79,7 +79,7 @@ def parameters_of(node: ast.FunctionDef) -> str:
 
 
 def type_of(annotation: ast.expr) -> str:
-    return ast.unparse(annotation).replace("_native.", "headrace.")
+    return re.sub(r"\b_(?=[A-Z])", "", ast.unparse(annotation).replace("_native.", "headrace."))
 
 
 def label_of(name: str, node: ast.stmt) -> str:
@@ -100,6 +100,11 @@ def docstring_of(value: object) -> str:
     paragraphs = (inspect.getdoc(value) or "").split("\n\n")
     parts = (re.split(r"\n(?! {8})", each) if "  " in each else [each] for each in paragraphs)
     return "<br>".join(map(prose, itertools.chain(*parts)))
+
+
+def add_docstring(result: Page, name: str, text: str | None) -> None:
+    for paragraph in paragraphs_of(inspect.cleandoc(result.require(name, text))):
+        result.add(paragraph)
 
 
 def members_of(bases: list[type]) -> Iterator[tuple[str, ast.stmt, str]]:
@@ -129,10 +134,8 @@ def add_class(result: Page, name: str, cls: type, public: dict[int, str]) -> Non
     parents += [base.__name__ for base in cls.__bases__ if base in EXCEPTIONS]
     if parents:
         result.add(f"Extends {' and '.join(f'`{parent}`' for parent in parents)}.")
-    is_documented = cls.__doc__ and not cls.__doc__.startswith(f"{name}(")  # as named tuples are
-    result.add(
-        result.require(name, docstring_of(cls) if is_documented else "").replace("<br>", "\n\n")
-    )
+    is_made_up = str(cls.__doc__).startswith(f"{name}(")  # as a named tuple's is
+    add_docstring(result, name, None if is_made_up else cls.__doc__)
 
     rows, fields = [], []
     for member, node, remark in members:
@@ -182,7 +185,7 @@ def page() -> Page:
             public.setdefault(identity(getattr(module, name)), f"{module.__name__}.{name}")
     for module in modules:
         result.section(module.__name__)
-        result.add(result.require(module.__name__, docstring_of(module)).replace("<br>", "\n\n"))
+        add_docstring(result, module.__name__, module.__doc__)
         rows, classes, aliases = [], [], []
         for name in module.__all__:
             value, full_name = getattr(module, name), f"{module.__name__}.{name}"
