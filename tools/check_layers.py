@@ -6,7 +6,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # The folders of src/. Each may use itself and those before it.
-LAYERS = ["base", "host", "plan", "device", "memory", "launch", "comm", "graph", "trace", "check"]
+LAYERS = [
+    "base",
+    "host",
+    "plan",
+    "device",
+    "memory",
+    "launch",
+    "comm",
+    "graph",
+    "trace",
+    "record",
+    "replay",
+    "check",
+]
 LAYERS_FOR_BACK_ENDS = ["base", "host"]
 BUILT_IN = ["cpu", "cuda", "opencl"]  # any other back end is a plug-in, and sees no layer
 

@@ -3,7 +3,7 @@
 #include "base/fork.h"
 #include "base/settings.h"
 #include "device/registry.h"
-#include "trace/scribe.h"
+#include "record/scribe.h"
 
 #include <headrace/record.h>
 

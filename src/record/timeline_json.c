@@ -1,5 +1,5 @@
 // A timeline as Chrome trace JSON. Each device is a process there, and each stream a thread.
-#include "trace/timeline.h"
+#include "record/timeline.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 // Turning observations into the records of a file. One thread at a time.
-#ifndef HR_TRACE_SCRIBE_H
-#define HR_TRACE_SCRIBE_H
+#ifndef HR_RECORD_SCRIBE_H
+#define HR_RECORD_SCRIBE_H
 
 #include "memory/pool.h"
 #include "trace/format.h"

@@ -1,6 +1,6 @@
 // Searching for the least memory in which a trace fits. Limits are counted in steps here.
 #include "memory/pool.h"
-#include "trace/replay.h"
+#include "replay/replay.h"
 
 #define DEFAULT_EFFORT 10000000
 

@@ -1,6 +1,6 @@
 // What a timeline has kept.
-#ifndef HR_TRACE_TIMELINE_H
-#define HR_TRACE_TIMELINE_H
+#ifndef HR_RECORD_TIMELINE_H
+#define HR_RECORD_TIMELINE_H
 
 #include "device/stamp.h"
 #include "trace/claim.h"

@@ -1,5 +1,5 @@
 // Timing commands: each gets a stamp on either side, which become times once its work has ended.
-#include "trace/timeline.h"
+#include "record/timeline.h"
 
 #include "base/fork.h"
 #include "device/registry.h"

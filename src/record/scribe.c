@@ -1,5 +1,5 @@
 // What a recording says about each observation, and about what it finds when it begins.
-#include "trace/scribe.h"
+#include "record/scribe.h"
 
 #include "base/text.h"
 #include "memory/buffer.h"

@@ -1,6 +1,6 @@
 // A model of the pool of MindSpore 2.7, with whole blocks and with virtual memory (enable_vmm).
 // Each stream has a shelf for common requests and one for persistent ones.
-#include "trace/model.h"
+#include "replay/model.h"
 
 #define GROWTH_UNIT HR_GIB
 #define CHUNK (2 * HR_MIB)

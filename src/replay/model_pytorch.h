@@ -1,8 +1,8 @@
 // The sizes of PyTorch's allocator that taking up a recorded state also needs.
-#ifndef HR_TRACE_MODEL_PYTORCH_H
-#define HR_TRACE_MODEL_PYTORCH_H
+#ifndef HR_REPLAY_MODEL_PYTORCH_H
+#define HR_REPLAY_MODEL_PYTORCH_H
 
-#include "trace/model.h"
+#include "replay/model.h"
 
 #define HR_PYTORCH_SMALL HR_MIB // the largest request of the small shelf, which is the first
 #define HR_PYTORCH_SMALL_SEGMENT (2 * HR_MIB)

@@ -1,6 +1,6 @@
 // A model of PyTorch's CUDA caching allocator at its default settings, and with
 // expandable_segments. Each stream has a shelf for small requests and one for large.
-#include "trace/model_pytorch.h"
+#include "replay/model_pytorch.h"
 
 #define LARGE_SEGMENT (20 * HR_MIB) // also the large shelf's page
 #define OWN_SEGMENT_FROM (10 * HR_MIB)

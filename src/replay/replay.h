@@ -1,6 +1,6 @@
 // Players: the allocators that a replay drives.
-#ifndef HR_TRACE_REPLAY_H
-#define HR_TRACE_REPLAY_H
+#ifndef HR_REPLAY_REPLAY_H
+#define HR_REPLAY_REPLAY_H
 
 #include "base/common.h"
 

@@ -1,5 +1,5 @@
 // The loop that feeds a trace's events to a player.
-#include "trace/replay.h"
+#include "replay/replay.h"
 
 #include "base/thread.h"
 

@@ -1,5 +1,5 @@
 // The bookkeeping that the models share.
-#include "trace/model.h"
+#include "replay/model.h"
 
 enum { CHUNK_PIECES = 256 };
 

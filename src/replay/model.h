@@ -1,7 +1,7 @@
 // What the models of other allocators share: segments cut into pieces, and the books on them. A
 // model has addresses and no memory, and belongs to one thread.
-#ifndef HR_TRACE_MODEL_H
-#define HR_TRACE_MODEL_H
+#ifndef HR_REPLAY_MODEL_H
+#define HR_REPLAY_MODEL_H
 
 #include "base/list.h"
 #include "base/tree.h"
