@@ -106,6 +106,8 @@ static PyMethodDef builder_methods[] = {
 };
 
 static PyType_Slot builder_slots[] = {
+    {Py_tp_doc,
+     "_TraceBuilder(format, features)\n--\n\nMakes a trace from what Python has parsed."},
     {Py_tp_new, builder_new},
     {Py_tp_dealloc, builder_dealloc},
     {Py_tp_members, handle_members},
