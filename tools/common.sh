@@ -26,6 +26,14 @@ as_root() {
   if ((EUID == 0)); then "$@"; else sudo -n "$@"; fi
 }
 
+# Waits until no other run of this script is under way in this checkout.
+one_at_a_time() {
+  has flock || return 0
+  mkdir -p build
+  exec 9>"build/$(basename "$0").lock"
+  flock 9
+}
+
 can_install() { has apt-get && as_root true 2>/dev/null; }
 
 apt_has() { [[ $(LC_ALL=C apt-cache policy "$1" 2>/dev/null) =~ Candidate:\ [0-9] ]]; }

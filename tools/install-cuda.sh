@@ -4,6 +4,7 @@
 # need: links into a toolkit if there is one, and otherwise NVIDIA's wheels. Neither needs a GPU.
 # Likewise build/cuda/nccl/nccl.h.
 source "$(dirname "$0")/common.sh"
+one_at_a_time
 
 WHEELS=(nvidia-cuda-runtime==13.0.96 nvidia-cuda-nvrtc==13.0.88)
 NCCL_WHEEL=nvidia-nccl-cu13==2.28.9

@@ -2,6 +2,7 @@
 # Usage: install-python.sh [EXTRA...]
 # Brings .venv up to date with this checkout and with those extras of pyproject.toml.
 source "$(dirname "$0")/common.sh"
+one_at_a_time
 
 tools/install-system.sh python
 python=$(find_python)

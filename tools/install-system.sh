@@ -3,6 +3,7 @@
 # Installs, in one request, what is missing of those groups of system-packages.txt and of the group
 # "build". The group "python" stands for an interpreter that Headrace can be built for.
 source "$(dirname "$0")/common.sh"
+one_at_a_time
 
 is_present() {
   case $1 in
