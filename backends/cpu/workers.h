@@ -33,18 +33,26 @@ const char *hr_workers_split(hr_workers *workers, hr_kernel_function function,
                              const hr_value *arguments, int64_t items, int64_t grain,
                              const hr_team *team);
 
+static inline bool hr_is_worth_splitting(int64_t items, int64_t grain) {
+    return (uint64_t)items / 2 >= (uint64_t)grain;
+}
+
+static inline const char *hr_run_whole(hr_kernel_function function, const hr_value *arguments,
+                                       int64_t items) {
+    hr_tile tile = {0, items, items, NULL};
+    function(arguments, &tile);
+    return tile.failure;
+}
+
 // Runs `function` over [0, items), in tiles of at least `grain`, and returns a tile's failure or
 // NULL. The caller works too, and waits only for tiles that others have begun: a run never
 // depends on a worker being free. Workers choose the lowest priority before each tile.
 static inline const char *hr_workers_run(hr_workers *workers, hr_kernel_function function,
                                          const hr_value *arguments, int64_t items, int64_t grain,
                                          const hr_team *team) {
-    if (items / 2 >= grain) {
-        return hr_workers_split(workers, function, arguments, items, grain, team);
-    }
-    hr_tile tile = {0, items, items, NULL};
-    function(arguments, &tile);
-    return tile.failure;
+    return hr_is_worth_splitting(items, grain)
+               ? hr_workers_split(workers, function, arguments, items, grain, team)
+               : hr_run_whole(function, arguments, items);
 }
 
 #endif
