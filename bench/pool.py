@@ -26,7 +26,13 @@ PEERS: dict[str, tuple[str | None, dict[str, str]]] = {
     "glibc": (None, {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}),
     "mimalloc": (
         "mimalloc",
-        {"MIMALLOC_PURGE_DELAY": "-1", "MIMALLOC_ALLOW_DECOMMIT": "0", "MIMALLOC_PAGE_RESET": "0"},
+        {
+            "MIMALLOC_PURGE_DELAY": "-1",
+            "MIMALLOC_ALLOW_DECOMMIT": "0",
+            "MIMALLOC_PAGE_RESET": "0",
+            "MIMALLOC_EAGER_COMMIT_DELAY": "0",
+            "MIMALLOC_RESERVE_OS_MEMORY": "6GiB",
+        },
     ),
     "jemalloc": (
         "jemalloc",
@@ -127,7 +133,7 @@ def time_traces(
         for _, (entrant, (allocator, env)) in itertools.product(range(rounds), entrants.items()):
             result = replay([program, allocator, 4], events, env)
             if not result:
-                sys.exit(f"{name} does not fit {device}: try make bench-pool ARGS='--device sim'")
+                raise RuntimeError(f"{name} does not fit {device}; try bench/pool.py --device sim")
             times[entrant][-1].append(result["nanoseconds"])
     return times
 

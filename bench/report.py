@@ -80,6 +80,7 @@ def as_json(result: Result) -> dict[str, Any]:
         "target": result.row.target or None,
         "met": result.is_met,
         "absent": result.absent,
+        "error": result.error,
         "contenders": [entry._asdict() for entry in result.entries if entry.samples],
     }
 

@@ -60,6 +60,7 @@ class Row(NamedTuple):
 class Result(NamedTuple):
     row: Row
     entries: list[Entry]
+    error: str | None = None  # why it could not be measured
 
     def best(self, role: Role) -> Entry | None:
         present = [entry for entry in self.entries if entry.role == role and entry.samples]

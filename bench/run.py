@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import operator
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -25,6 +26,17 @@ def native(name: str) -> Iterator[Entry]:
     for line in output_of(PROGRAMS / "bench-native", name).splitlines():
         found = json.loads(line)
         yield Entry(found["name"], found["role"], found["samples"])
+
+
+def overhead(name: str) -> Iterator[Entry]:
+    """What each contender adds to the time of the race's aside, which is the work alone."""
+    entries = list(native(name))
+    (work,) = (entry for entry in entries if entry.role == "aside")
+    for entry in entries:
+        if entry.role == "floor":  # it does no work
+            yield entry
+        elif entry is not work:
+            yield entry._replace(samples=list(map(operator.sub, entry.samples, work.samples)))
 
 
 def alloc(_: str) -> Iterator[Entry]:
@@ -54,12 +66,12 @@ ROWS = [
     Row("round_trip", "launching one kernel and waiting for it", native, speedup=1),
     Row("replay_chain", "each node of a chain of 10,000", native, speedup=8),
     Row("replay_stencil", "each node of a stencil 8 wide", native, speedup=8),
-    Row("parallel_for", "a fork and a join over all the CPUs", native, speedup=1.5),
-    Row("alloc", "each call on six traces, as a geometric mean", alloc, speedup=1.5),
+    Row("parallel_for", "what a fork and a join add to 1 us for each CPU", overhead, speedup=1.5),
+    Row("alloc", "the time of each call on six traces, as a geometric mean", alloc, speedup=1.5),
     Row("opencl_launch", "each of 1,000 empty kernels on OpenCL", native, speedup=1 / 1.1),
     Row("python_launch", "a kernel of one element, from Python", package.launch, speedup=3),
     Row("gpt2", "decoding", gpt2, "tokens/s", speedup=1, share_of_floor=0.9),
-    Row("parallel_work", "a fork and a join with 1 us of work for each CPU", native),
+    Row("parallel_empty", "offering each CPU an empty item", native),
     Row("event_hop", "a kernel that waits for one on another stream", native),
     Row("wake", "a launch and a wait after 100 ms idle", native),
     Row("idle", "the CPU used in the 100 ms after a burst", native, "%", below=1),
@@ -93,8 +105,9 @@ def main() -> None:
         parser.error(f"{where} --gpu there is no row named {' or '.join(sorted(unknown))}")
 
     try:
+        arguments.output.mkdir(parents=True, exist_ok=True)
         device = hr.Device("gpu:0" if arguments.gpu else "cpu").properties
-    except ValueError as error:
+    except (OSError, ValueError) as error:
         sys.exit(str(error))
     on_double = arguments.gpu and gpu.is_double()
     if on_double:
@@ -111,11 +124,11 @@ def main() -> None:
         except (OSError, RuntimeError, subprocess.SubprocessError) as error:
             print(f"\n{row.name}: FAILED: {error}", flush=True)
             failed.append(row.name)
-            continue
+            result = Result(row, [], str(error))
         results.append(gpu.as_the_doubles(result) if on_double else result)
-        report.print_result(results[-1])
+        if result.error is None:
+            report.print_result(results[-1])
     report.print_table(results)
-    arguments.output.mkdir(parents=True, exist_ok=True)
     stem = "bench-double" if on_double else "bench-gpu" if arguments.gpu else "bench"
     data, chart = arguments.output / f"{stem}.json", arguments.output / f"{stem}.svg"
     data.write_text(json.dumps(list(map(report.as_json, results)), indent=1))

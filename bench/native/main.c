@@ -13,7 +13,7 @@ static const struct {
     {"replay_chain", "cpu", race_chain},
     {"replay_stencil", "cpu", race_stencil},
     {"parallel_for", "cpu", race_parallel_for},
-    {"parallel_work", "cpu", race_parallel_work},
+    {"parallel_empty", "cpu", race_parallel_empty},
     {"opencl_launch", "opencl", race_opencl},
     {"gpu_launch", "gpu:0", race_cuda_launch},
     {"gpu_replay", "gpu:0", race_cuda_replay},

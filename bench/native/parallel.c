@@ -31,14 +31,12 @@ static void enter_all(race *self, int64_t rounds) {
     self->runs = 5;
 }
 
+// A thread that arrives late here costs a whole item, so every one has to take part.
 void race_parallel_for(race *self) {
-    enter_all(self, 0);
+    enter_all(self, rounds_for(MILLISECOND / 1000));
+    enter(self, (contender){"one item alone", ASIDE, .run = run_alone});
     enter_ring(self, (sequence){LOOPS, 1});
 }
 
-// With empty items, a thread may take another's before that one has arrived. With these it pays
-// only if every thread does its share.
-void race_parallel_work(race *self) {
-    enter_all(self, rounds_for(MILLISECOND / 1000));
-    enter(self, (contender){"one item alone", FLOOR, .run = run_alone});
-}
+// Here one thread may take all the items before another has arrived.
+void race_parallel_empty(race *self) { enter_all(self, 0); }

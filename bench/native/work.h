@@ -92,7 +92,7 @@ contender replayer(const char *name, part role, hr_graph *graph);
 void race_launch(race *self);
 void race_round_trip(race *self);
 void race_parallel_for(race *self);
-void race_parallel_work(race *self);
+void race_parallel_empty(race *self);
 void race_chain(race *self);
 void race_stencil(race *self);
 void race_opencl(race *self);

@@ -56,4 +56,5 @@ def test_a_row_that_fails_does_not_stop_the_rest(bench):
     done, rows = bench("gpu_launch", "gpu_traces", PATH=str(BUILD))  # the double finds no c++
     assert "gpu_launch: FAILED" in done.stdout
     assert done.stderr.endswith("Could not measure: gpu_launch\n")
-    assert [row["name"] for row in rows] == ["double_traces"]
+    failures = [(row["name"], bool(row["error"])) for row in rows]
+    assert failures == [("double_launch", True), ("double_traces", False)]
