@@ -18,7 +18,7 @@ typedef struct hr_seat {
     _Atomic uint32_t is_taken; // written by that thread alone
 } hr_seat;
 
-// All zeros is ready. But for the seats, it is under its mutex.
+// All zeros is ready. But for the seats, it belongs to whoever has its mutex's `state`.
 typedef struct hr_favours {
     hr_seat seats[4]; // further threads are never favoured
     uintptr_t last_thread;
