@@ -164,8 +164,10 @@ typedef struct hr_tile {
 
 #if defined(__GNUC__) && !defined(__clang__)
 #define HR_INDEPENDENT_ _Pragma("GCC ivdep")
+#define HR_UNROLLED_ _Pragma("GCC unroll 32")
 #else
 #define HR_INDEPENDENT_
+#define HR_UNROLLED_
 #endif
 
 #define HR_GLOBAL
@@ -185,7 +187,8 @@ typedef struct hr_tile {
 
 // Separate partial results let the compiler use several vector registers without being allowed
 // to reorder arithmetic, so the order of a sum is the same on every CPU. The terms have a loop of
-// their own, or GCC would unroll and jam the loops, and spill the partial results.
+// their own, or GCC would unroll and jam the loops, and spill the partial results. The first loop
+// is unrolled, or it would become a string instruction, which holds up the reads behind it.
 #define HR_PARTS_ 32
 #define HR_FOLD_(half, op) \
     for (int hr_k_ = 0; hr_k_ < (half); hr_k_++) \
@@ -194,7 +197,7 @@ typedef struct hr_tile {
     do { \
         const int64_t hr_n_ = HR_IF_GROUPS_(n), hr_whole_ = hr_n_ - hr_n_ % HR_PARTS_; \
         float hr_part_[HR_PARTS_], hr_rest_ = identity; \
-        for (int hr_k_ = 0; hr_k_ < HR_PARTS_; hr_k_++) hr_part_[hr_k_] = identity; \
+        HR_UNROLLED_ for (int hr_k_ = 0; hr_k_ < HR_PARTS_; hr_k_++) hr_part_[hr_k_] = identity; \
         for (int64_t hr_at_ = 0; hr_at_ < hr_whole_; hr_at_ += HR_PARTS_) { \
             float hr_terms_[HR_PARTS_]; \
             for (int hr_k_ = 0; hr_k_ < HR_PARTS_; hr_k_++) { \
