@@ -52,6 +52,7 @@ def resnet() -> Work:
 
 WORKLOADS: dict[str, tuple[str, Callable[[], Work]]] = {
     "large": ("NumPy, arrays of 128 MiB", lambda: expressions(1 << 24, 1)),
+    "mid-large": ("NumPy, arrays of 32 MiB", lambda: expressions(1 << 22, 4)),
     "medium": ("NumPy, arrays of 8 MiB", lambda: expressions(1 << 20, 10)),
     "small": ("NumPy, arrays of 8 KiB", lambda: expressions(1 << 10, 2000)),
     "tiny": ("NumPy, arrays of 64 B", lambda: expressions(8, 2000)),
