@@ -9,6 +9,6 @@ void enter_new(race *into, const char *name, part role, Arguments... arguments) 
     auto run = [](void *state) { static_cast<Peer *>(state)->run(); };
     auto destroy = [](void *state) { delete static_cast<Peer *>(state); };
     enter(into, {name, role, new Peer(arguments...), run, destroy, nullptr, nullptr});
-}
+} // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): run_race calls `destroy`
 
 #endif
