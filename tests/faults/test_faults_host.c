@@ -43,7 +43,8 @@ SWEEP(affinity, cpu)
 static void plug_ins(void) {
     hr_device *device;
     STEP(hr_device_find("sim:1", &device));
-    STEP(hr_stream_launch_host(own_stream(device), do_nothing, lend(), give_back));
+    hr_stream *stream = own_stream(device); // it may end the program, so before anything is lent
+    STEP(hr_stream_launch_host(stream, do_nothing, lend(), give_back));
     assert_null(hr_plugin_refusal(0));
 }
 
