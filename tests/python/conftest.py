@@ -7,11 +7,14 @@ import subprocess
 import sys
 import textwrap
 import threading
+from pathlib import Path
 
 import pytest
 
 import headrace as hr
 
+ROOT = Path(__file__).parents[2]
+BUILD = Path(os.environ.get("HEADRACE_BUILD_DIR", ROOT / "build" / "release")).absolute()
 PATIENCE = 30  # seconds; only a failing test waits this long
 SIM_DEFAULTS = {"capacity": "8GiB", "reorder": "off", "fail": "off"}
 

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from conftest import BUILD
+
 HERE = Path(__file__).parent
-BUILD = Path(os.environ.get("HEADRACE_BUILD_DIR", HERE.parents[1] / "build" / "release")).absolute()
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the double needs x86-64")
 

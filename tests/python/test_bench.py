@@ -1,11 +1,8 @@
 """What `make bench` writes, on rows that take no time."""
 
 import json
-import os
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
-BUILD = Path(os.environ.get("HEADRACE_BUILD_DIR", ROOT / "build" / "release")).absolute()
+from conftest import BUILD, ROOT
 
 
 def bench(run_python, folder, *names, **variables):

@@ -1,14 +1,12 @@
 """The benchmarks' GPU rows run on the double of the driver, and are not passed off as a GPU's."""
 
 import json
-import os
 import platform
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-BUILD = Path(os.environ.get("HEADRACE_BUILD_DIR", ROOT / "build" / "release")).absolute()
+from conftest import BUILD, ROOT
+
 DRIVER, PYTORCH = "cuMemAllocAsync", "PyTorch's cache"
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the double needs x86-64")

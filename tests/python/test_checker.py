@@ -4,17 +4,14 @@ import os
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import headrace as hr
+from conftest import BUILD, ROOT
 from gpt2_support import EXAMPLE, RandomModel
 from headrace import checker
-
-ROOT = Path(__file__).parents[2]
-BUILD = Path(os.environ.get("HEADRACE_BUILD_DIR", ROOT / "build" / "release")).absolute()
 
 both_twins = pytest.mark.parametrize("is_fixed", [False, True], ids=["bug", "corrected"])
 

@@ -12,9 +12,8 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from conftest import BUILD, ROOT
 
-ROOT = Path(__file__).parents[2]
-BUILD = Path(os.environ.get("HEADRACE_BUILD_DIR", ROOT / "build" / "release")).absolute()
 TRAIN = BUILD / "bin" / "headrace-train"
 DEVICES = os.environ.get("HEADRACE_TEST_DEVICES", "cpu sim opencl").split()
 

@@ -1,19 +1,17 @@
 """headrace.device, which is Paddle's interface."""
 
 import ctypes
-import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 import headrace as hr
+from conftest import BUILD
 from headrace import device as paddle
 
 MIB = 1 << 20
 HAS_GPU = hr.device_count("gpu") > 0
-BUILD = Path(os.environ.get("HEADRACE_BUILD_DIR", Path(__file__).parents[2] / "build" / "release"))
 CUDA_DOUBLE = BUILD.absolute() / "cuda_double"
 
 
