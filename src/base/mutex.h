@@ -1,6 +1,6 @@
 // The library's lock.
 //
-// Most programs launch and allocate from one thread, and two atomic instructions would be a third
+// Most programs launch and allocate from one thread, and two atomic instructions would be much
 // of what either costs. A mutex may therefore come to favour the thread that keeps taking it, which
 // then enters and leaves with plain stores. Any other thread takes the mutex as usual, withdraws
 // the favour behind a heavy fence, and waits for the favourite to leave.
