@@ -192,7 +192,7 @@ static void step(void) {
 }
 
 static void run_programs(hr_device *on, uint64_t count) {
-    const char *asked = getenv("HEADRACE_TEST_SEEDS");
+    const char *asked = getenv("TEST_SEEDS");
     device = on;
     assert_ok(hr_check_start());
     for (seed = 1; seed <= (asked ? strtoull(asked, NULL, 10) : count); seed++) {

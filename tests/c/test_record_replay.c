@@ -178,9 +178,9 @@ static size_t count_events(const hr_trace *trace, hr_trace_kind kind) {
     return count;
 }
 
-// HEADRACE_TEST_SEEDS asks for a longer run.
+// TEST_SEEDS asks for a longer run.
 static void check_seeds(uint64_t limit, bool runs_short) {
-    const char *wanted = getenv("HEADRACE_TEST_SEEDS"), *path = scratch_path("run.hrtrace");
+    const char *wanted = getenv("TEST_SEEDS"), *path = scratch_path("run.hrtrace");
     hr_event *event = new_event(0);
     size_t failures = 0, pending_frees = 0;
     for (uint64_t seed = 1; seed <= (wanted ? strtoull(wanted, NULL, 10) : SEEDS); seed++) {

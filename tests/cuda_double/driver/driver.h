@@ -151,6 +151,7 @@ struct context {
     int references;
     unsigned flags;
     CUresult failure; // sticky: never cleared
+    int transfers;    // the copies and memsets that are running
     size_t used;      // bytes of the device
     bool reaches_peer;
     stream *legacy;

@@ -91,7 +91,12 @@ CUresult check_module_idle(const void *module) { return check_idle(0, 0, module)
 
 // ---- Running ----
 
+static pthread_cond_t transfer_ended = PTHREAD_COND_INITIALIZER;
+
+// A GPU has stopped by the time that it reports a failure, so its memory may then be unmapped. A
+// kernel here survives that, by faulting, but a copy or a memset would not.
 void fail_context(context *self, CUresult failure) {
+    while (self->transfers) pthread_cond_wait(&transfer_ended, &lock);
     if (!self->failure) self->failure = failure;
     EACH (stream, each, streams) pthread_cond_broadcast(&each->changed);
 }
@@ -139,6 +144,7 @@ static void use_device(const operation *work) {
     static unsigned seed;
     const long delay = rand_r(&seed) % (configured()->delay + 1);
     outcome ending = {0};
+    work->context->transfers += work->action != KERNEL;
     pthread_mutex_unlock(&lock);
     if (delay) usleep((useconds_t)delay);
     if (work->action == KERNEL) {
@@ -152,6 +158,8 @@ static void use_device(const operation *work) {
                    filled < work->size - filled ? filled : work->size - filled);
     }
     pthread_mutex_lock(&lock);
+    if (work->action != KERNEL && --work->context->transfers == 0)
+        pthread_cond_broadcast(&transfer_ended);
     if (!ending.result) return;
     current_call = ((const function *)lookup(work->function, FUNCTION))->name;
     report(ending.misuse, "%s", ending.misuse ? ending.misuse : "the kernel trapped or faulted");
