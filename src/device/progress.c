@@ -24,7 +24,7 @@ static bool counts_work(const hr_stream *stream) {
 }
 
 // Observers hear first, so that nothing that relies on it reaches them earlier.
-static void complete(hr_stream *stream, uint64_t number) {
+void hr_stream_complete(hr_stream *stream, uint64_t number) {
     HR_OBSERVE(HR_OBSERVED_COMPLETION, .name = "", .awaited = {stream, number});
     hr_atomic_raise(&stream->completed, number);
 }
@@ -32,7 +32,7 @@ static void complete(hr_stream *stream, uint64_t number) {
 // Only the work up to `number` has stopped: calls behind it still run, and use their memory.
 static void lose(hr_stream *stream, uint64_t number) {
     hr_stream_lose(stream, hr_min(stream->completed + 1, number));
-    hr_atomic_raise(&stream->completed, number);
+    hr_stream_complete(stream, number);
 }
 
 // ---- With order_lock held ----
@@ -70,7 +70,7 @@ static bool is_reached(hr_stream *stream, hr_fence fence, uint64_t number) {
         lose(stream, number);
         return true;
     }
-    if (reached) complete(stream, number);
+    if (reached) hr_stream_complete(stream, number);
     return reached;
 }
 
@@ -212,7 +212,7 @@ static hr_status wait_once(hr_point point, uint64_t spin, uint64_t timeout) {
     hr_status status = HR_ERROR_UNSUPPORTED;
     if (backend->fence_wait) status = backend->fence_wait(loan.fence, spin, timeout);
     if (status == HR_ERROR_UNSUPPORTED) status = poll_until_reached(&loan, spin, timeout);
-    if (status == HR_OK) complete(stream, loan.number);
+    if (status == HR_OK) hr_stream_complete(stream, loan.number);
     if (status != HR_OK && status != HR_ERROR_TIMEOUT) lose(stream, loan.number);
     hr_fence_return(&loan);
     return status == HR_ERROR_TIMEOUT ? status : HR_OK;
@@ -226,7 +226,7 @@ hr_status hr_point_wait_spinning(hr_point point, uint64_t spin, uint64_t timeout
             return HR_ERROR(HR_ERROR_STATE, "a host function cannot wait for its own stream, "
                                             "which is waiting for it");
         }
-        complete(point.stream, point.number);
+        hr_stream_complete(point.stream, point.number);
         return HR_OK;
     }
 

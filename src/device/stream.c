@@ -62,7 +62,7 @@ static bool close_queue(hr_stream *stream) {
         atomic_store(&stream->is_shared, false);
         // Closing takes a number, so that the stream's new tail lies past any failure.
         hr_failure_close(stream, latest.number, true);
-        hr_atomic_raise(&stream->completed, latest.number + 1);
+        hr_stream_complete(stream, latest.number + 1);
         atomic_store(&stream->submitted, latest.number + 1);
     }
     hr_mutex_unlock(&stream->order_lock);

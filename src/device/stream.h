@@ -138,6 +138,9 @@ static inline bool hr_point_has_ended(hr_point point) {
     return point.number <= atomic_load_explicit(&point.stream->completed, memory_order_acquire);
 }
 
+// Notes that all up to `number` has ended. A replay knows only what has come this way.
+void hr_stream_complete(hr_stream *stream, uint64_t number);
+
 // Asks the back end. Never blocks, even behind another thread's submission.
 bool hr_point_poll(hr_point point);
 

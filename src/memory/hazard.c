@@ -68,13 +68,22 @@ hr_status hr_hazard_add(hr_pool *pool, hr_block *block, hr_points *points) {
     return HR_OK;
 }
 
-hr_address hr_hazards_end(const hr_block *gap) {
+static hr_address end_of_hazards(const hr_block *gap) {
     if (hr_list_is_empty(&gap->hazards)) return 0;
     return HR_CONTAINER_OF(gap->hazards.previous, hr_hazard, in_gap)->end;
 }
 
+hr_address hr_hazards_pending_end(const hr_block *gap, hr_answers *answers) {
+    hr_claimant host = {.answers = answers};
+    for (hr_link *link = gap->hazards.previous; link != &gap->hazards; link = link->previous) {
+        const hr_hazard *hazard = HR_CONTAINER_OF(link, hr_hazard, in_gap);
+        if (hr_hazard_bars(hazard, &host)) return hazard->end;
+    }
+    return gap->address;
+}
+
 hr_status hr_hazards_cut(hr_pool *pool, hr_block *gap, hr_address address) {
-    if (hr_hazards_end(gap) <= address) return HR_OK;
+    if (end_of_hazards(gap) <= address) return HR_OK;
     HR_LIST_EACH (hr_hazard, hazard, &gap->hazards, in_gap) {
         if (hazard->start >= address) break;
         if (hazard->end <= address) continue;
@@ -93,7 +102,7 @@ hr_status hr_hazards_cut(hr_pool *pool, hr_block *gap, hr_address address) {
 }
 
 void hr_hazards_hand_over(hr_block *gap, hr_block *lower) {
-    if (hr_hazards_end(gap) <= gap->address) hr_list_splice_before(&lower->hazards, &gap->hazards);
+    if (end_of_hazards(gap) <= gap->address) hr_list_splice_before(&lower->hazards, &gap->hazards);
     HR_LIST_EACH (hr_hazard, hazard, &gap->hazards, in_gap) {
         if (hazard->start >= gap->address) break;
         hr_list_remove(&hazard->in_gap);

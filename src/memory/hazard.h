@@ -40,8 +40,8 @@ bool hr_hazards_are_own(hr_block *gap, uint64_t size, const hr_stream *stream);
 // array. The caller sees to the ledgers.
 hr_status hr_hazard_add(hr_pool *pool, hr_block *block, hr_points *points);
 
-// Where the gap's last hazard ends, or 0.
-hr_address hr_hazards_end(const hr_block *gap);
+// The address from which no unended work touches the gap.
+hr_address hr_hazards_pending_end(const hr_block *gap, hr_answers *answers);
 
 // Makes sure that no hazard of the gap reaches across `address`.
 hr_status hr_hazards_cut(hr_pool *pool, hr_block *gap, hr_address address);

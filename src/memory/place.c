@@ -106,7 +106,7 @@ static bool find_site(search *self, hr_block *gap, placement *out_site) {
         if (hazard->end <= address || !hr_hazard_bars(hazard, &self->claimant)) continue;
         address = hr_round_up(hazard->end, alignment);
         if (++barred != BARRED_TRIED) continue;
-        hr_address clear_from = hr_hazards_end(gap);
+        hr_address clear_from = hr_hazards_pending_end(gap, &self->answers);
         if (site_at(self, gap, hr_round_up(clear_from, alignment), out_site) && !out_site->fresh) {
             return true;
         }

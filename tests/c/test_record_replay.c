@@ -1,5 +1,6 @@
 // A recording, replayed, gives the placements and peaks of the run itself. The runs are seeded, but
-// their work ends when it ends, so each time the pool sees other completions.
+// their work ends when it ends, so each time the pool sees other completions, unless a case says
+// otherwise.
 #include "pools.h"
 
 #include "base/file.h"
@@ -52,6 +53,14 @@ static void release(hr_buffer *slot) {
     slot->id = 0;
 }
 
+static void note_outcome(program *self, hr_buffer buffer) {
+    const hr_buffer_record *record = hr_record_at(buffer);
+    uint64_t offset = record->address - record->block->region->range.start;
+    self->outcomes[self->outcome_count++] =
+        (outcome){record->address, record->pool->maps_pages ? offset : UINT64_MAX,
+                  record->space->ledger.now.reserved};
+}
+
 static void allocate(program *self, hr_buffer *slots) {
     static const size_t bounds[] = {4 * KIB, 512 * KIB, 3 * MIB, 20 * MIB};
     size_t sizes[MOST_JOINED], count = draw(self, 10) ? 1 : MOST_JOINED;
@@ -70,11 +79,7 @@ static void allocate(program *self, hr_buffer *slots) {
     }
     assert_ok(status);
     for (size_t i = 0; i < count; i++) {
-        const hr_buffer_record *record = hr_record_at(slots[i]);
-        uint64_t offset = record->address - record->block->region->range.start;
-        self->outcomes[self->outcome_count++] =
-            (outcome){record->address, desc.pool->maps_pages ? offset : UINT64_MAX,
-                      record->space->ledger.now.reserved};
+        note_outcome(self, slots[i]);
         use(self, slots[i]);
     }
 }
@@ -130,7 +135,11 @@ static void take_a_step(program *self) {
     }
 }
 
-static hr_memory_usage run(program *self, const char *path) {
+static void take_steps(program *self) {
+    for (size_t i = 0; i < STEPS; i++) take_a_step(self);
+}
+
+static hr_memory_usage run(program *self, void (*script)(program *), const char *path) {
     hr_recording *recording;
     hr_watcher *watcher;
     assert_ok(hr_watcher_create_for_device(NULL, &watcher));
@@ -138,7 +147,7 @@ static hr_memory_usage run(program *self, const char *path) {
     for (size_t i = 0; i < POOLS; i++) assert_ok(hr_pool_create(NULL, NULL, &self->pools[i]));
     if (self->limit) assert_ok(hr_pool_set_option(self->pools[0], HR_POOL_LIMIT, self->limit));
     assert_ok(hr_recording_start(path, NULL, &recording));
-    for (size_t i = 0; i < STEPS; i++) take_a_step(self);
+    script(self);
     assert_ok(hr_recording_stop(recording));
 
     hr_memory_usage peak = hr_watcher_peak(watcher);
@@ -178,35 +187,44 @@ static size_t count_events(const hr_trace *trace, hr_trace_kind kind) {
     return count;
 }
 
+// Returns the count of allocations that were refused.
+static size_t check_script(program wanted, void (*script)(program *)) {
+    const char *path = scratch_path("run.hrtrace");
+    program *self = malloc(sizeof *self);
+    *self = wanted;
+    hr_memory_usage peak = run(self, script, path);
+    const hr_trace *trace;
+    assert_ok(hr_trace_create_from_file(path, NULL, &trace));
+    assert_int_equal(trace->warning_count, 0);
+    assert_int_equal(trace->block_count, self->outcome_count);
+    assert_int_equal(trace->out_of_memory_count, self->failures);
+    assert_int_equal(trace->peak_live_bytes, peak.requested);
+    assert_int_equal(trace->recorded_peak_reserved_bytes, peak.reserved);
+    assert_true(count_events(trace, HR_TRACE_USE) > 0);
+
+    hr_replay_result result;
+    size_t differences = count_differences(self, trace, &result);
+    if (differences) {
+        fail_because("seed %d: %zu allocations differ", (int)wanted.random, differences);
+    }
+    assert_true(result.fits);
+    assert_int_equal(result.peak_allocated_bytes, peak.allocated);
+    assert_int_equal(result.peak_reserved_bytes, peak.reserved);
+    size_t failures = self->failures;
+    hr_trace_release(trace);
+    free(self);
+    return failures;
+}
+
 // TEST_SEEDS asks for a longer run.
 static void check_seeds(uint64_t limit, bool runs_short) {
-    const char *wanted = getenv("TEST_SEEDS"), *path = scratch_path("run.hrtrace");
+    const char *wanted = getenv("TEST_SEEDS");
     hr_event *event = new_event(0);
-    size_t failures = 0, pending_frees = 0;
+    size_t failures = 0;
     for (uint64_t seed = 1; seed <= (wanted ? strtoull(wanted, NULL, 10) : SEEDS); seed++) {
-        program *self = calloc(1, sizeof *self);
-        *self = (program){.random = seed, .limit = limit, .event = event};
-        hr_memory_usage peak = run(self, path);
-        const hr_trace *trace;
-        assert_ok(hr_trace_create_from_file(path, NULL, &trace));
-        assert_int_equal(trace->warning_count, 0);
-        assert_int_equal(trace->block_count, self->outcome_count);
-        assert_int_equal(trace->out_of_memory_count, self->failures);
-        assert_int_equal(trace->peak_live_bytes, peak.requested);
-        assert_int_equal(trace->recorded_peak_reserved_bytes, peak.reserved);
-
-        hr_replay_result result;
-        size_t differences = count_differences(self, trace, &result);
-        if (differences) fail_because("seed %d: %zu allocations differ", (int)seed, differences);
-        assert_true(result.fits);
-        assert_int_equal(result.peak_allocated_bytes, peak.allocated);
-        assert_int_equal(result.peak_reserved_bytes, peak.reserved);
-        failures += self->failures;
-        pending_frees += count_events(trace, HR_TRACE_USE);
-        hr_trace_release(trace);
-        free(self);
+        failures +=
+            check_script((program){.random = seed, .limit = limit, .event = event}, take_steps);
     }
-    assert_true(pending_frees > 0);
     assert_int_equal(failures > 0, runs_short);
 }
 
@@ -222,6 +240,64 @@ static void use_built_sim(const char *options) {
 
 TEST(on_the_cpu) { check_seeds(0, false); }
 TEST(on_the_cpu_under_a_limit) { check_seeds(80 * MIB, true); }
+
+// Stalls, and work that ends in the middle of a search, are rare by themselves. Here a seed gives
+// the driver's answers: "not yet", whatever the truth, or else a wait until it is so.
+static hr_status answer_at_whim(hr_fence fence, bool *out_reached) {
+    static program whim;
+    static uint64_t odds = 1;
+    if (draw(&whim, 2000) == 0) odds = (uint64_t)2 << draw(&whim, 9);
+    *out_reached = draw(&whim, odds) == 0;
+    return *out_reached ? cpu()->backend->fence_wait(fence, 0, HR_FOREVER) : HR_OK;
+}
+
+TEST(whenever_the_work_is_seen_to_end) {
+    static hr_backend table;
+    table = *cpu()->backend;
+    table.fence_query = answer_at_whim;
+    cpu()->backend = &table;
+    check_seeds(80 * MIB, true);
+}
+
+static hr_buffer take_noted(program *self, hr_stream *stream) {
+    hr_buffer buffer = take_with((hr_buffer_desc){.pool = self->pools[0], .stream = stream}, KIB);
+    note_outcome(self, buffer);
+    return buffer;
+}
+
+// The stream's latest number is then the one that closing its queue took, which is no command's.
+static void reuse_on_a_reopened_stream(program *self) {
+    hr_stream **streams = self->streams;
+    hr_buffer buffer = take_noted(self, streams[0]);
+    for (size_t i = 0; i < 2; i++) {
+        assert_ok(hr_fill(streams[i], hr_slice(buffer, i, 1), 1));
+        assert_ok(hr_stream_wait_stream(streams[2], streams[i]));
+    }
+    drop(buffer);
+    finish(streams[2]);
+    hr_stream_release(streams[2]);
+    assert_ok(hr_stream_create(NULL, 0, &streams[2]));
+    drop(take_noted(self, streams[2]));
+    drop(take_noted(self, streams[3]));
+}
+
+TEST(a_closed_queue_has_ended) { check_script((program){0}, reuse_on_a_reopened_stream); }
+
+// The statistics make the pool forget the last hazard, which a replay keeps.
+static void skip_many_hazards(program *self) {
+    gate *held = hold(self->streams[0]);
+    for (size_t i = 0; i < SLOTS; i++) self->slots[i] = take_noted(self, self->streams[0]);
+    for (size_t i = 0; i < SLOTS; i++) {
+        fill(self->streams[i == SLOTS - 1], self->slots[i], 1);
+        release(&self->slots[i]);
+    }
+    finish(self->streams[1]);
+    stats_of(self->pools[0]);
+    drop(take_noted(self, self->streams[2]));
+    gate_open(held);
+}
+
+TEST(a_hazard_that_has_ended_moves_nothing) { check_script((program){0}, skip_many_hazards); }
 
 TEST(with_fences_and_reordering) {
     use_built_sim("reorder=3,address_only=on");
@@ -252,7 +328,7 @@ TEST(the_comparison_fails_without_the_completions) {
     use_built_sim("address_only=on");
     program *self = calloc(1, sizeof *self);
     *self = (program){.random = 1, .event = new_event(0)};
-    run(self, scratch_path("run.hrtrace"));
+    run(self, take_steps, scratch_path("run.hrtrace"));
     const hr_trace *trace;
     assert_ok(hr_trace_create_from_file(scratch_path("run.hrtrace"), NULL, &trace));
     for (size_t i = 0; i < trace->event_count; i++) {
