@@ -17,8 +17,22 @@
 // The first runs are timed, and then a few more, since costs can depend on arguments.
 enum { FIRST_TIMED_RUNS = 2, TIMING_PERIOD = 256 };
 
+// Slots lie one after another, and end with one that is all zeros.
+typedef struct slot {
+    uint32_t size; // with the task's arguments
+    bool is_whole; // the task is not worth splitting
+    hr_task task;
+} slot;
+
+static slot *slot_after(slot *self) { return (slot *)((char *)self + self->size); }
+
+static void note_task(slot *self) {
+    self->is_whole = !hr_is_worth_splitting(self->task.items, self->task.info->grain);
+}
+
 // Steps are named by their indexes, and the graph's step_count is none.
 typedef struct step {
+    slot *slot;
     uint32_t lane, next; // the next on its lane
     const uint32_t *after;
     uint32_t after_count;
@@ -35,8 +49,7 @@ typedef struct lane {
 // Runs never overlap, so all of it belongs to the one under way.
 typedef struct cpu_graph {
     uint32_t step_count, lane_count;
-    hr_task **tasks; // into `storage`
-    char *storage;
+    slot *slots;
     step *steps;
     uint32_t *edges;
     uint64_t runs;
@@ -70,7 +83,7 @@ static void advance(cpu_graph *graph, lane *which) {
     uint32_t head = atomic_load_explicit(&which->head, memory_order_relaxed);
     step *current = &graph->steps[head];
     uint64_t start = graph->is_timed ? hr_now() : 0;
-    if (!hr_task_run(graph->tasks[head], graph->runner, graph->number)) graph->has_failed = true;
+    if (!hr_task_run(&current->slot->task, graph->runner, graph->number)) graph->has_failed = true;
     if (graph->is_timed) {
         current->timings[1] = current->timings[0];
         current->timings[0] = hr_subtract_or_zero(hr_now() - start, CLOCK_COST);
@@ -148,6 +161,24 @@ static void weigh_steps(cpu_graph *graph) {
 
 // ---- Running ----
 
+// The inner loop does no more than it must, since a small kernel may take only ten cycles.
+static HR_NOINLINE void run_in_order(const cpu_graph *graph, const hr_runner *runner,
+                                     uint64_t number) {
+    hr_tile tile = {0};
+    for (slot *each = graph->slots; each->size; each = slot_after(each)) {
+        for (; HR_LIKELY(each->is_whole); each = slot_after(each)) {
+            tile.begin = 0;
+            tile.end = tile.items = each->task.items;
+            each->task.function(hr_task_arguments(&each->task), &tile);
+            if (HR_UNLIKELY(tile.failure)) {
+                hr_task_fail(&each->task, runner, number, tile.failure);
+                return;
+            }
+        }
+        if (!each->size || !hr_task_run(&each->task, runner, number)) return;
+    }
+}
+
 void hr_cpu_graph_run(void *handle, const hr_runner *runner, uint64_t number) {
     cpu_graph *graph = handle;
     uint64_t run = graph->runs++;
@@ -159,10 +190,7 @@ void hr_cpu_graph_run(void *handle, const hr_runner *runner, uint64_t number) {
         if (graph->is_timed) weigh_steps(graph);
         return;
     }
-    hr_task *const *end = graph->tasks + graph->step_count;
-    for (hr_task *const *task = graph->tasks; task < end; task++) {
-        if (HR_UNLIKELY(!hr_task_run(*task, runner, number))) return;
-    }
+    run_in_order(graph, runner, number);
 }
 
 // ---- Patches ----
@@ -194,22 +222,29 @@ void hr_cpu_patch_apply(void *handle, const char *patch, size_t size) {
     cpu_graph *graph = handle;
     for (const char *end = patch + size; patch < end;) {
         const change *entry = (const change *)patch;
-        memcpy(graph->tasks[entry->index], entry + 1, entry->size);
+        slot *changed = graph->steps[entry->index].slot;
+        memcpy(&changed->task, entry + 1, entry->size);
+        note_task(changed);
         patch += sizeof *entry + entry->size;
     }
 }
 
 // ---- Life ----
 
+static size_t slot_size(const hr_step *given) {
+    return offsetof(slot, task) + hr_task_size(given->command);
+}
+
 static void copy_steps(cpu_graph *graph, const hr_step *const *steps) {
-    char *storage = graph->storage;
+    slot *place = graph->slots;
     uint32_t *edges = graph->edges;
-    for (uint32_t i = 0; i < graph->step_count; i++) {
-        graph->tasks[i] = (hr_task *)storage;
-        hr_task_init(graph->tasks[i], steps[i]->command);
-        storage += hr_task_size(steps[i]->command);
+    for (uint32_t i = 0; i < graph->step_count; i++, place = slot_after(place)) {
+        place->size = (uint32_t)slot_size(steps[i]);
+        hr_task_init(&place->task, steps[i]->command);
+        note_task(place);
         // Until it has been timed, a step counts as large.
-        graph->steps[i] = (step){.lane = steps[i]->lane,
+        graph->steps[i] = (step){.slot = place,
+                                 .lane = steps[i]->lane,
                                  .after = edges,
                                  .after_count = steps[i]->after_count,
                                  .timings = {WORTH_A_THREAD, WORTH_A_THREAD},
@@ -227,9 +262,9 @@ static void copy_steps(cpu_graph *graph, const hr_step *const *steps) {
 hr_status hr_cpu_graph_create(void *device, const hr_step *const *steps, uint32_t step_count,
                               void **out_graph) {
     (void)device;
-    size_t storage_size = 0, edge_count = 0, lane_count = 0;
+    size_t slots_size = sizeof(slot), edge_count = 0, lane_count = 0;
     for (uint32_t i = 0; i < step_count; i++) {
-        storage_size += hr_task_size(steps[i]->command);
+        slots_size += slot_size(steps[i]);
         edge_count += steps[i]->after_count;
         lane_count = hr_max(lane_count, steps[i]->lane + 1);
     }
@@ -237,11 +272,10 @@ hr_status hr_cpu_graph_create(void *device, const hr_step *const *steps, uint32_
     if (!graph) return HR_NO_HOST_MEMORY();
     graph->step_count = step_count;
     graph->lane_count = (uint32_t)lane_count;
-    graph->storage = HR_NEW_ARRAY(char, storage_size);
-    graph->tasks = HR_NEW_ARRAY(hr_task *, step_count);
+    graph->slots = calloc(1, slots_size);
     graph->steps = HR_NEW_ARRAY(step, step_count);
     graph->edges = HR_NEW_ARRAY(uint32_t, edge_count);
-    if (!graph->storage || !graph->tasks || !graph->steps || !graph->edges) {
+    if (!graph->slots || !graph->steps || !graph->edges) {
         hr_cpu_graph_destroy(graph);
         return HR_NO_HOST_MEMORY();
     }
@@ -252,8 +286,7 @@ hr_status hr_cpu_graph_create(void *device, const hr_step *const *steps, uint32_
 
 void hr_cpu_graph_destroy(void *handle) {
     cpu_graph *graph = handle;
-    free(graph->storage);
-    free((void *)graph->tasks);
+    free(graph->slots);
     free(graph->steps);
     free(graph->edges);
     free(graph);

@@ -41,19 +41,18 @@ typedef struct hr_runner {
 
 void hr_runner_limit(hr_runner *runner, const hr_limit_command *limit);
 
+static inline void hr_task_fail(const hr_task *task, const hr_runner *runner, uint64_t number,
+                                const char *failure) {
+    runner->core->stream_fail(runner->stream, number, task->info->name, failure);
+}
+
 // False if it failed, which fails the stream at command `number`.
 HR_INLINE bool hr_task_run(const hr_task *task, const hr_runner *runner, uint64_t number) {
-    // Not through hr_workers_run, whose arguments a small task would pay for.
     const hr_kernel_info *info = task->info;
-    const hr_value *arguments = hr_task_arguments(task);
-    const char *failure =
-        HR_UNLIKELY(hr_is_worth_splitting(task->items, info->grain))
-            ? hr_workers_split(runner->workers, task->function, arguments, task->items, info->grain,
-                               &runner->teams[info->is_matrix])
-            : hr_run_whole(task->function, arguments, task->items);
-    if (HR_LIKELY(!failure)) return true;
-    runner->core->stream_fail(runner->stream, number, task->info->name, failure);
-    return false;
+    const char *failure = hr_workers_run(runner->workers, task->function, hr_task_arguments(task),
+                                         task->items, info->grain, &runner->teams[info->is_matrix]);
+    if (HR_UNLIKELY(failure)) hr_task_fail(task, runner, number, failure);
+    return !failure;
 }
 
 #endif

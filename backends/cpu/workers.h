@@ -50,9 +50,10 @@ static inline const char *hr_run_whole(hr_kernel_function function, const hr_val
 static inline const char *hr_workers_run(hr_workers *workers, hr_kernel_function function,
                                          const hr_value *arguments, int64_t items, int64_t grain,
                                          const hr_team *team) {
-    return hr_is_worth_splitting(items, grain)
-               ? hr_workers_split(workers, function, arguments, items, grain, team)
-               : hr_run_whole(function, arguments, items);
+    if (HR_UNLIKELY(hr_is_worth_splitting(items, grain))) {
+        return hr_workers_split(workers, function, arguments, items, grain, team);
+    }
+    return hr_run_whole(function, arguments, items);
 }
 
 #endif
