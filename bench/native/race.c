@@ -8,8 +8,7 @@
 
 enum { TURNS = 15, CACHE_LINE = 64 };
 
-void check(hr_status status) {
-    if (status == HR_OK) return;
+void give_up(void) {
     fprintf(stderr, "%s\n", hr_error_message());
     exit(EXIT_FAILURE);
 }
@@ -48,7 +47,7 @@ void name_as_absent(const race *self, const char *peer) {
 
 // Lets the threads of the contender before stop spinning, however long they keep that up.
 static void wait_for_quiet(void) {
-    for (double give_up = now() + 500 * MILLISECOND; now() < give_up;) {
+    for (double deadline = now() + 500 * MILLISECOND; now() < deadline;) {
         double start = cpu_time();
         rest(5 * MILLISECOND);
         if (cpu_time() - start < MILLISECOND) return;

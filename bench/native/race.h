@@ -10,8 +10,12 @@ HR_BEGIN_DECLS
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define MILLISECOND 1e6
 
-// Ends the program if a call has failed.
-void check(hr_status status);
+// Ends the program, with the message of the call that has failed.
+void give_up(void) __attribute__((noreturn));
+
+static inline void check(hr_status status) {
+    if (status != HR_OK) give_up();
+}
 
 // Zeroed and aligned to a cache line. Ends the program if there is no memory.
 void *allocate(size_t size);
