@@ -11,7 +11,8 @@
 
 #include <stdalign.h>
 
-// The whole holds about 300,000 launches of one argument; memory backs only what has been used.
+// The whole holds about 260,000 launches of up to four arguments; memory backs only what has been
+// used.
 #define CHUNK_SIZE (16 * HR_KIB)
 #define STORE_SIZE (16 * HR_MIB)
 
@@ -19,16 +20,17 @@
 #define LARGEST_INLINE_PATCH (CHUNK_SIZE / 2)
 
 // Looking for the next record takes its cache line from the submitter. Once this many have come
-// with nobody waiting for any, the thread therefore pauses whenever it has caught up, and finds a
-// batch.
-enum { UNAWAITED_RECORDS = 16, BATCHING_PAUSES = 64 };
+// with nobody waiting for any, the thread therefore holds back whenever it has caught up, until
+// someone does wait or BATCHING_TIME has passed, and then finds a batch.
+enum { UNAWAITED_RECORDS = 32 };
+#define BATCHING_TIME (8 * HR_MICROSECOND)
 
-// After this many, it also spares the submitter the fence that announces each record, and pays for
-// a heavy one itself when it next goes to sleep.
-enum { UNANNOUNCED_AFTER = 256 };
+// After this many, both sides also drop the fence that goes with each record, and whoever next goes
+// to sleep pays for a heavy one.
+enum { UNFENCED_AFTER = 256 };
 
 // How far ahead the submitter takes cache lines back from the thread.
-#define WRITE_AHEAD (8 * HR_CACHE_LINE)
+#define WRITE_AHEAD (16 * HR_CACHE_LINE)
 
 typedef enum record_kind {
     RECORD_TASK,
@@ -38,14 +40,15 @@ typedef enum record_kind {
     RECORD_END,
 } record_kind;
 
+// Each has whole cache lines to itself, so the thread never looks at one that is half written.
 typedef struct record {
     _Atomic uint64_t label; // 0 until the record is complete
 } record;
 
-// A label holds the size of the whole record, its kind, and whether anyone has waited for the queue
-// since the record before.
-enum { LABEL_KIND_SHIFT = 16, LABEL_AFTER_WAIT = 1 << 24 };
+// A label holds the size of the whole record, and its kind.
+enum { LABEL_KIND_SHIFT = 16 };
 
+static size_t in_whole_lines(size_t size) { return (size + HR_CACHE_LINE - 1) & -HR_CACHE_LINE; }
 static size_t size_in(uint64_t label) { return (uint16_t)label; }
 static record_kind kind_in(uint64_t label) { return (uint8_t)(label >> LABEL_KIND_SHIFT); }
 
@@ -72,25 +75,28 @@ typedef struct chunk {
 } chunk;
 
 // Invariant: there is a record for each number that was submitted and has not completed, and after
-// the last an empty label. Each group of fields has its own cache line.
+// the last only zeros, as in all spare chunks. Each group of fields has its own cache line.
 typedef struct cpu_queue {
     hr_runner runner;
     chunk *store;
     pthread_t thread;
-    _Atomic uint64_t first_number; // 0 until the first submission
+    uint64_t first_number; // written before the first label
 
     // The submitter's own.
     alignas(HR_CACHE_LINE) char *write_at;
-    chunk *last_chunk;
+    char *write_end;   // of the last chunk, less a line for its last label; at first, write_at
+    chunk *last_chunk; // NULL until the first submission
     chunk *spare_chunks;
     size_t chunks_carved;
-    hr_counter announced;     // what the thread sleeps on
-    _Atomic bool is_watched;  // written by the thread, which needs no announcements meanwhile
-    _Atomic bool was_awaited; // a hint, set by anyone
+    hr_counter announced;    // what the thread sleeps on
+    _Atomic bool is_watched; // written by the thread, which needs no announcements meanwhile
 
     // The thread's own.
     alignas(HR_CACHE_LINE) hr_counter completed;
-    bool is_watching; // its copy of is_watched
+    alignas(HR_CACHE_LINE) bool is_watching; // its copy of is_watched
+    uint64_t known_awaited; // and of `awaited`, which it looks at only now and then
+
+    alignas(HR_CACHE_LINE) _Atomic uint64_t awaited; // a hint: the number last asked for, by anyone
 
     alignas(HR_CACHE_LINE) _Atomic(chunk *) finished_chunks; // from the thread to the submitter
     hr_refcount references; // the core's, and one for each queued wait on this queue
@@ -112,6 +118,15 @@ static void run_graph(cpu_queue *queue, const graph_record *entry, uint64_t numb
     if (!is_skipping(queue)) hr_cpu_graph_run(entry->graph, &queue->runner, number);
 }
 
+static void urge(cpu_queue *queue, uint64_t number) {
+    atomic_store_explicit(&queue->awaited, number, memory_order_relaxed);
+}
+
+static bool await_number(cpu_queue *queue, uint64_t number, uint64_t spin, uint64_t timeout) {
+    urge(queue, number);
+    return hr_counter_wait(&queue->completed, number, spin, timeout);
+}
+
 static void run_control(cpu_queue *queue, const hr_command *command) {
     if (command->kind == HR_COMMAND_CALL) {
         command->as.call.function(command->as.call.argument);
@@ -119,8 +134,7 @@ static void run_control(cpu_queue *queue, const hr_command *command) {
         hr_runner_limit(&queue->runner, &command->as.limit);
     } else {
         cpu_queue *other = command->as.wait.fence.handle;
-        hr_counter_wait(&other->completed, command->as.wait.fence.value, hr_spin_time(),
-                        HR_FOREVER);
+        await_number(other, command->as.wait.fence.value, hr_spin_time(), HR_FOREVER);
         release(other);
     }
 }
@@ -137,9 +151,12 @@ HR_INLINE void run_record(cpu_queue *queue, const record *entry, record_kind kin
     }
 }
 
-// Hands `finished` back to the submitter, and returns the chunk after it.
+// Hands `finished` back to the submitter, and returns the chunk after it. Clearing it here also
+// takes its lines out of the submitter's cache: some processors will not prefetch one that is
+// shared.
 static chunk *leave_chunk(cpu_queue *queue, chunk *finished) {
     chunk *next = finished->next;
+    memset(finished->records, 0, sizeof finished->records);
     finished->next = atomic_load_explicit(&queue->finished_chunks, memory_order_relaxed);
     // Released to the exchange in take_chunk.
     while (!atomic_compare_exchange_weak_explicit(&queue->finished_chunks, &finished->next,
@@ -153,14 +170,21 @@ static uint64_t read_label(const record *entry) {
     return atomic_load_explicit(&entry->label, memory_order_acquire); // partner: set_label
 }
 
-static uint64_t await_label(cpu_queue *queue, const record *entry, uint64_t number,
-                            uint64_t unawaited) {
-    uint64_t spin = hr_spin_time();
+static uint64_t count_unawaited(cpu_queue *queue, uint64_t number) {
+    if (number > queue->known_awaited + UNAWAITED_RECORDS) {
+        queue->known_awaited = atomic_load_explicit(&queue->awaited, memory_order_relaxed);
+    }
+    return hr_subtract_or_zero(number, queue->known_awaited);
+}
+
+static uint64_t await_label(cpu_queue *queue, const record *entry, uint64_t number) {
+    uint64_t spin = hr_spin_time(), unawaited = count_unawaited(queue, number);
     if (unawaited > UNAWAITED_RECORDS && spin > 0) {
-        if (unawaited > UNANNOUNCED_AFTER && !queue->is_watching && hr_heavy_fence_is_ready()) {
+        if (unawaited > UNFENCED_AFTER && !queue->is_watching && hr_heavy_fence_is_ready()) {
             queue->is_watched = queue->is_watching = true;
+            hr_counter_unfence(&queue->completed);
         }
-        hr_cpu_relax_for(BATCHING_PAUSES);
+        hr_spin_until(&queue->awaited, number, hr_min(spin, BATCHING_TIME));
     }
     if (hr_spin_until(&entry->label, 1, spin)) return read_label(entry);
     if (queue->is_watching) {
@@ -176,11 +200,11 @@ static void *run_queue(void *argument) {
     chunk *current = queue->store;
     const char *read_at = current->records;
 
-    await_label(queue, (const record *)read_at, 1, 0);
-    for (uint64_t number = queue->first_number, unawaited = 0;;) {
+    await_label(queue, (const record *)read_at, 1);
+    for (uint64_t number = queue->first_number;;) {
         const record *entry = (const record *)read_at;
         uint64_t label = read_label(entry);
-        if (!label) label = await_label(queue, entry, number, unawaited);
+        if (!label) label = await_label(queue, entry, number);
         if (HR_UNLIKELY(kind_in(label) >= RECORD_NEXT_CHUNK)) {
             if (kind_in(label) == RECORD_END) return NULL;
             current = leave_chunk(queue, current);
@@ -189,7 +213,6 @@ static void *run_queue(void *argument) {
         }
         run_record(queue, entry, kind_in(label), number);
         read_at += size_in(label);
-        unawaited = label & LABEL_AFTER_WAIT ? 0 : unawaited + 1;
         hr_counter_set(&queue->completed, number++);
     }
 }
@@ -212,97 +235,107 @@ static void set_label(void *entry, uint64_t label) {
     atomic_store_explicit(&((record *)entry)->label, label, memory_order_release);
 }
 
-static HR_NOINLINE bool start_chunk(cpu_queue *queue) {
+static void write_in(cpu_queue *queue, chunk *empty) {
+    queue->last_chunk = empty;
+    queue->write_at = empty->records;
+    queue->write_end = (char *)(empty + 1) - HR_CACHE_LINE;
+    for (size_t ahead = 0; ahead < WRITE_AHEAD; ahead += HR_CACHE_LINE) {
+        hr_prefetch_to_write(empty->records + ahead);
+    }
+}
+
+// False if the queue is full.
+static bool start_chunk(cpu_queue *queue, uint64_t number) {
     chunk *next = take_chunk(queue);
     if (!next) return false;
-    for (size_t ahead = 0; ahead < WRITE_AHEAD; ahead += HR_CACHE_LINE) {
-        hr_prefetch_to_write(next->records + ahead);
+    if (queue->last_chunk) {
+        queue->last_chunk->next = next;
+        set_label(queue->write_at, RECORD_NEXT_CHUNK << LABEL_KIND_SHIFT);
+    } else {
+        queue->first_number = number;
     }
-    set_label(next->records, 0);
-    queue->last_chunk->next = next;
-    set_label(queue->write_at, RECORD_NEXT_CHUNK << LABEL_KIND_SHIFT);
-    queue->last_chunk = next;
-    queue->write_at = next->records;
+    write_in(queue, next);
     return true;
 }
 
-// Where the next record goes, or NULL if the queue is full.
-HR_INLINE void *find_room(cpu_queue *queue, size_t size) {
-    size_t room = (size_t)((char *)(queue->last_chunk + 1) - queue->write_at);
-    if (HR_UNLIKELY(size + sizeof(record) > room) && !start_chunk(queue)) return NULL;
-    return queue->write_at;
+static bool has_room(const cpu_queue *queue, size_t size) {
+    return queue->write_at + size <= queue->write_end;
 }
 
-HR_INLINE hr_status publish(cpu_queue *queue, record_kind kind, size_t size, uint64_t number) {
-    if (HR_UNLIKELY(atomic_load_explicit(&queue->first_number, memory_order_relaxed) == 0)) {
-        queue->first_number = number;
-    }
-    bool was_awaited = atomic_load_explicit(&queue->was_awaited, memory_order_relaxed);
-    atomic_store_explicit(&queue->was_awaited, false, memory_order_relaxed);
-    char *entry = queue->write_at;
-    queue->write_at += size;
-    set_label(entry + size, 0);
-    set_label(entry, size | kind << LABEL_KIND_SHIFT | (was_awaited ? LABEL_AFTER_WAIT : 0));
-    hr_light_fence();
-    if (!atomic_load_explicit(&queue->is_watched, memory_order_relaxed)) {
-        hr_counter_set(&queue->announced, number);
-    }
-    hr_prefetch_to_write(entry + WRITE_AHEAD);
+// Where the command's record goes, or NULL if the queue is full.
+static void *find_room(cpu_queue *queue, const hr_command *command, size_t size) {
+    return has_room(queue, size) || start_chunk(queue, command->number) ? queue->write_at : NULL;
+}
+
+static HR_NOINLINE hr_status announce(cpu_queue *queue, uint64_t number) {
+    hr_counter_set(&queue->announced, number);
     return HR_OK;
 }
 
-hr_status hr_cpu_queue_launch(void *queue, const hr_command *command) {
-    size_t size = sizeof(task_record) + command->as.launch.info->parameter_count * sizeof(hr_value);
-    task_record *entry = find_room(queue, size);
-    if (HR_UNLIKELY(!entry)) return HR_ERROR_QUEUE_FULL;
+HR_INLINE hr_status publish(cpu_queue *queue, void *entry, record_kind kind, size_t size,
+                            const hr_command *command) {
+    size = in_whole_lines(size);
+    queue->write_at = (char *)entry + size;
+    set_label(entry, size | kind << LABEL_KIND_SHIFT);
+    hr_prefetch_to_write((char *)entry + WRITE_AHEAD);
+    hr_light_fence();
+    if (HR_LIKELY(atomic_load_explicit(&queue->is_watched, memory_order_relaxed))) return HR_OK;
+    return announce(queue, command->number);
+}
+
+// The usual case of hr_cpu_queue_task, with no calls and so no registers to save.
+hr_status hr_cpu_queue_launch(void *handle, const hr_command *command) {
+    cpu_queue *queue = handle;
+    size_t count = command->as.launch.info->parameter_count;
+    size_t size = sizeof(task_record) + count * sizeof(hr_value);
+    if (HR_UNLIKELY(!has_room(queue, size))) return hr_cpu_queue_task(queue, command);
+    task_record *entry = (task_record *)queue->write_at;
     hr_task_init_launch(&entry->task, &command->as.launch);
-    return publish(queue, RECORD_TASK, size, command->number);
+    return publish(queue, entry, RECORD_TASK, size, command);
 }
 
 hr_status hr_cpu_queue_task(void *queue, const hr_command *command) {
     size_t size = sizeof(record) + hr_task_size(command);
-    task_record *entry = find_room(queue, size);
+    task_record *entry = find_room(queue, command, size);
     if (!entry) return HR_ERROR_QUEUE_FULL;
     hr_task_init(&entry->task, command);
-    return publish(queue, RECORD_TASK, size, command->number);
+    return publish(queue, entry, RECORD_TASK, size, command);
 }
 
 hr_status hr_cpu_queue_graph(void *queue, const hr_command *command) {
     size_t patch_size = hr_cpu_patch_size(&command->as.graph);
     bool is_inline = patch_size <= LARGEST_INLINE_PATCH;
     size_t size = sizeof(graph_record) + (is_inline ? patch_size : 0);
-    graph_record *entry = find_room(queue, size);
+    graph_record *entry = find_room(queue, command, size);
     if (!entry) return HR_ERROR_QUEUE_FULL;
     entry->graph = command->as.graph.graph;
     entry->patch = is_inline ? (char *)(entry + 1) : malloc(patch_size);
     entry->patch_size = patch_size;
     if (!entry->patch) return HR_NO_HOST_MEMORY();
     hr_cpu_patch_write(entry->patch, &command->as.graph);
-    return publish(queue, RECORD_GRAPH, size, command->number);
+    return publish(queue, entry, RECORD_GRAPH, size, command);
 }
 
 hr_status hr_cpu_queue_control(void *queue, const hr_command *command) {
-    control_record *entry = find_room(queue, sizeof *entry);
+    control_record *entry = find_room(queue, command, sizeof *entry);
     if (!entry) return HR_ERROR_QUEUE_FULL;
     entry->command = *command;
     if (command->kind == HR_COMMAND_WAIT) {
         hr_refcount_retain(&((cpu_queue *)command->as.wait.fence.handle)->references);
     }
-    return publish(queue, RECORD_CONTROL, sizeof *entry, command->number);
+    return publish(queue, entry, RECORD_CONTROL, sizeof *entry, command);
 }
 
 // ---- Fences ----
 
 hr_status hr_cpu_fence_query(hr_fence fence, bool *out_reached) {
     *out_reached = hr_counter_read(&((cpu_queue *)fence.handle)->completed) >= fence.value;
+    if (!*out_reached) urge(fence.handle, fence.value);
     return HR_OK;
 }
 
 hr_status hr_cpu_fence_wait(hr_fence fence, uint64_t spin, uint64_t timeout) {
-    cpu_queue *queue = fence.handle;
-    atomic_store_explicit(&queue->was_awaited, true, memory_order_relaxed);
-    return hr_counter_wait(&queue->completed, fence.value, spin, timeout) ? HR_OK
-                                                                          : HR_ERROR_TIMEOUT;
+    return await_number(fence.handle, fence.value, spin, timeout) ? HR_OK : HR_ERROR_TIMEOUT;
 }
 
 // ---- Life ----
@@ -316,8 +349,7 @@ hr_status hr_cpu_queue_create(const hr_core *core, hr_workers *workers, const hr
         hr_team all = {desc->priority, 0, hr_workers_count(workers)};
         queue->runner = (hr_runner){core, desc->stream, workers, {all, all}, HR_ANY_UNITS};
         queue->references = 1;
-        queue->last_chunk = take_chunk(queue);
-        queue->write_at = queue->last_chunk->records;
+        queue->write_at = queue->write_end = queue->store->records;
         status = hr_thread_start(&queue->thread, "hr-stream", HR_ROLE_STREAMS, run_queue, queue);
         if (status != HR_OK) hr_pages_free(queue->store, STORE_SIZE);
     }

@@ -16,6 +16,8 @@
 
 #define HR_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define HR_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+// For a variable that hot paths read, which then takes one instruction and no table.
+#define HR_INTERNAL __attribute__((visibility("hidden")))
 #define HR_NOINLINE __attribute__((noinline))
 #define HR_INLINE static inline __attribute__((always_inline))
 #define HR_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))

@@ -36,7 +36,7 @@ typedef enum hr_check_mode { HR_CHECK_OFF, HR_CHECK_FAILING, HR_CHECK_WARNING } 
 // which it has wherever there is a device.
 hr_status hr_settings_load(void);
 
-extern _Atomic uint64_t hr_setting_numbers[HR_SETTING_COUNT];
+extern HR_INTERNAL _Atomic uint64_t hr_setting_numbers[HR_SETTING_COUNT];
 
 static inline uint64_t hr_setting_number(hr_setting setting) {
     return atomic_load_explicit(&hr_setting_numbers[setting], memory_order_relaxed);

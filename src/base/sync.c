@@ -3,6 +3,7 @@
 
 #include "base/cpus.h"
 #include "base/fork.h"
+#include "base/thread.h"
 
 #include <sched.h>
 
@@ -46,8 +47,13 @@ void hr_counter_wake(hr_counter *counter, int most) {
     // Sleepers that wake too early ask again. One that asked just before this store has already
     // read `wakes`, so it cannot go to sleep on the new value.
     atomic_store(&counter->wake_at, 0);
+    atomic_store_explicit(&counter->waker_cpu, sched_getcpu(), memory_order_relaxed);
     atomic_fetch_add(&counter->wakes, 1);
     if (hr_futex_wake(&counter->wakes, most) == most) ask_for_wake(counter, 1);
+}
+
+static uint64_t look_at(const _Atomic uint64_t *word) {
+    return atomic_load_explicit(word, memory_order_acquire); // whatever released this value
 }
 
 // Each look takes the word's cache line from its writer, so one that is far off is left alone for
@@ -55,8 +61,7 @@ void hr_counter_wake(hr_counter *counter, int most) {
 static bool poll_for(const _Atomic uint64_t *word, uint64_t target, uint64_t duration) {
     for (uint64_t deadline = 0;;) {
         for (uint64_t pauses = 0; pauses < PAUSES_PER_CLOCK_READ;) {
-            // Acquires whatever released this value.
-            uint64_t value = atomic_load_explicit(word, memory_order_acquire);
+            uint64_t value = look_at(word);
             if (value >= target) return true;
             uint64_t gap = hr_min(hr_divide_up(target - value, STEPS_PER_PAUSE), MOST_PAUSES);
             hr_cpu_relax_for(gap);
@@ -72,13 +77,15 @@ static _Atomic bool spins_give_way;
 
 void hr_make_spins_give_way(void) { spins_give_way = true; }
 
-static bool poll_at_length(const _Atomic uint64_t *word, uint64_t target, uint64_t duration) {
-    if (!atomic_load_explicit(&spins_give_way, memory_order_relaxed)) {
-        return poll_for(word, target, duration);
-    }
+static bool poll_giving_way(const _Atomic uint64_t *word, uint64_t target, uint64_t duration) {
+    if (look_at(word) >= target) return true;
     for (uint64_t deadline = hr_now() + duration; hr_now() < deadline;) {
         sched_yield();
-        if (poll_for(word, target, 0)) return true;
+        if (look_at(word) >= target) return true;
+        if (poll_for(word, target, 0)) {
+            hr_this_thread.shares_cpu = false; // the writer ran while this thread did
+            return true;
+        }
     }
     return false;
 }
@@ -96,10 +103,16 @@ HR_FORK_GUARD(spinners, .in_child = forget_spinners)
 bool hr_spin_until(const _Atomic uint64_t *word, uint64_t target, uint64_t spin) {
     int cpus = hr_cpus_in_use();
     if (spin == 0 || cpus == 1) return false;
-    if (poll_for(word, target, hr_min(spin, FREE_SPIN))) return true;
-    if (spin <= FREE_SPIN) return false;
+    // The kernel often wakes a thread on its waker's CPU, where a spin only keeps that one waiting.
+    // Giving way in every spin would instead hand whole time slices to unrelated threads.
+    bool shares_cpu = hr_this_thread.shares_cpu;
+    if (!shares_cpu) {
+        if (poll_for(word, target, hr_min(spin, FREE_SPIN))) return true;
+        if (spin <= FREE_SPIN) return false;
+        spin -= FREE_SPIN;
+    }
     bool reached = atomic_fetch_add_explicit(&spinners, 1, memory_order_relaxed) < cpus &&
-                   poll_at_length(word, target, spin - FREE_SPIN);
+                   (shares_cpu || spins_give_way ? poll_giving_way : poll_for)(word, target, spin);
     atomic_fetch_sub_explicit(&spinners, 1, memory_order_relaxed);
     return reached;
 }
@@ -113,8 +126,11 @@ bool hr_counter_wait(hr_counter *counter, uint64_t target, uint64_t spin, uint64
         if (left == 0) return false;
         uint32_t wakes = atomic_load(&counter->wakes);
         ask_for_wake(counter, target);
+        if (counter->is_unfenced) hr_heavy_fence();
         if (atomic_load(&counter->value) >= target) break;
         hr_futex_wait(&counter->wakes, wakes, left);
+        int waker_cpu = atomic_load_explicit(&counter->waker_cpu, memory_order_relaxed);
+        hr_this_thread.shares_cpu = counter->wakes != wakes && waker_cpu == sched_getcpu();
     }
     return true;
 }

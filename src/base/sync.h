@@ -59,10 +59,15 @@ void hr_make_spins_give_way(void);
 // way. A sleeper stores wake_at and then reads `value`; a setter stores `value` and then reads
 // wake_at. All four are sequentially consistent, so at least one side sees the other. Advancing
 // therefore makes a system call only on reaching a value that someone sleeps for.
+//
+// While `is_unfenced`, the setter has only a light fence between its two steps, and a sleeper makes
+// up for that with a heavy one.
 typedef struct hr_counter {
     _Atomic uint64_t value;
     _Atomic uint64_t wake_at; // the lowest target slept for, or 0
     _Atomic uint32_t wakes;   // the futex word: changes with each wake-up
+    _Atomic int waker_cpu;    // of the latest wake-up; a hint
+    _Atomic bool is_unfenced; // written by the setter alone
 } hr_counter;
 
 #define HR_WAKE_ALL INT32_MAX
@@ -76,9 +81,23 @@ static inline uint64_t hr_counter_read(const hr_counter *counter) {
 
 // For a counter with one writer at a time.
 static inline void hr_counter_set(hr_counter *counter, uint64_t value) {
-    atomic_store(&counter->value, value);
+    bool is_unfenced = atomic_load_explicit(&counter->is_unfenced, memory_order_relaxed);
+    if (is_unfenced) {
+        atomic_store_explicit(&counter->value, value, memory_order_release);
+        hr_light_fence(); // with the heavy one in hr_counter_wait
+    } else {
+        atomic_store(&counter->value, value);
+    }
     uint64_t wake_at = atomic_load(&counter->wake_at);
-    if (HR_UNLIKELY(wake_at != 0 && value >= wake_at)) hr_counter_wake(counter, HR_WAKE_ALL);
+    if (HR_LIKELY(wake_at == 0 || value < wake_at)) return;
+    if (is_unfenced) counter->is_unfenced = false;
+    hr_counter_wake(counter, HR_WAKE_ALL);
+}
+
+// For that writer, when many sets are to come and few sleeps: spares it its fence until it next has
+// to wake someone.
+static inline void hr_counter_unfence(hr_counter *counter) {
+    if (!counter->is_unfenced && hr_heavy_fence_is_ready()) counter->is_unfenced = true;
 }
 
 // For any number of writers. With `most` below HR_WAKE_ALL, the other sleepers are left for the

@@ -27,6 +27,7 @@ typedef struct hr_thread {
     const hr_site *site; // see hr_site_set
     bool is_observing;   // it is inside an observer
     bool is_unobserved;  // observers are not told what it does, as during a replay
+    bool shares_cpu;     // with the thread that last woke it, as far as it knows
 } hr_thread;
 
 extern _Thread_local hr_thread hr_this_thread __attribute__((tls_model("initial-exec")));

@@ -6,7 +6,7 @@
 
 #include <headrace/observer.h>
 
-extern _Atomic uint64_t hr_observed_kinds;
+extern HR_INTERNAL _Atomic uint64_t hr_observed_kinds;
 
 static inline bool hr_is_observed(hr_observation_kind kind) {
     uint64_t kinds = atomic_load_explicit(&hr_observed_kinds, memory_order_relaxed);

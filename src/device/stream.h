@@ -107,6 +107,12 @@ static inline hr_status hr_stream_resolve(hr_stream **stream, hr_device *device)
     return hr_stream_resolve_slowly(stream, device);
 }
 
+// The device's current stream, or NULL if that has yet to be made.
+static inline hr_stream *hr_stream_peek_current(const hr_device *device) {
+    hr_stream *bound = hr_thread_bound(hr_binding_key(device, HR_BINDING_STREAM));
+    return bound ? bound : device->default_stream;
+}
+
 // The caller holds submit_lock.
 hr_status hr_stream_open_queue(hr_stream *stream);
 

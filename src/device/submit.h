@@ -31,7 +31,7 @@ hr_status hr_sink_to_backend(hr_stream *stream, hr_operation *operation);
 
 // While a timeline is kept, the usual sink leaves each operation to this one, which puts stamps
 // around a call of hr_sink_untimed.
-extern _Atomic(hr_sink) hr_timing_sink;
+extern HR_INTERNAL _Atomic(hr_sink) hr_timing_sink;
 hr_status hr_sink_untimed(hr_stream *stream, hr_operation *operation);
 
 // The next three are for the holder of submit_lock.
@@ -42,9 +42,10 @@ static inline uint64_t hr_stream_next_number(const hr_stream *stream) {
 
 // Whether hr_stream_queue is all that the stream's sink would do with a command.
 static inline bool hr_stream_is_plain(const hr_stream *stream) {
-    return atomic_load_explicit(&stream->sink, memory_order_relaxed) == hr_sink_to_backend &&
-           atomic_load_explicit(&stream->is_prepared, memory_order_relaxed) &&
-           !atomic_load_explicit(&hr_timing_sink, memory_order_relaxed) &&
+    return HR_LIKELY(atomic_load_explicit(&stream->sink, memory_order_relaxed) ==
+                     hr_sink_to_backend) &&
+           HR_LIKELY(atomic_load_explicit(&stream->is_prepared, memory_order_relaxed)) &&
+           HR_LIKELY(!atomic_load_explicit(&hr_timing_sink, memory_order_relaxed)) &&
            !hr_is_observed(HR_OBSERVED_COMMAND);
 }
 

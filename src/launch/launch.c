@@ -62,8 +62,9 @@ HR_INLINE hr_use *take_plain_span(hr_stream *stream, const hr_arg *arg, hr_value
         return NULL;
     out_value->address = record->address + span->offset;
     hr_uses *uses = &record->uses;
-    return HR_LIKELY(hr_use_is_for(&uses->first, stream)) ? &uses->first
-                                                          : hr_uses_claim_quietly(uses, stream);
+    if (HR_LIKELY(hr_use_is_for(&uses->first, stream))) return &uses->first;
+    if (hr_use_is_for(&uses->second, stream)) return &uses->second;
+    return hr_uses_claim_quietly(uses, stream);
 }
 
 // With no observer to tell and no wait to queue. Whatever it does not expect, it leaves undone for
@@ -107,7 +108,7 @@ HR_INLINE bool launch_at_once(hr_stream *stream, hr_kernel *kernel, int64_t item
 hr_status hr_launch(hr_stream *stream, hr_kernel *kernel, int64_t items, const hr_arg *args,
                     size_t arg_count) {
     HR_REQUIRE(kernel);
-    if (!stream) (void)hr_current_stream(kernel->device, &stream); // launch() reports a failure
+    if (!stream) stream = hr_stream_peek_current(kernel->device);
     hr_status status;
     if (HR_LIKELY(items > 0 && launch_at_once(stream, kernel, items, args, arg_count, &status))) {
         return status;

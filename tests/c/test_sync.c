@@ -83,6 +83,41 @@ TEST(sleepers_that_one_call_leaves_are_woken_by_the_next) {
     for (int i = 0; i < THREADS; i++) join_thread(threads[i]);
 }
 
+static void *sleep_once(void *out_shares_cpu) {
+    assert_true(hr_counter_wait(&counter, 1, 0, HR_FOREVER));
+    *(bool *)out_shares_cpu = hr_this_thread.shares_cpu;
+    return NULL;
+}
+
+static void keep_to(int cpu) {
+    cpu_set_t only = {0};
+    CPU_SET(cpu, &only);
+    assert_int_equal(sched_setaffinity(0, sizeof only, &only), 0);
+}
+
+// False, too, if the wake-up came just before the sleep.
+static bool is_found_shared(int sleepers_cpu, int wakers_cpu) {
+    bool shares_cpu;
+    counter = (hr_counter){0};
+    keep_to(sleepers_cpu);
+    pthread_t sleeper = start_thread(sleep_once, &shares_cpu);
+    keep_to(wakers_cpu);
+    assert_eventually(counter.wake_at == 1);
+    hr_counter_set(&counter, 1);
+    join_thread(sleeper);
+    return shares_cpu;
+}
+
+TEST(a_sleeper_learns_whether_it_has_its_wakers_cpu) {
+    cpu_set_t allowed;
+    assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+    int mine = sched_getcpu();
+    assert_eventually(is_found_shared(mine, mine));
+    for (int other = 0; other < CPU_SETSIZE; other++) {
+        if (CPU_ISSET(other, &allowed)) assert_true(other == mine || !is_found_shared(mine, other));
+    }
+}
+
 static bool is_blocked(int signal) {
     sigset_t blocked;
     pthread_sigmask(SIG_SETMASK, NULL, &blocked);

@@ -12,7 +12,12 @@ mutant(add_only_releases deadlock "atomic_fetch_add(&counter->value, amount)"
        "atomic_fetch_add_explicit(&counter->value, amount, memory_order_acq_rel)")
 mutant(read_does_not_acquire race "&counter->value, memory_order_acquire"
        "&counter->value, memory_order_relaxed")
+mutant(unfenced_set_does_not_release race "value, value, memory_order_release"
+       "value, value, memory_order_relaxed")
+mutant(unfenced_set_has_no_fence deadlock "hr_light_fence(); // with" "// with")
+mutant(unfences_without_membarrier deadlock " && hr_heavy_fence_is_ready()" "")
 set(file src/base/sync.c)
+mutant(sleeper_does_not_make_up_the_fence deadlock "if (counter->is_unfenced) hr_heavy_fence();" "")
 mutant(sleeps_unannounced deadlock "ask_for_wake(counter, target);" "")
 mutant(sleeps_without_second_look deadlock "if (atomic_load(&counter->value) >= target) break;" "")
 mutant(second_look_only_acquires deadlock "atomic_load(&counter->value)" "hr_counter_read(counter)")
@@ -52,8 +57,7 @@ mutant(sleeps_while_watching deadlock|livelock "is_watched = queue->is_watching 
 mutant(sleeps_without_second_look deadlock|livelock "if (!read_label(entry)) hr_counter_wait"
        "hr_counter_wait")
 mutant(label_does_not_release race "label, memory_order_release" "label, memory_order_relaxed")
-mutant(next_label_is_left race|wrong "set_label(entry + size, 0);" "")
-mutant(first_label_is_left race|wrong "set_label(next->records, 0);" "")
+mutant(chunk_is_not_cleared race|wrong "memset(finished->records, 0, sizeof finished->records);" "")
 mutant(chunk_does_not_acquire race "NULL, memory_order_acquire" "NULL, memory_order_relaxed")
 mutant(end_is_unannounced deadlock "hr_counter_set(&queue->announced, UINT64_MAX);" "")
 mutant(wait_holds_no_reference race|use "if (hr_refcount_release(&queue->references)) free" "free")

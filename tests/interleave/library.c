@@ -10,12 +10,14 @@
 #include <sys/mman.h>
 
 _Atomic uint64_t hr_setting_numbers[HR_SETTING_COUNT];
+hr_thread thread_states[MOST_THREADS];
 static int cpus;
 
 // A run never spins, or spins briefly, or for long enough to be rationed.
 void library_begin_run(void) {
     static const uint64_t spins[] = {0, 1, 1, 4};
     hr_setting_numbers[HR_SETTING_SPIN_MICROSECONDS] = spins[choose(HR_COUNT_OF(spins))];
+    memset(thread_states, 0, sizeof thread_states);
     cpus = 1 + (int)choose(2);
 }
 
@@ -26,6 +28,8 @@ void hr_fork_enlist(hr_fork_guard *guard) { (void)guard; }
 hr_status hr_fail(hr_status status, const char *format, ...) {
     model_fail("status %d: %s", status, format);
 }
+
+const char *hr_error_message(void) { model_fail("no scenario makes a native call"); }
 
 hr_status hr_thread_start(pthread_t *out_thread, const char *name, hr_thread_role role,
                           void *(*run)(void *), void *argument) {

@@ -122,6 +122,12 @@ static void touch_range(const char *start, size_t size, access_kind kind) {
     for (size_t offset = 0; offset < size; offset += WORD) touch(start + offset, kind);
 }
 
+// Not every compiler reports these.
+void *model_memset(void *to, int byte, size_t size) {
+    touch_range(to, size, PLAIN_WRITE);
+    return memset(to, byte, size);
+}
+
 // The block is kept until the run ends, so that its addresses are not used again.
 void model_free(void *pointer) {
     if (!pointer) return;
@@ -275,10 +281,7 @@ HOOK(void *, memcpy, void *to, const void *from, size_t size) {
     return memcpy(to, from, size);
 }
 
-HOOK(void *, memset, void *to, int byte, size_t size) {
-    touch_range(to, size, PLAIN_WRITE);
-    return memset(to, byte, size);
-}
+HOOK(void *, memset, void *to, int byte, size_t size) { return model_memset(to, byte, size); }
 
 HOOK(void, atomic_signal_fence, int order) {
     (void)order;

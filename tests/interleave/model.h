@@ -53,6 +53,7 @@ int model_clock_gettime(clockid_t clock, struct timespec *out_time);
 int model_nanosleep(const struct timespec *duration, struct timespec *left);
 pthread_t model_self(void);
 void model_free(void *pointer);
+void *model_memset(void *to, int byte, size_t size);
 
 // ---- Between the model's own files ----
 

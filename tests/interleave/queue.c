@@ -4,6 +4,7 @@
 // NOLINTBEGIN(bugprone-suspicious-include)
 #include "base/common.c"
 #include "cpu/queue.c"
+#include "cpu/task.c"
 #include "cpu/workers.c"
 // NOLINTEND(bugprone-suspicious-include)
 
@@ -66,10 +67,10 @@ SCENARIO(the_thread_stops_watching_as_a_launch_arrives, 300) {
     prepare_fence();
     stream self;
     open_stream(&self);
-    while (self.submitted <= UNANNOUNCED_AFTER) launch(&self);
+    while (self.submitted <= UNFENCED_AFTER) launch(&self);
     for (int i = 0; i < 8; i++) {
-        bool is_reached = false;
-        while (!is_reached) hr_cpu_fence_query((hr_fence){self.queue, self.submitted}, &is_reached);
+        // Not by asking, which would count as a wait.
+        while (hr_counter_read(&((cpu_queue *)self.queue)->completed) < self.submitted) continue;
         launch(&self);
     }
     finish(&self);
@@ -96,11 +97,6 @@ void hr_cpu_patch_apply(void *handle, const char *patch, size_t size) {
 void hr_cpu_graph_run(void *handle, const hr_runner *runner, uint64_t number) {
     (void)runner;
     CHECK(((stream *)handle)->last_run == number);
-}
-
-void hr_runner_limit(hr_runner *runner, const hr_limit_command *limit) {
-    (void)runner, (void)limit;
-    model_fail("no scenario sets a limit");
 }
 
 static void launch_large(stream *self) {

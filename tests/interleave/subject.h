@@ -20,11 +20,18 @@
 #undef __x86_64__
 #undef __aarch64__
 
+#include "base/thread.h"
+
+extern hr_thread thread_states[MOST_THREADS];
+
+#define hr_this_thread thread_states[model_self()]
 #define clock_gettime model_clock_gettime
 #define free model_free
+#define memset model_memset
 #define nanosleep model_nanosleep
 #define pthread_join(thread, result) join(thread)
 #define pthread_self model_self
+#define sched_getcpu() ((int)choose(2))
 #define sched_yield model_step
 #define syscall model_syscall
 
