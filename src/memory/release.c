@@ -76,6 +76,20 @@ static bool find_ends(hr_buffer_record *record, bool must_wait) {
     }
 }
 
+// The same where that takes no other lock: for a buffer of one stream, which needs no fence.
+static bool find_ends_at_once(hr_buffer_record *record) {
+    const hr_uses *uses = &record->uses;
+    hr_point end = {uses->first.stream, uses->first.number};
+    if (!end.stream || uses->second.stream || end.number & HR_USE_OPEN || !record->ends.capacity ||
+        (needs_fence(record, end) && !hr_device_can(end.stream->device, HR_CAN_COUNT_WORK)))
+        return false;
+    if (uses->birth.stream && (uses->birth.stream != end.stream || uses->birth.number > end.number))
+        return false;
+    record->ends.items[0] = end;
+    record->ends.count = !hr_point_has_ended(end);
+    return true;
+}
+
 static void resume_release(void *record);
 
 // Memory that work may still touch must not be reused, so the release is left for later.
@@ -86,13 +100,15 @@ static void postpone(hr_buffer_record *record) {
 // The handle is dead, so the record is this thread's alone until it is recycled.
 static HR_NOINLINE void release_used(hr_buffer_record *record, hr_buffer buffer) {
     hr_space *space = record->space;
-    hr_mutex_unlock(&space->lock);
-    if (!find_ends(record, false)) {
-        postpone(record);
-        return;
+    if (hr_is_checked() || !find_ends_at_once(record)) {
+        hr_mutex_unlock(&space->lock);
+        if (!find_ends(record, false)) {
+            postpone(record);
+            return;
+        }
+        HR_TELL_CHECKER(releases, buffer, record);
+        hr_mutex_lock(&space->lock);
     }
-    HR_TELL_CHECKER(releases, buffer, record);
-    hr_mutex_lock(&space->lock);
     bool is_pending = record->block && record->ends.count && record->pool->state < HR_POOL_AT_REST;
     hr_points ends = record->ends; // which the hazard takes over
     if (is_pending && hr_hazard_add(record->pool, record->block, &record->ends) != HR_OK) {
