@@ -9,6 +9,33 @@
 // lose a GPU and do nothing in OpenCL. Steps that are already queued read it as token 0.
 #define NO_TOKEN (-1)
 
+// ---- Matrices ----
+//
+// Memory is read fastest from several places at once, so a matrix is kept as four planes, each with
+// a quarter of every row. Where the width does not divide, planes overlap, and zeros fill the part
+// that an earlier one has.
+
+HR_FUNCTION int quarter_of(int width) { return (width + 3) / 4; }
+
+HR_FUNCTION int first_column(int plane, int width) {
+    const int column = plane * quarter_of(width), last = width - quarter_of(width);
+    return column < last ? column : last;
+}
+
+HR_FUNCTION int64_t plane_index(int plane, int64_t row, int64_t rows, int width) {
+    return (plane * rows + row) * quarter_of(width);
+}
+
+#define TERM(plane, matrix, row, vector, width) \
+    ((matrix)[plane_index(plane, row, HR_ITEMS, width) + j] * \
+     (vector)[first_column(plane, width) + j])
+
+// A row times a vector, in a kernel that has an item for each row.
+#define ROW_PRODUCT(result, matrix, row, vector, width) \
+    HR_SUM(result, j, quarter_of(width), \
+           TERM(0, matrix, row, vector, width) + TERM(1, matrix, row, vector, width) + \
+               TERM(2, matrix, row, vector, width) + TERM(3, matrix, row, vector, width))
+
 // ---- The cache ----
 //
 // Attention multiplies a vector by a matrix twice for each head: the query by the keys, which have
@@ -40,12 +67,15 @@ HR_FUNCTION float column_product(HR_GLOBAL const float *vector, HR_GLOBAL const 
 
 // An item is a token.
 HR_GROUP_KERNEL(embed, HR_OUT(float, x), HR_IN(int32_t, tokens), HR_IN(float, token_table),
-                HR_IN(float, position_table), HR_I32(position), HR_I32(width)) {
+                HR_IN(float, position_table), HR_I32(position), HR_I32(width), HR_I32(vocabulary)) {
     HR_FOR_GROUP (t) {
         const int64_t token = tokens[position + t] == NO_TOKEN ? 0 : tokens[position + t];
-        HR_GLOBAL const float *meaning = token_table + token * width;
         HR_GLOBAL const float *place = position_table + (position + t) * width;
-        HR_FOR_LANES (j, width) x[t * width + j] = meaning[j] + place[j];
+        HR_FOR_LANES (j, width) {
+            const int plane = (int)j / quarter_of(width);
+            const int64_t start = plane_index(plane, token, vocabulary, width);
+            x[t * width + j] = token_table[start + j - first_column(plane, width)] + place[j];
+        }
     }
 }
 
@@ -72,7 +102,7 @@ HR_GROUP_KERNEL(project_qkv, HR_OUT(float, queries), HR_INOUT(float, keys), HR_I
         const int head = column / head_size, feature = column % head_size;
         for (int t = 0; t < count; t++) {
             float sum;
-            HR_SUM(sum, j, width, weight[row * width + j] * x[(int64_t)t * width + j]);
+            ROW_PRODUCT(sum, weight, row, x + (int64_t)t * width, width);
             if (HR_LEADER) {
                 sum += bias[row];
                 if (part == 0) {
@@ -125,7 +155,7 @@ HR_GROUP_KERNEL(project_add, HR_INOUT(float, y), HR_IN(float, x), HR_IN(float, w
     HR_FOR_GROUP (row) {
         for (int64_t t = 0; t < count; t++) {
             float sum;
-            HR_SUM(sum, j, width, weight[row * width + j] * x[t * width + j]);
+            ROW_PRODUCT(sum, weight, row, x + t * width, width);
             if (HR_LEADER) y[t * HR_ITEMS + row] += sum + bias[row];
         }
     }
@@ -147,7 +177,7 @@ HR_GROUP_KERNEL(project_activate, HR_OUT(float, y), HR_IN(float, x), HR_IN(float
     HR_FOR_GROUP (row) {
         for (int64_t t = 0; t < count; t++) {
             float sum;
-            HR_SUM(sum, j, width, weight[row * width + j] * x[t * width + j]);
+            ROW_PRODUCT(sum, weight, row, x + t * width, width);
             if (HR_LEADER) y[t * HR_ITEMS + row] = activate(sum + bias[row], activation);
         }
     }
@@ -158,7 +188,7 @@ HR_GROUP_KERNEL(project_logits, HR_OUT(float, logits), HR_IN(float, x), HR_IN(fl
                 HR_I32(width)) {
     HR_FOR_GROUP (row) {
         float sum;
-        HR_SUM(sum, j, width, weight[row * width + j] * x[j]);
+        ROW_PRODUCT(sum, weight, row, x, width);
         if (HR_LEADER) logits[row] = sum;
     }
 }

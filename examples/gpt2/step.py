@@ -16,7 +16,7 @@ import headrace as hr
 BATCH = 32
 
 _FLOAT = 4  # bytes
-_PAGE = 64  # as in kernels.c
+_PLANES, _PAGE = 4, 64  # as in kernels.c
 _SHORTLIST_SHARE = 2048  # tokens for each group in the first round of the choice
 
 
@@ -62,7 +62,7 @@ class Step:
             "scores", _FLOAT * config.heads * _whole_pages(config.context) * self.count
         )
 
-        token_table = self._weight("wte.weight", config.vocabulary, config.width)
+        token_table = self._table("wte.weight")
         x = self._embed(token_table)
         for layer in range(config.layers):
             self._add_attention(x, layer)
@@ -70,7 +70,7 @@ class Step:
         if config.tied_embeddings:
             self._predict(x, token_table)
         else:
-            self._predict(x, self._weight("lm_head.weight", config.vocabulary, config.width))
+            self._predict(x, self._table("lm_head.weight"))
         self._choose()
 
     # The model
@@ -80,7 +80,8 @@ class Step:
         x = self._rows("residual", config.width)
         places = self._weight("wpe.weight", config.context, config.width)
         inputs = self._tokens, token_table, places
-        self.graph.add(self._kernels["embed"], self.count, x, *inputs, self.position, config.width)
+        numbers = self.position, config.width, config.vocabulary
+        self.graph.add(self._kernels["embed"], self.count, x, *inputs, *numbers)
         return x
 
     def _normalize(self, x: hr.Tensor, name: str, rows: hr.Dimension) -> hr.Tensor:
@@ -155,7 +156,12 @@ class Step:
     def _linear(self, name: str, inputs: int, outputs: int) -> tuple[hr.Tensor, hr.Tensor]:
         """Checkpoints give a matrix one row for each input, and the kernels want the transpose."""
         matrix = self._model.tensor(f"{name}.weight", inputs, outputs)
-        return self._upload(f"{name}.weight", matrix.T), self._weight(f"{name}.bias", outputs)
+        weight = self._upload(f"{name}.weight", _in_planes(matrix.T))
+        return weight, self._weight(f"{name}.bias", outputs)
+
+    def _table(self, name: str) -> hr.Tensor:
+        matrix = self._model.tensor(name, self._config.vocabulary, self._config.width)
+        return self._upload(name, _in_planes(matrix))
 
     def _weight(self, name: str, *shape: int) -> hr.Tensor:
         return self._upload(name, self._model.tensor(name, *shape))
@@ -174,6 +180,17 @@ class Step:
         tensor = self.graph.weight(name, array.nbytes)
         self.graph.bind(tensor, array)
         return tensor
+
+
+def _in_planes(matrix: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Lay a matrix out as kernels.c describes."""
+    rows, width = matrix.shape
+    quarter = -(-width // _PLANES)
+    planes = np.zeros((_PLANES, rows, quarter), np.float32)
+    for index, plane in enumerate(planes):
+        part = matrix[:, index * quarter : (index + 1) * quarter]
+        plane[:, quarter - part.shape[1] :] = part
+    return planes
 
 
 def _whole_pages(columns: int) -> int:

@@ -64,6 +64,7 @@ static inline hr_status hr_stream_submit(hr_stream *stream, hr_operation *operat
     return atomic_load_explicit(&stream->sink, memory_order_acquire)(stream, operation);
 }
 
+// Waits for what the stream has queued, and reports any failure.
 hr_status hr_stream_block(hr_stream *stream);
 
 // What follows each submission that a user asked for: the wait, in launch-blocking mode.

@@ -87,7 +87,7 @@ HR_INLINE bool launch_at_once(hr_stream *stream, hr_kernel *kernel, int64_t item
 
     hr_mutex_lock(&stream->submit_lock);
     hr_status status = HR_STALE_ENTRY;
-    // Acquires the store in kernel.c, and with it the loaded module.
+    // Acquires the store in module.c, and with it the loaded module.
     void *entry = atomic_load_explicit(&kernel->symbol.entry, memory_order_acquire);
     if (HR_LIKELY(entry && hr_stream_is_plain(stream))) {
         hr_command command;
