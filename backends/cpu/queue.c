@@ -40,7 +40,6 @@ typedef enum record_kind {
     RECORD_END,
 } record_kind;
 
-// Each has whole cache lines to itself, so the thread never looks at one that is half written.
 typedef struct record {
     _Atomic uint64_t label; // 0 until the record is complete
 } record;
@@ -69,9 +68,12 @@ typedef struct control_record {
     hr_command command; // a call, a wait or a limit
 } control_record;
 
+// A record's size is in whole cache lines, and its label is the last word of the line before its
+// body. That measured a sixth faster than a label and a body in one line.
 typedef struct chunk {
     struct chunk *next; // in the queue, or among the spare ones
-    alignas(HR_CACHE_LINE) char records[CHUNK_SIZE - HR_CACHE_LINE];
+    char unused[HR_CACHE_LINE - sizeof(void *) - sizeof(record)];
+    char records[CHUNK_SIZE - HR_CACHE_LINE + sizeof(record)];
 } chunk;
 
 // Invariant: there is a record for each number that was submitted and has not completed, and after
@@ -84,7 +86,7 @@ typedef struct cpu_queue {
 
     // The submitter's own.
     alignas(HR_CACHE_LINE) char *write_at;
-    char *write_end;   // of the last chunk, less a line for its last label; at first, write_at
+    char *write_end;   // of the last chunk, less room for a label; at first, write_at
     chunk *last_chunk; // NULL until the first submission
     chunk *spare_chunks;
     size_t chunks_carved;
@@ -172,7 +174,8 @@ static uint64_t read_label(const record *entry) {
 
 static uint64_t count_unawaited(cpu_queue *queue, uint64_t number) {
     if (number > queue->known_awaited + UNAWAITED_RECORDS) {
-        queue->known_awaited = atomic_load_explicit(&queue->awaited, memory_order_relaxed);
+        uint64_t awaited = atomic_load_explicit(&queue->awaited, memory_order_relaxed);
+        queue->known_awaited = hr_max(awaited, queue->known_awaited);
     }
     return hr_subtract_or_zero(number, queue->known_awaited);
 }
@@ -180,8 +183,8 @@ static uint64_t count_unawaited(cpu_queue *queue, uint64_t number) {
 static uint64_t await_label(cpu_queue *queue, const record *entry, uint64_t number) {
     uint64_t spin = hr_spin_time(), unawaited = count_unawaited(queue, number);
     if (unawaited > UNAWAITED_RECORDS && spin > 0) {
-        if (unawaited > UNFENCED_AFTER && !queue->is_watching && hr_heavy_fence_is_ready()) {
-            queue->is_watched = queue->is_watching = true;
+        if (unawaited > UNFENCED_AFTER && hr_heavy_fence_is_ready()) {
+            if (!queue->is_watching) queue->is_watched = queue->is_watching = true;
             hr_counter_unfence(&queue->completed);
         }
         hr_spin_until(&queue->awaited, number, hr_min(spin, BATCHING_TIME));
@@ -201,6 +204,7 @@ static void *run_queue(void *argument) {
     const char *read_at = current->records;
 
     await_label(queue, (const record *)read_at, 1);
+    queue->known_awaited = queue->first_number;
     for (uint64_t number = queue->first_number;;) {
         const record *entry = (const record *)read_at;
         uint64_t label = read_label(entry);
@@ -238,7 +242,7 @@ static void set_label(void *entry, uint64_t label) {
 static void write_in(cpu_queue *queue, chunk *empty) {
     queue->last_chunk = empty;
     queue->write_at = empty->records;
-    queue->write_end = (char *)(empty + 1) - HR_CACHE_LINE;
+    queue->write_end = (char *)(empty + 1) - sizeof(record);
     for (size_t ahead = 0; ahead < WRITE_AHEAD; ahead += HR_CACHE_LINE) {
         hr_prefetch_to_write(empty->records + ahead);
     }
@@ -274,7 +278,6 @@ static HR_NOINLINE hr_status announce(cpu_queue *queue, uint64_t number) {
 
 HR_INLINE hr_status publish(cpu_queue *queue, void *entry, record_kind kind, size_t size,
                             const hr_command *command) {
-    size = in_whole_lines(size);
     queue->write_at = (char *)entry + size;
     set_label(entry, size | kind << LABEL_KIND_SHIFT);
     hr_prefetch_to_write((char *)entry + WRITE_AHEAD);
@@ -287,7 +290,7 @@ HR_INLINE hr_status publish(cpu_queue *queue, void *entry, record_kind kind, siz
 hr_status hr_cpu_queue_launch(void *handle, const hr_command *command) {
     cpu_queue *queue = handle;
     size_t count = command->as.launch.info->parameter_count;
-    size_t size = sizeof(task_record) + count * sizeof(hr_value);
+    size_t size = in_whole_lines(sizeof(task_record) + count * sizeof(hr_value));
     if (HR_UNLIKELY(!has_room(queue, size))) return hr_cpu_queue_task(queue, command);
     task_record *entry = (task_record *)queue->write_at;
     hr_task_init_launch(&entry->task, &command->as.launch);
@@ -295,7 +298,7 @@ hr_status hr_cpu_queue_launch(void *handle, const hr_command *command) {
 }
 
 hr_status hr_cpu_queue_task(void *queue, const hr_command *command) {
-    size_t size = sizeof(record) + hr_task_size(command);
+    size_t size = in_whole_lines(sizeof(record) + hr_task_size(command));
     task_record *entry = find_room(queue, command, size);
     if (!entry) return HR_ERROR_QUEUE_FULL;
     hr_task_init(&entry->task, command);
@@ -305,7 +308,7 @@ hr_status hr_cpu_queue_task(void *queue, const hr_command *command) {
 hr_status hr_cpu_queue_graph(void *queue, const hr_command *command) {
     size_t patch_size = hr_cpu_patch_size(&command->as.graph);
     bool is_inline = patch_size <= LARGEST_INLINE_PATCH;
-    size_t size = sizeof(graph_record) + (is_inline ? patch_size : 0);
+    size_t size = in_whole_lines(sizeof(graph_record) + (is_inline ? patch_size : 0));
     graph_record *entry = find_room(queue, command, size);
     if (!entry) return HR_ERROR_QUEUE_FULL;
     entry->graph = command->as.graph.graph;
@@ -317,13 +320,14 @@ hr_status hr_cpu_queue_graph(void *queue, const hr_command *command) {
 }
 
 hr_status hr_cpu_queue_control(void *queue, const hr_command *command) {
-    control_record *entry = find_room(queue, command, sizeof *entry);
+    size_t size = in_whole_lines(sizeof(control_record));
+    control_record *entry = find_room(queue, command, size);
     if (!entry) return HR_ERROR_QUEUE_FULL;
     entry->command = *command;
     if (command->kind == HR_COMMAND_WAIT) {
         hr_refcount_retain(&((cpu_queue *)command->as.wait.fence.handle)->references);
     }
-    return publish(queue, entry, RECORD_CONTROL, sizeof *entry, command);
+    return publish(queue, entry, RECORD_CONTROL, size, command);
 }
 
 // ---- Fences ----

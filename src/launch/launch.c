@@ -53,14 +53,16 @@ static HR_NOINLINE hr_status launch(hr_stream *stream, hr_kernel *kernel, int64_
 // that might queue a wait is left until nothing can be refused.
 HR_INLINE hr_use *take_plain_span(hr_stream *stream, const hr_arg *arg, hr_value *out_value) {
     if (HR_UNLIKELY(arg->kind != HR_ARG_BUFFER)) return NULL;
-    const hr_span *span = &arg->as.span;
-    hr_buffer_record *record = hr_record_at(span->buffer);
-    if (HR_UNLIKELY(!hr_record_is(record, span->buffer) || !hr_span_fits(*span, record->size) ||
-                    record->space->device != stream->device || record->space->is_pinned ||
-                    (record->pool ? hr_pool_state_of(record->pool) != HR_POOL_ACTIVE
-                                  : record->is_read_only)))
+    hr_span span = arg->as.span;
+    hr_buffer_record *record = hr_record_at(span.buffer);
+    if (HR_UNLIKELY(!hr_record_is(record, span.buffer))) return NULL;
+    if (HR_UNLIKELY(!hr_span_fits(span, record->size))) return NULL;
+    if (HR_UNLIKELY(record->space->device != stream->device || record->space->is_pinned))
         return NULL;
-    out_value->address = record->address + span->offset;
+    if (HR_UNLIKELY(HR_LIKELY(record->pool) ? hr_pool_state_of(record->pool) != HR_POOL_ACTIVE
+                                            : record->is_read_only))
+        return NULL;
+    out_value->address = record->address + span.offset;
     hr_uses *uses = &record->uses;
     if (HR_LIKELY(hr_use_is_for(&uses->first, stream))) return &uses->first;
     if (hr_use_is_for(&uses->second, stream)) return &uses->second;
@@ -71,15 +73,16 @@ HR_INLINE hr_use *take_plain_span(hr_stream *stream, const hr_arg *arg, hr_value
 // launch(), which also has the messages.
 HR_INLINE bool launch_at_once(hr_stream *stream, hr_kernel *kernel, int64_t items,
                               const hr_arg *args, size_t arg_count, hr_status *out_status) {
-    if (HR_UNLIKELY(!stream || stream->device != kernel->device || kernel->native ||
-                    arg_count != kernel->info.parameter_count || (arg_count && !args)))
+    if (HR_UNLIKELY(!stream || stream->device != kernel->device ||
+                    arg_count != kernel->info.parameter_count || !args))
         return false;
     hr_value values[HR_MAX_PARAMETERS];
     hr_use *uses[HR_MAX_PARAMETERS];
     size_t use_count = 0;
     for (size_t i = 0; i < arg_count; i++) {
-        if (hr_parameter_is_buffer(kernel->info.parameters[i].kind)) {
-            if (!(uses[use_count++] = take_plain_span(stream, &args[i], &values[i]))) return false;
+        if (HR_LIKELY(hr_parameter_is_buffer(kernel->info.parameters[i].kind))) {
+            uses[use_count] = take_plain_span(stream, &args[i], &values[i]);
+            if (HR_UNLIKELY(!uses[use_count++])) return false;
         } else if (hr_kernel_convert(kernel, i, &args[i], &values[i]) != HR_OK) {
             return false;
         }
@@ -87,7 +90,7 @@ HR_INLINE bool launch_at_once(hr_stream *stream, hr_kernel *kernel, int64_t item
 
     hr_mutex_lock(&stream->submit_lock);
     hr_status status = HR_STALE_ENTRY;
-    // Acquires the store in module.c, and with it the loaded module.
+    // Acquires the store in module.c, and with it the loaded module. A native call has none.
     void *entry = atomic_load_explicit(&kernel->symbol.entry, memory_order_acquire);
     if (HR_LIKELY(entry && hr_stream_is_plain(stream))) {
         hr_command command;
