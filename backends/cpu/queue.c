@@ -223,10 +223,12 @@ static void *run_queue(void *argument) {
 
 // ---- Submitting ----
 
+// The latest to have finished, which is the likeliest to be in cache.
 static chunk *take_chunk(cpu_queue *queue) {
-    chunk *spare = queue->spare_chunks;
-    if (!spare)
-        spare = atomic_exchange_explicit(&queue->finished_chunks, NULL, memory_order_acquire);
+    chunk *spare = atomic_exchange_explicit(&queue->finished_chunks, NULL, memory_order_acquire);
+    chunk **end = &spare;
+    while (*end) end = &(*end)->next;
+    *end = queue->spare_chunks;
     if (spare) {
         queue->spare_chunks = spare->next;
         return spare;
