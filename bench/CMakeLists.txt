@@ -1,6 +1,3 @@
-find_path(CUDA_INCLUDE_DIR cuda.h PATH_SUFFIXES include
-          HINTS $ENV{CUDA_HOME} ${PROJECT_SOURCE_DIR}/build/cuda /usr/local/cuda)
-
 # Each folder is one benchmark.
 file(GLOB benchmarks CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(list_file IN LISTS benchmarks)

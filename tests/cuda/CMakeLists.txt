@@ -1,7 +1,5 @@
 # The gpu back end: against NVIDIA's headers and NVRTC, and on the double of the driver.
 
-set(cuda_hints ${PROJECT_SOURCE_DIR}/build/cuda $ENV{CUDA_HOME} /usr/local/cuda)
-find_path(CUDA_INCLUDE_DIR cuda.h HINTS ${cuda_hints} PATH_SUFFIXES include)
 find_library(NVRTC_LIBRARY libnvrtc.so.13 HINTS ${cuda_hints} PATH_SUFFIXES lib64 lib)
 if(NOT CUDA_INCLUDE_DIR OR NOT NVRTC_LIBRARY)
   add_test(NAME cuda_is_installed COMMAND sh -c

@@ -1,7 +1,5 @@
 # Test doubles of the CUDA driver and of NVRTC, in a folder of their own. See README.md.
 
-find_path(CUDA_INCLUDE_DIR cuda.h HINTS $ENV{CUDA_INCLUDE_DIR} $ENV{CUDA_HOME}/include
-          ${PROJECT_SOURCE_DIR}/build/cuda/include /usr/local/cuda/include)
 if(NOT CUDA_INCLUDE_DIR OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   message(STATUS "No CUDA double: it needs x86-64 and CUDA's headers (set CUDA_INCLUDE_DIR)")
   return()
