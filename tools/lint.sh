@@ -29,7 +29,7 @@ check() {
 check clang-format clang-format-14 --dry-run --Werror "${c_sources[@]}"
 check "ruff format" $python -m ruff format --diff .
 check ruff $python -m ruff check .
-check mypy $python -m mypy --strict python/headrace examples bench tools
+check mypy $python -m mypy
 check shellcheck shellcheck --external-sources --source-path=tools "${scripts[@]}"
 check layers $python tools/check_layers.py .
 check "the reference" $python -m tools.reference --check
