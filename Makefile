@@ -1,4 +1,4 @@
-# The front door. Each target sets up what it needs, through the scripts in tools/.
+# Each target sets up what it needs, through the scripts in tools/.
 # System packages are listed in tools/system-packages.txt, and Python's in pyproject.toml.
 
 PYTHON_IN_VENV := .venv/bin/python
@@ -10,7 +10,7 @@ PYTHON_IN_VENV := .venv/bin/python
 help: ## List the targets. ARGS="..." goes to the program that a target runs
 	sed -nE 's/^([a-z0-9-]+):.*## (.*)/\1|\2/p' Makefile | awk -F'|' '{printf "%-14s%s\n", $$1, $$2}'
 
-demo: ## Train a small network on the best device present
+demo: ## Train a small network on the GPU, or else the CPU
 	tools/build.sh release headrace-train
 	build/release/bin/headrace-train $(ARGS)
 
@@ -18,7 +18,7 @@ gpt2: ## Generate text with GPT-2, which is downloaded the first time
 	tools/install-python.sh gpt2
 	$(PYTHON_IN_VENV) examples/gpt2/generate.py $(ARGS)
 
-test: ## Run the C and Python tests
+test: ## Run the C and Python tests; ARGS go to pytest
 	tools/test.sh $(ARGS)
 
 test-install: ## Install by wheel, git URL and CMake, and use each result
@@ -46,7 +46,7 @@ test-peers: ## Compare our interfaces with MindSpore's and Paddle's (installs bo
 bench: ## Time Headrace against its peers (installs them, and PyTorch); ARGS chooses rows
 	tools/bench.sh $(ARGS)
 
-bench-gpt2: ## Time GPT-2 against PyTorch and the memory floor (installs PyTorch)
+bench-gpt2: ## Time GPT-2 against PyTorch, and against just reading its weights (installs PyTorch)
 	tools/install-python.sh gpt2 models
 	$(PYTHON_IN_VENV) bench/gpt2.py $(ARGS)
 
@@ -60,7 +60,11 @@ bench-pool: ## Measure the pool's memory on traces, and time it against four all
 	tools/build.sh release bench-alloc -DHEADRACE_BUILD_BENCHMARKS=ON
 	$(PYTHON_IN_VENV) bench/pool.py build/release/bin/bench-alloc $(ARGS)
 
-bench-traces: ## Time reading and replaying 10 million CSV events, and opening the page
+bench-plan: ## Time the static planner against a greedy method; ARGS="FOLDER [SECONDS]"
+	tools/build.sh release bench-plan -DHEADRACE_BUILD_BENCHMARKS=ON
+	build/release/bin/bench-plan $(ARGS)
+
+bench-traces: ## Time reading and replaying 10 million CSV events, and opening their HTML report
 	tools/install-system.sh browser
 	tools/install-python.sh test
 	$(PYTHON_IN_VENV) bench/traces.py $(ARGS)
@@ -99,12 +103,12 @@ fuzz-python: ## Try 20,000 altered files on each reader that is written in Pytho
 	tools/install-python.sh test
 	FUZZ_EXAMPLES=20000 $(PYTHON_IN_VENV) -m pytest -o faulthandler_timeout=0 tests/python/test_fuzz_readers.py $(ARGS)
 
-soak: ## Make 100 million calls from many threads, and require flat memory (slow)
+soak: ## Make 100 million calls from many threads, and check that memory does not grow (slow)
 	tools/install-system.sh test
 	tools/build.sh release headrace-soak -DHEADRACE_BUILD_TESTS=ON
 	build/release/bin/headrace-soak $(ARGS)
 
-baselines: ## Record today's interfaces as promised; ARGS=--allow-breaks lets some be dropped
+baselines: ## Add new interfaces to the compatibility lists; ARGS=--allow-breaks also removes old ones
 	tools/install-python.sh test
 	$(PYTHON_IN_VENV) tests/compat/baselines.py $(ARGS)
 
