@@ -8,9 +8,6 @@ static hr_kernel *scale;
 static hr_buffer input, output;
 
 static void run_built(hr_device *device, hr_stream *stream) {
-    hr_graph *graph;
-    hr_variable rows;
-    hr_tensor x, y;
 #include "build.inc"
     EXPECT(item(stream, output, 299) == 6);
 }

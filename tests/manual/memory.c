@@ -7,6 +7,12 @@ static void write_ones(const hr_value *arguments, hr_tile *tile) {
     for (int64_t i = tile->begin; i < tile->end; i++, items_written++) y[i] = 1;
 }
 
+static void exceed_limit(hr_device *device, hr_stream *stream) {
+    hr_buffer weights, more;
+#include "limit.inc"
+    EXPECT(status == HR_ERROR_OUT_OF_MEMORY && stats.current.allocated == 40 << 20);
+}
+
 int main(void) {
     hr_stream *stream = stream_on(NULL);
     hr_kernel_desc desc = {sizeof desc, "write_ones", "out float y", .function = write_ones};
@@ -20,4 +26,5 @@ int main(void) {
     hr_memory_stats stats = {.struct_size = sizeof stats};
     OK(hr_device_get_memory_stats(NULL, &stats));
     EXPECT(items_written == COUNT && stats.allocations == 1 && stats.live_buffers == 0);
+    exceed_limit(NULL, stream);
 }
