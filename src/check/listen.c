@@ -27,8 +27,8 @@ static hr_status apply(const hr_observation *seen) {
     case HR_OBSERVED_RELEASE:
         return hr_rule_release(access->buffer);
     default:
-        return hr_rule_lose((hr_bytes){hr_domain_of_space(seen->pool->space), access->address,
-                                       access->address + access->size});
+        return hr_rule_lose((hr_stretch){hr_domain_of_space(seen->pool->space), access->address,
+                                         access->address + access->size});
     }
 }
 
@@ -52,7 +52,7 @@ static void concludes(hr_device *device) {
 static void note_if_written(const hr_access *access, size_t domain) {
     if (!(access->mode & HR_ACCESS_WRITE)) return;
     HR_CHECKING(
-        hr_rule_expose((hr_bytes){domain, access->address, access->address + access->size}));
+        hr_rule_expose((hr_stretch){domain, access->address, access->address + access->size}));
 }
 
 static void check_on_host(const char *name, hr_access access) {
@@ -140,9 +140,9 @@ hr_status hr_check_host_access(const void *pointer, size_t size, unsigned mode) 
 
 static hr_status check_on_stream(hr_deed deed) {
     const hr_access *access = deed.accesses;
-    hr_bytes bytes = {deed.domain, access->address, access->address + access->size};
+    hr_stretch bytes = {deed.domain, access->address, access->address + access->size};
     // Pinned memory is among the host's addresses.
-    if (!hr_cell_first(bytes) && hr_cell_first((hr_bytes){0, bytes.start, bytes.end})) {
+    if (!hr_cell_first(bytes) && hr_cell_first((hr_stretch){0, bytes.start, bytes.end})) {
         deed.domain = 0;
     }
     return check(deed);

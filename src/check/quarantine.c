@@ -7,7 +7,7 @@ enum { MOST_GUESTS = 256 };
 typedef struct guest {
     hr_link link;
     hr_buffer buffer;
-    hr_bytes bytes;
+    hr_stretch bytes;
     hr_release_function release;
     void *user;
     bool is_scarce; // to keep it could make a pool reach its limit, and a right program fail
@@ -29,7 +29,7 @@ static void arrive(void *argument) {
 }
 
 hr_status hr_quarantine_admit(hr_buffer buffer, hr_buffer_record *record) {
-    hr_bytes bytes = hr_bytes_of_record(record);
+    hr_stretch bytes = hr_stretch_of_record(record);
     if (!record->release || !hr_rule_is_pending(buffer, bytes)) return HR_OK;
     guest *self = malloc(sizeof *self);
     if (!self) return HR_ERROR_OUT_OF_MEMORY;

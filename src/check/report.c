@@ -124,7 +124,7 @@ static bool is_same(const hr_check_operation *kept, const hr_check_operation *op
 
 static void fill_in(entry *self, const hr_finding *finding) {
     const hr_life *life = finding->life;
-    hr_bytes bytes = finding->bytes;
+    hr_stretch bytes = finding->bytes;
     hr_check_report *report = &self->report;
     *report = (hr_check_report){.kind = finding->kind,
                                 .first = &self->first,
@@ -134,7 +134,7 @@ static void fill_in(entry *self, const hr_finding *finding) {
                                 .fix = self->fix,
                                 .text = self->text};
     if (life && life->bytes.start < bytes.end && bytes.start < life->bytes.end) {
-        bytes = hr_bytes_within(bytes, life->bytes.start, life->bytes.end);
+        bytes = hr_stretch_within(bytes, life->bytes.start, life->bytes.end);
         report->buffer = life->buffer;
         report->buffer_address = life->bytes.start;
         report->buffer_size = life->bytes.end - life->bytes.start;

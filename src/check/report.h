@@ -7,7 +7,7 @@
 typedef struct hr_finding {
     hr_check_kind kind;
     hr_check_operation first, second;
-    hr_bytes bytes;
+    hr_stretch bytes;
     const hr_life *life;    // may be NULL
     const hr_life *earlier; // of a reuse: the buffer that `first` meant
 } hr_finding;

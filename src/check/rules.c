@@ -20,21 +20,21 @@ size_t hr_domain_of_space(const hr_space *space) {
 // ---- Births ----
 
 // The pool's live buffer that holds all the bytes, or NULL.
-static hr_life *owner_of(hr_bytes bytes) {
-    const hr_cell *cell = hr_cell_first(bytes);
+static hr_life *owner_of(hr_stretch bytes) {
+    const hr_shadow_cell *cell = hr_cell_first(bytes);
     hr_life *owner = cell ? cell->owner : NULL;
     bool holds = owner && owner->bytes.start <= bytes.start && bytes.end <= owner->bytes.end;
     return holds && !owner->is_released ? owner : NULL;
 }
 
-static hr_bytes block_of(const hr_life *life) {
-    hr_bytes bytes = life->bytes;
+static hr_stretch block_of(const hr_life *life) {
+    hr_stretch bytes = life->bytes;
     bytes.end = bytes.start + hr_padded(bytes.end - bytes.start);
     return bytes;
 }
 
 static hr_status occupy(hr_life *life, bool is_unwritten) {
-    hr_bytes block = block_of(life);
+    hr_stretch block = block_of(life);
     HR_TRY(hr_shadow_carve(block));
     HR_CELLS_EACH(cell, block) {
         hr_cell_set_owner(cell, life);
@@ -49,7 +49,7 @@ static hr_status life_of(hr_buffer buffer, hr_life **out_life) {
     const hr_buffer_record *record = hr_record_at(buffer);
     hr_life *life = *out_life = hr_life_add(buffer, hr_record_tag(record));
     if (!life) return HR_ERROR_OUT_OF_MEMORY;
-    life->bytes = hr_bytes_of_record(record);
+    life->bytes = hr_stretch_of_record(record);
     life->is_pooled = record->pool;
     if (life->is_pooled) return occupy(life, false);
     life->parent = hr_life_retain(owner_of(life->bytes));
@@ -59,7 +59,7 @@ static hr_status life_of(hr_buffer buffer, hr_life **out_life) {
 
 // Of the work on the memory's earlier lives that the pool knew of, only what `stream` follows may
 // still be running. Any other has ended, or else the pool would have chosen another block.
-static void drop_covered(hr_bytes bytes, const hr_stream *stream) {
+static void drop_covered(hr_stretch bytes, const hr_stream *stream) {
     HR_CELLS_EACH(cell, bytes) {
         HR_NOTES_EACH(note, cell) {
             if (!note->is_covered || hr_order_follows(stream, note->touch->point)) continue;
@@ -75,7 +75,7 @@ hr_status hr_rule_allocate(hr_buffer buffer, const hr_stream *stream) {
     life->allocated_at = here();
     life->is_private = true;
     life->is_scarce = hr_record_at(buffer)->pool->limit != HR_NO_LIMIT; // under the pool's lock
-    hr_bytes block = block_of(life);
+    hr_stretch block = block_of(life);
     HR_CELLS_EACH(cell, block) cell->is_unwritten = true;
     drop_covered(block, stream);
     return HR_OK;
@@ -119,7 +119,7 @@ hr_status hr_rule_follow(hr_point point, hr_buffer buffer, hr_uses *uses) {
     return HR_OK;
 }
 
-hr_status hr_rule_expose(hr_bytes bytes) {
+hr_status hr_rule_expose(hr_stretch bytes) {
     HR_TRY(hr_shadow_carve(bytes));
     HR_CELLS_EACH(cell, bytes) {
         cell->is_unwritten = false;
@@ -132,7 +132,7 @@ hr_status hr_rule_expose(hr_bytes bytes) {
 hr_status hr_rule_expose_buffer(hr_buffer buffer) {
     hr_life *life = hr_life_find(buffer); // which has no cells while its pool is paused
     if (life) life->is_private = false;
-    return hr_rule_expose(hr_bytes_of_record(hr_record_at(buffer)));
+    return hr_rule_expose(hr_stretch_of_record(hr_record_at(buffer)));
 }
 
 // ---- Accesses ----
@@ -176,7 +176,7 @@ static void report_race(const hr_touch *theirs, const hr_touch *ours) {
     bool is_reuse = theirs->life && theirs->life->is_released;
     hr_reports_add(
         &(hr_finding){is_reuse ? HR_CHECK_REUSE : HR_CHECK_RACE, theirs->operation, ours->operation,
-                      hr_bytes_within(ours->bytes, theirs->bytes.start, theirs->bytes.end),
+                      hr_stretch_within(ours->bytes, theirs->bytes.start, theirs->bytes.end),
                       ours->life ? ours->life : theirs->life, is_reuse ? theirs->life : NULL});
 }
 
@@ -195,7 +195,7 @@ static bool report_if_freed(const hr_touch *touch) {
 static void report_if_unwritten(const hr_touch *touch, bool is_exact) {
     if (!(touch->operation.mode & HR_ACCESS_READ)) return;
     const hr_life *owner = NULL;
-    hr_bytes run = touch->bytes;
+    hr_stretch run = touch->bytes;
     HR_CELLS_EACH(cell, touch->bytes) {
         if (owner && (!cell->is_unwritten || cell->owner != owner)) break;
         if (!cell->is_unwritten) continue;
@@ -207,7 +207,7 @@ static void report_if_unwritten(const hr_touch *touch, bool is_exact) {
     if (!is_exact && (run.start > touch->bytes.start || run.end < touch->bytes.end)) return;
     hr_reports_add(&(hr_finding){HR_CHECK_UNWRITTEN, by_host("allocation", owner->allocated_at),
                                  touch->operation,
-                                 hr_bytes_within(touch->bytes, run.start, run.end), owner, NULL});
+                                 hr_stretch_within(touch->bytes, run.start, run.end), owner, NULL});
 }
 
 static hr_status judge(hr_touch *const *touches, size_t count, bool is_exact) {
@@ -247,7 +247,7 @@ static hr_status describe(hr_touch *touch, const hr_deed *deed, const hr_access 
     touch->operation.device = stream ? stream->device : NULL;
     touch->operation.stream_id = stream ? stream->public_id : 0;
     touch->operation.mode = access->mode;
-    touch->bytes = (hr_bytes){deed->domain, access->address, access->address + access->size};
+    touch->bytes = (hr_stretch){deed->domain, access->address, access->address + access->size};
     touch->through = access->buffer;
     if (!access->buffer.id) {
         touch->life = hr_life_retain(owner_of(touch->bytes));
@@ -293,7 +293,7 @@ hr_status hr_rule_cover(hr_buffer buffer, hr_uses *uses) {
     HR_USES_EACH (use, uses) {
         if (status == HR_OK) status = hr_order_merge_into(&covered, end_of(use));
     }
-    hr_bytes block = block_of(life);
+    hr_stretch block = block_of(life);
     if (status == HR_OK) status = hr_shadow_carve(block);
     HR_CELLS_EACH(cell, block) {
         HR_NOTES_EACH(note, cell) {
@@ -343,11 +343,11 @@ hr_status hr_rule_refuse(hr_buffer buffer) {
     const hr_life *life = hr_life_find(buffer);
     hr_reports_add(
         &(hr_finding){HR_CHECK_USE_AFTER_FREE, by_host("release", life ? life->released_at : NULL),
-                      by_host("use", here()), life ? life->bytes : (hr_bytes){0}, life, NULL});
+                      by_host("use", here()), life ? life->bytes : (hr_stretch){0}, life, NULL});
     return HR_OK;
 }
 
-hr_status hr_rule_lose(hr_bytes bytes) {
+hr_status hr_rule_lose(hr_stretch bytes) {
     HR_TRY(hr_shadow_carve(bytes));
     HR_CELLS_EACH(cell, bytes) {
         HR_NOTES_EACH(note, cell) hr_cell_remove(cell, note);
@@ -363,7 +363,7 @@ static bool is_through(const hr_touch *touch, hr_buffer buffer) {
     return touch->through.id == buffer.id || !touch->through.id;
 }
 
-bool hr_rule_is_pending(hr_buffer buffer, hr_bytes bytes) {
+bool hr_rule_is_pending(hr_buffer buffer, hr_stretch bytes) {
     HR_CELLS_EACH(cell, bytes) {
         HR_NOTES_EACH(note, cell) {
             const hr_touch *touch = note->touch;
@@ -373,7 +373,7 @@ bool hr_rule_is_pending(hr_buffer buffer, hr_bytes bytes) {
     return false;
 }
 
-void hr_rule_forget(hr_buffer buffer, hr_bytes bytes) {
+void hr_rule_forget(hr_buffer buffer, hr_stretch bytes) {
     HR_CELLS_EACH(cell, bytes) {
         HR_NOTES_EACH(note, cell) {
             if (is_through(note->touch, buffer)) hr_cell_remove(cell, note);

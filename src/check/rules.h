@@ -36,19 +36,19 @@ hr_status hr_rule_restore(hr_buffer buffer, bool has_contents);
 hr_status hr_rule_refuse(hr_buffer buffer);
 
 // A pool has given the bytes back, so anyone may get them next.
-hr_status hr_rule_lose(hr_bytes bytes);
+hr_status hr_rule_lose(hr_stretch bytes);
 
 // The bytes may be written unseen.
-hr_status hr_rule_expose(hr_bytes bytes);
+hr_status hr_rule_expose(hr_stretch bytes);
 hr_status hr_rule_expose_buffer(hr_buffer buffer);
 
 // Whether a wrapped buffer has accesses that the host does not follow; and forgetting them.
-bool hr_rule_is_pending(hr_buffer buffer, hr_bytes bytes);
-void hr_rule_forget(hr_buffer buffer, hr_bytes bytes);
+bool hr_rule_is_pending(hr_buffer buffer, hr_stretch bytes);
+void hr_rule_forget(hr_buffer buffer, hr_stretch bytes);
 
-static inline hr_bytes hr_bytes_of_record(const hr_buffer_record *record) {
-    return (hr_bytes){hr_domain_of_space(record->space), record->address,
-                      record->address + record->size};
+static inline hr_stretch hr_stretch_of_record(const hr_buffer_record *record) {
+    return (hr_stretch){hr_domain_of_space(record->space), record->address,
+                        record->address + record->size};
 }
 
 #endif

@@ -78,23 +78,23 @@ void hr_touch_release(hr_touch *touch) {
 
 // ---- One cell ----
 
-static hr_cell *unless_past(hr_node *node, hr_bytes bytes) {
-    return node && node->minor < bytes.end ? (hr_cell *)node : NULL;
+static hr_shadow_cell *unless_past(hr_node *node, hr_stretch bytes) {
+    return node && node->minor < bytes.end ? (hr_shadow_cell *)node : NULL;
 }
 
-hr_cell *hr_cell_next(hr_cell *cell, hr_bytes bytes) {
+hr_shadow_cell *hr_cell_next(hr_shadow_cell *cell, hr_stretch bytes) {
     return cell->end < bytes.end ? unless_past(hr_tree_step(&cell->node, 1), bytes) : NULL;
 }
 
-hr_cell *hr_cell_first(hr_bytes bytes) {
+hr_shadow_cell *hr_cell_first(hr_stretch bytes) {
     hr_node *tree = bytes.domain < domain_count ? domains[bytes.domain] : NULL;
     if (!tree || bytes.start >= bytes.end) return NULL;
-    hr_cell *cell = (hr_cell *)hr_tree_at_most(tree, bytes.start);
+    hr_shadow_cell *cell = (hr_shadow_cell *)hr_tree_at_most(tree, bytes.start);
     if (!cell) return unless_past(hr_tree_end(tree, 0), bytes);
     return cell->end > bytes.start ? cell : hr_cell_next(cell, bytes);
 }
 
-hr_status hr_cell_add(hr_cell *cell, hr_touch *touch) {
+hr_status hr_cell_add(hr_shadow_cell *cell, hr_touch *touch) {
     hr_cell_note *notes = realloc(cell->notes, (cell->count + 1) * sizeof *notes);
     if (!notes) return HR_ERROR_OUT_OF_MEMORY;
     cell->notes = notes;
@@ -104,28 +104,28 @@ hr_status hr_cell_add(hr_cell *cell, hr_touch *touch) {
     return HR_OK;
 }
 
-void hr_cell_remove(hr_cell *cell, hr_cell_note *note) {
+void hr_cell_remove(hr_shadow_cell *cell, hr_cell_note *note) {
     hr_touch_release(note->touch);
     memmove(note, note + 1, (size_t)(cell->notes + --cell->count - note) * sizeof *note);
     records--;
 }
 
-void hr_cell_set_owner(hr_cell *cell, hr_life *owner) {
+void hr_cell_set_owner(hr_shadow_cell *cell, hr_life *owner) {
     hr_life_retain(owner);
     hr_life_release(cell->owner);
     cell->owner = owner;
 }
 
-static hr_cell *create(size_t domain, hr_address start, hr_address end) {
-    hr_cell *cell = malloc(sizeof *cell);
+static hr_shadow_cell *create(size_t domain, hr_address start, hr_address end) {
+    hr_shadow_cell *cell = malloc(sizeof *cell);
     if (!cell) return NULL;
-    *cell = (hr_cell){.node.minor = start, .end = end};
+    *cell = (hr_shadow_cell){.node.minor = start, .end = end};
     hr_tree_insert(&domains[domain], &cell->node);
     records++;
     return cell;
 }
 
-static void destroy(size_t domain, hr_cell *cell) {
+static void destroy(size_t domain, hr_shadow_cell *cell) {
     HR_NOTES_EACH(note, cell) hr_cell_remove(cell, note);
     hr_life_release(cell->owner);
     hr_tree_remove(&domains[domain], &cell->node);
@@ -137,9 +137,9 @@ static void destroy(size_t domain, hr_cell *cell) {
 // ---- Many ----
 
 static hr_status cut(size_t domain, hr_address address) {
-    hr_cell *lower = (hr_cell *)hr_tree_at_most(domains[domain], address);
+    hr_shadow_cell *lower = (hr_shadow_cell *)hr_tree_at_most(domains[domain], address);
     if (!lower || hr_cell_start(lower) == address || lower->end <= address) return HR_OK;
-    hr_cell *upper = create(domain, address, lower->end);
+    hr_shadow_cell *upper = create(domain, address, lower->end);
     if (!upper) return HR_ERROR_OUT_OF_MEMORY;
     lower->end = address;
     hr_cell_set_owner(upper, lower->owner);
@@ -151,13 +151,13 @@ static hr_status cut(size_t domain, hr_address address) {
     return HR_OK;
 }
 
-hr_status hr_shadow_carve(hr_bytes bytes) {
+hr_status hr_shadow_carve(hr_stretch bytes) {
     if (bytes.start >= bytes.end) return HR_OK;
     HR_TRY(HR_RESERVE(domains, domain_count, bytes.domain + 1));
     HR_TRY(cut(bytes.domain, bytes.start));
     HR_TRY(cut(bytes.domain, bytes.end));
     hr_address covered = bytes.start;
-    for (hr_cell *cell = hr_cell_first(bytes);; cell = hr_cell_next(cell, bytes)) {
+    for (hr_shadow_cell *cell = hr_cell_first(bytes);; cell = hr_cell_next(cell, bytes)) {
         hr_address until = cell ? hr_cell_start(cell) : bytes.end;
         if (covered < until && !create(bytes.domain, covered, until)) return HR_ERROR_OUT_OF_MEMORY;
         if (!cell) return HR_OK;
@@ -165,7 +165,7 @@ hr_status hr_shadow_carve(hr_bytes bytes) {
     }
 }
 
-static bool continues(const hr_cell *lower, const hr_cell *upper) {
+static bool continues(const hr_shadow_cell *lower, const hr_shadow_cell *upper) {
     bool is_same = lower->end == hr_cell_start(upper) && lower->owner == upper->owner &&
                    lower->is_unwritten == upper->is_unwritten && lower->count == upper->count;
     for (size_t i = 0; is_same && i < lower->count; i++) {
@@ -175,10 +175,10 @@ static bool continues(const hr_cell *lower, const hr_cell *upper) {
     return is_same;
 }
 
-void hr_shadow_tidy(hr_bytes bytes) {
+void hr_shadow_tidy(hr_stretch bytes) {
     bytes.start -= bytes.start > 0; // the neighbours too
     bytes.end += bytes.end < UINT64_MAX;
-    for (hr_cell *cell = hr_cell_first(bytes), *lower = NULL, *next; cell; cell = next) {
+    for (hr_shadow_cell *cell = hr_cell_first(bytes), *lower = NULL, *next; cell; cell = next) {
         next = hr_cell_next(cell, bytes);
         HR_NOTES_EACH(note, cell) {
             if (hr_order_follows(NULL, note->touch->point)) hr_cell_remove(cell, note);
@@ -195,14 +195,14 @@ void hr_shadow_tidy(hr_bytes bytes) {
 
 bool hr_shadow_is_bounded(void) {
     if (HR_LIKELY(records < next_sweep)) return true;
-    for (size_t i = 0; i < domain_count; i++) hr_shadow_tidy((hr_bytes){i, 0, UINT64_MAX});
+    for (size_t i = 0; i < domain_count; i++) hr_shadow_tidy((hr_stretch){i, 0, UINT64_MAX});
     next_sweep = records + records / 2 + FIRST_SWEEP;
     return records <= MOST_RECORDS;
 }
 
 void hr_shadow_clear(void) {
     for (size_t i = 0; i < domain_count; i++) {
-        while (domains[i]) destroy(i, (hr_cell *)hr_tree_end(domains[i], 0));
+        while (domains[i]) destroy(i, (hr_shadow_cell *)hr_tree_end(domains[i], 0));
     }
     while (lives) unlist((hr_life *)hr_tree_end(lives, 0));
     free((void *)domains);

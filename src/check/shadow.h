@@ -10,13 +10,13 @@
 #include <headrace/check.h>
 
 // [start, end) among one device's addresses, or in domain 0 the host's.
-typedef struct hr_bytes {
+typedef struct hr_stretch {
     size_t domain;
     hr_address start, end;
-} hr_bytes;
+} hr_stretch;
 
-static inline hr_bytes hr_bytes_within(hr_bytes bytes, hr_address start, hr_address end) {
-    return (hr_bytes){bytes.domain, hr_max(bytes.start, start), hr_min(bytes.end, end)};
+static inline hr_stretch hr_stretch_within(hr_stretch bytes, hr_address start, hr_address end) {
+    return (hr_stretch){bytes.domain, hr_max(bytes.start, start), hr_min(bytes.end, end)};
 }
 
 // A buffer, from its allocation until nothing refers to it.
@@ -24,7 +24,7 @@ typedef struct hr_life {
     hr_node by_handle;
     size_t references;
     hr_buffer buffer;
-    hr_bytes bytes;
+    hr_stretch bytes;
     struct hr_life *parent; // retained; the pool's buffer that a wrapped one lies in, or NULL
     hr_point ready;         // what each use of a wrapped one waits for, if it has a stream
     bool is_pooled, is_released;
@@ -40,7 +40,7 @@ typedef struct hr_touch {
     size_t references;
     hr_point point; // its stream is NULL for the host
     hr_check_operation operation;
-    hr_bytes bytes;
+    hr_stretch bytes;
     hr_buffer through; // the handle that it named, if any
     hr_life *life;     // retained; whose memory it meant, or NULL
     char name[];
@@ -53,16 +53,16 @@ typedef struct hr_cell_note {
 
 // Invariant: a domain's cells are disjoint. Of a cell's notes, none is a write or a read that a
 // later write follows, or a read that a later read does: to race with those is to race with these.
-typedef struct hr_cell {
+typedef struct hr_shadow_cell {
     hr_node node; // its minor is the start
     hr_address end;
     hr_life *owner; // retained; the pool's buffer that is here or was last, or NULL
     bool is_unwritten;
     hr_cell_note *notes;
     size_t count;
-} hr_cell;
+} hr_shadow_cell;
 
-static inline hr_address hr_cell_start(const hr_cell *cell) { return cell->node.minor; }
+static inline hr_address hr_cell_start(const hr_shadow_cell *cell) { return cell->node.minor; }
 
 // ---- Lives and touches ----
 
@@ -82,12 +82,12 @@ hr_touch *hr_touch_create(const char *name);
 // ---- Cells ----
 
 // The first that overlaps the bytes, and the next; or NULL.
-hr_cell *hr_cell_first(hr_bytes bytes);
-hr_cell *hr_cell_next(hr_cell *cell, hr_bytes bytes);
+hr_shadow_cell *hr_cell_first(hr_stretch bytes);
+hr_shadow_cell *hr_cell_next(hr_shadow_cell *cell, hr_stretch bytes);
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define HR_CELLS_EACH(cell, bytes) \
-    for (hr_cell *cell = hr_cell_first(bytes); cell; cell = hr_cell_next(cell, bytes))
+    for (hr_shadow_cell *cell = hr_cell_first(bytes); cell; cell = hr_cell_next(cell, bytes))
 
 // Visits the notes from the last, so that the body may remove the one that it is at.
 #define HR_NOTES_EACH(note, cell) \
@@ -95,15 +95,15 @@ hr_cell *hr_cell_next(hr_cell *cell, hr_bytes bytes);
          note && note != (cell)->notes && (note--, true);)
 // NOLINTEND(bugprone-macro-parentheses)
 
-hr_status hr_cell_add(hr_cell *cell, hr_touch *touch);
-void hr_cell_remove(hr_cell *cell, hr_cell_note *note);
-void hr_cell_set_owner(hr_cell *cell, hr_life *owner);
+hr_status hr_cell_add(hr_shadow_cell *cell, hr_touch *touch);
+void hr_cell_remove(hr_shadow_cell *cell, hr_cell_note *note);
+void hr_cell_set_owner(hr_shadow_cell *cell, hr_life *owner);
 
 // Makes whole cells cover exactly these bytes, to be changed and then tidied.
-hr_status hr_shadow_carve(hr_bytes bytes);
+hr_status hr_shadow_carve(hr_stretch bytes);
 
 // Drops the notes that the host follows and the cells that say nothing, and joins equal ones.
-void hr_shadow_tidy(hr_bytes bytes);
+void hr_shadow_tidy(hr_stretch bytes);
 
 // Tidies everything now and then. False if it is still too large, and should be cleared.
 bool hr_shadow_is_bounded(void);

@@ -12,7 +12,7 @@ static hr_byte_range touch_of(const hr_operand *operand) {
 
 // ---- Users ----
 
-static void add_user(hr_source *source, hr_operand *operand) {
+static void add_user(hr_value_source *source, hr_operand *operand) {
     operand->next_user = source->users;
     source->users = operand;
 }

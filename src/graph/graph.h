@@ -36,16 +36,16 @@ typedef struct hr_byte_ranges {
 typedef struct hr_operand hr_operand;
 
 // What can change between runs without a new program: a scalar's value, or a tensor's address.
-typedef struct hr_source {
+typedef struct hr_value_source {
     hr_operand *users;   // set by scheduling
     uint64_t changed_at; // an epoch of the graph's
-} hr_source;
+} hr_value_source;
 
 typedef struct hr_variable_record {
     uint32_t id;
     int64_t most; // negative for a scalar
     hr_arg value; // its kind is 0 until it is set
-    hr_source source;
+    hr_value_source source;
     char name[];
 } hr_variable_record;
 
@@ -79,12 +79,12 @@ typedef struct hr_tensor_record {
     uint64_t planned_offset;
 
     // As of the latest run.
-    hr_span bound;         // retained
-    hr_buffer owned;       // allocated by the graph
-    uint64_t size, offset; // the second within its root
-    hr_place place;        // a root's
-    hr_source source;      // a root's
-    hr_use *use;           // of a planned run's stream
+    hr_span bound;          // retained
+    hr_buffer owned;        // allocated by the graph
+    uint64_t size, offset;  // the second within its root
+    hr_place place;         // a root's
+    hr_value_source source; // a root's
+    hr_use *use;            // of a planned run's stream
     char name[];
 } hr_tensor_record;
 

@@ -115,7 +115,8 @@ hr_status hr_program_resolve(const hr_graph *graph, hr_program *program,
 
 // ---- All that has changed ----
 
-static hr_status update_users(const hr_graph *graph, hr_program *program, const hr_source *source) {
+static hr_status update_users(const hr_graph *graph, hr_program *program,
+                              const hr_value_source *source) {
     if (source->changed_at <= program->resolved_at) return HR_OK;
     for (const hr_operand *user = source->users; user; user = user->next_user) {
         HR_TRY(hr_program_resolve(graph, program, hr_node_at(graph, user->node)));
