@@ -10,6 +10,18 @@ typedef struct hr_piece_chunk {
     hr_piece pieces[CHUNK_PIECES];
 } piece_chunk;
 
+// The two shelves of a pool and a stream.
+typedef struct shelf_pair {
+    hr_node node;
+    hr_shelf shelves[2];
+} shelf_pair;
+
+// A piece's unended use on one stream, in that stream's tree by its number.
+typedef struct piece_hold {
+    hr_node node;
+    hr_piece *piece;
+} piece_hold;
+
 // ---- A model's life ----
 
 hr_status hr_model_open(hr_pool_model *model, const hr_model_rules *rules, uint64_t limit,
@@ -44,7 +56,7 @@ void hr_model_close(hr_pool_model *model) {
 
 hr_shelf *hr_model_shelves(hr_pool_model *model, uint32_t pool, uint32_t stream) {
     uint64_t key = (uint64_t)pool << 32 | stream;
-    hr_shelf_pair *pair = (hr_shelf_pair *)hr_tree_at_most(model->pairs, key);
+    shelf_pair *pair = (shelf_pair *)hr_tree_at_most(model->pairs, key);
     if (pair && pair->node.minor == key) return pair->shelves;
     if (!(pair = calloc(1, sizeof *pair))) {
         model->lacks_host_memory = true;
@@ -56,23 +68,23 @@ hr_shelf *hr_model_shelves(hr_pool_model *model, uint32_t pool, uint32_t stream)
     return pair->shelves;
 }
 
-static hr_shelf_pair *first_pair(const hr_pool_model *model) {
-    return model->pairs ? (hr_shelf_pair *)hr_tree_end(model->pairs, 0) : NULL;
+static shelf_pair *first_pair(const hr_pool_model *model) {
+    return model->pairs ? (shelf_pair *)hr_tree_end(model->pairs, 0) : NULL;
 }
 
-static hr_shelf_pair *next_pair(hr_shelf_pair *pair) {
-    return (hr_shelf_pair *)hr_tree_step(&pair->node, 1);
+static shelf_pair *next_pair(shelf_pair *pair) {
+    return (shelf_pair *)hr_tree_step(&pair->node, 1);
 }
 
 void hr_model_each_shelf(hr_pool_model *model, void (*visit)(hr_pool_model *, hr_shelf *)) {
-    for (hr_shelf_pair *pair = first_pair(model); pair; pair = next_pair(pair)) {
+    for (shelf_pair *pair = first_pair(model); pair; pair = next_pair(pair)) {
         for (size_t i = 0; i < HR_COUNT_OF(pair->shelves); i++) visit(model, &pair->shelves[i]);
     }
 }
 
 uint64_t hr_model_largest_idle(const hr_pool_model *model) {
     uint64_t largest = 0;
-    for (hr_shelf_pair *pair = first_pair(model); pair; pair = next_pair(pair)) {
+    for (shelf_pair *pair = first_pair(model); pair; pair = next_pair(pair)) {
         for (size_t i = 0; i < HR_COUNT_OF(pair->shelves); i++) {
             hr_node *idle = pair->shelves[i].idle;
             if (idle) largest = hr_max(largest, hr_tree_end(idle, 1)->major);
@@ -247,12 +259,12 @@ void hr_model_drop_segments(hr_pool_model *model, hr_shelf *shelf) {
 // ---- Frees that wait for other streams ----
 
 void hr_piece_hold(hr_pool_model *model, hr_piece *piece, uint32_t stream, uint64_t number) {
-    hr_hold *hold = malloc(sizeof *hold);
+    piece_hold *hold = malloc(sizeof *hold);
     if (!hold) {
         model->lacks_host_memory = true;
         return;
     }
-    *hold = (hr_hold){{.major = number, .minor = model->holds_made++}, piece};
+    *hold = (piece_hold){{.major = number, .minor = model->holds_made++}, piece};
     hr_tree_insert(&model->holds[stream], &hold->node);
     piece->holds++;
 }
@@ -278,7 +290,7 @@ void hr_model_end_holds(hr_pool_model *model, uint32_t stream, uint64_t number, 
     for (hr_node *node = *tree ? hr_tree_end(*tree, 0) : NULL, *next; node && node->major <= number;
          node = next) {
         next = hr_tree_step(node, 1);
-        hr_piece *piece = ((hr_hold *)node)->piece;
+        hr_piece *piece = ((piece_hold *)node)->piece;
         if (of != HR_ANY_STREAM && piece->shelf->stream != of) continue;
         hr_tree_remove(tree, node);
         free(node);
@@ -296,4 +308,9 @@ void hr_model_synchronize(hr_pool_model *model) {
         hr_piece_free(model,
                       HR_CONTAINER_OF(model->pending_pieces.next, hr_piece, in_pending)->owner);
     }
+}
+
+void hr_model_empty_cache(hr_pool_model *model) {
+    hr_model_synchronize(model);
+    hr_model_each_shelf(model, hr_model_drop_segments);
 }

@@ -60,18 +60,6 @@ typedef struct hr_model_rules {
 extern const hr_model_rules hr_pytorch_rules, hr_pytorch_expandable_rules, hr_mindspore_rules,
     hr_mindspore_vmm_rules;
 
-// The two shelves of a pool and a stream.
-typedef struct hr_shelf_pair {
-    hr_node node;
-    hr_shelf shelves[2];
-} hr_shelf_pair;
-
-// A piece's unended use on one stream, in that stream's tree by its number.
-typedef struct hr_hold {
-    hr_node node;
-    hr_piece *piece;
-} hr_hold;
-
 // Invariant: allocated + pending <= reserved <= limit.
 struct hr_pool_model {
     const hr_model_rules *rules;
@@ -80,7 +68,7 @@ struct hr_pool_model {
     uint64_t cached_pages; // bytes that are reserved, but mapped nowhere
     uint64_t peak_reserved, driver_calls, page_operations, retries, host_waits;
 
-    hr_node *pairs;  // hr_shelf_pair, by pool and stream
+    hr_node *pairs;  // of shelves, by pool and stream
     hr_node **holds; // for each stream
     size_t stream_count;
     uint64_t holds_made;
@@ -186,5 +174,8 @@ void hr_model_end_holds(hr_pool_model *model, uint32_t stream, uint64_t number, 
 
 // The host waits for all streams, so every pending piece becomes idle.
 void hr_model_synchronize(hr_pool_model *model);
+
+// The same, and then gives back every segment that is wholly idle.
+void hr_model_empty_cache(hr_pool_model *model);
 
 #endif

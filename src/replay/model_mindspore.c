@@ -38,13 +38,8 @@ static hr_piece *allocate(hr_pool_model *model, const hr_model_request *request)
     return piece ? hr_piece_carve(model, piece, size, HR_PIECE_UNIT) : NULL;
 }
 
-static void empty_cache(hr_pool_model *model) {
-    hr_model_synchronize(model);
-    hr_model_each_shelf(model, hr_model_drop_segments);
-}
-
 const hr_model_rules hr_mindspore_rules = {.allocate = allocate,
-                                           .empty_cache = empty_cache,
+                                           .empty_cache = hr_model_empty_cache,
                                            .waits_end_holds = true,
                                            .empty_takes_room = true};
 

@@ -43,12 +43,7 @@ static hr_piece *allocate(hr_pool_model *model, const hr_model_request *request)
     return hr_piece_carve(model, piece, request->size, hr_pytorch_least_rest(is_large(request)));
 }
 
-static void empty_cache(hr_pool_model *model) {
-    hr_model_synchronize(model);
-    hr_model_each_shelf(model, hr_model_drop_segments);
-}
-
-const hr_model_rules hr_pytorch_rules = {.allocate = allocate, .empty_cache = empty_cache};
+const hr_model_rules hr_pytorch_rules = {.allocate = allocate, .empty_cache = hr_model_empty_cache};
 
 // ---- Expandable segments ----
 

@@ -1,5 +1,5 @@
 // The back end of the device that replays run on, and the stock of such devices.
-#include "replay/replay_device.h"
+#include "replay/device.h"
 
 #include "memory/pool.h"
 

@@ -1,8 +1,8 @@
 // The device that replays run on. It has addresses and no memory, and streams that do no work: a
 // point on one ends when the replay says so, or as soon as the host waits for it. It is in no
 // registry, so users never meet it.
-#ifndef HR_REPLAY_REPLAY_DEVICE_H
-#define HR_REPLAY_REPLAY_DEVICE_H
+#ifndef HR_REPLAY_DEVICE_H
+#define HR_REPLAY_DEVICE_H
 
 #include "device/device.h"
 

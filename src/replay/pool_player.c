@@ -6,8 +6,8 @@
 // device.
 #include "base/text.h"
 #include "memory/buffer.h"
+#include "replay/device.h"
 #include "replay/replay.h"
-#include "replay/replay_device.h"
 
 #include <headrace/stream.h>
 
