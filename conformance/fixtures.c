@@ -246,9 +246,13 @@ uint64_t now(void) {
     return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
 }
 
+// ---- Host functions ----
+
 hr_status count_call(void *counter) {
     count_release(counter);
     return HR_OK;
 }
 
 void count_release(void *counter) { atomic_fetch_add((atomic_int *)counter, 1); }
+
+hr_status refuse(void *cause) { return hr_fail(HR_ERROR_STATE, "%s", (const char *)cause); }

@@ -168,6 +168,9 @@ uint64_t now(void);
 hr_status count_call(void *counter);
 void count_release(void *counter);
 
+// A host function that fails with that text.
+hr_status refuse(void *cause);
+
 // Waits for the case's work, releases its fixtures, and checks that it leaked nothing.
 void end_case(void);
 

@@ -6,8 +6,6 @@
 #include "base/settings.h"
 #include "calls.h"
 
-#include <stdio.h>
-
 #define LIBRARY "libnccl.so.2"
 #define LONGEST_SLEEP HR_MILLISECOND
 
@@ -27,12 +25,11 @@ typedef struct communicator {
 
 static const char *absence;
 
-// Headrace's own wheel puts this library in site-packages/headrace/lib.
 static bool open_library(void **out_library) {
-    hr_path own, wheel;
+    hr_path folder, wheel;
     return hr_library_open(LIBRARY, out_library) == HR_OK ||
-           (hr_library_own_folder(&own) == HR_OK &&
-            hr_path_format(&wheel, "%s/../../nvidia/nccl/lib/" LIBRARY, own.text) == HR_OK &&
+           (hr_cuda_wheel_folder("nccl", &folder) == HR_OK &&
+            hr_path_format(&wheel, "%s/" LIBRARY, folder.text) == HR_OK &&
             hr_library_open(wheel.text, out_library) == HR_OK);
 }
 

@@ -51,8 +51,7 @@ static hr_status build(const hr_nvrtc *nvrtc, rtc_program program, const char *c
 }
 
 static bool names_architecture(const char *option) {
-    return strncmp(option, "-arch", strlen("-arch")) == 0 ||
-           strncmp(option, "--gpu-architecture", strlen("--gpu-architecture")) == 0;
+    return hr_skip_prefix(&option, "-arch") || hr_skip_prefix(&option, "--gpu-architecture");
 }
 
 // Splits `text`, the user's options, in place.

@@ -96,3 +96,10 @@ hr_status hr_cuda_driver_load(void) {
     hr_cuda.forks_at_load = hr_fork_count();
     return initialise();
 }
+
+// Headrace's own wheel puts this library in site-packages/headrace/lib.
+hr_status hr_cuda_wheel_folder(const char *package, hr_path *out_folder) {
+    hr_path own;
+    HR_TRY(hr_library_own_folder(&own));
+    return hr_path_format(out_folder, "%s/../../nvidia/%s/lib", own.text, package);
+}

@@ -3,7 +3,7 @@
 #ifndef HR_CUDA_DRIVER_H
 #define HR_CUDA_DRIVER_H
 
-#include "base/common.h"
+#include "base/file.h"
 
 // An enum of cuda.h is an `unsigned` here, and a CUdevice an `int`.
 typedef unsigned cu_result;
@@ -225,6 +225,9 @@ extern struct hr_cuda_driver {
 
 // Loads and initialises the driver, which makes no context. A failure says what the user can do.
 hr_status hr_cuda_driver_load(void);
+
+// Where pip would have put the libraries of one of NVIDIA's wheels, such as "nccl".
+hr_status hr_cuda_wheel_folder(const char *package, hr_path *out_folder);
 
 bool hr_cuda_is_sticky(cu_result result);
 

@@ -102,9 +102,8 @@ static hr_status put_in_partition(hr_cuda_queue *queue, void *command) {
 }
 
 // Inlined, so that a launch makes no call through a pointer.
-__attribute__((always_inline)) static inline hr_status
-visit_and_put(hr_cuda_queue *queue, hr_cuda_visit (*enter)(hr_cuda_device *),
-              hr_status (*put)(hr_cuda_queue *, void *), void *what) {
+HR_INLINE hr_status visit_and_put(hr_cuda_queue *queue, hr_cuda_visit (*enter)(hr_cuda_device *),
+                                  hr_status (*put)(hr_cuda_queue *, void *), void *what) {
     hr_cuda_device *device = queue->device;
     if (HR_UNLIKELY(device->loss)) return HR_OK;
     hr_cuda_visit visit = enter(device);

@@ -30,14 +30,12 @@ static bool load_from(const char *folder, int major, hr_nvrtc *nvrtc) {
     return true;
 }
 
-// Headrace's own wheel puts this library in site-packages/headrace/lib.
+// From CUDA 13 on, the wheels of one version share a folder.
 static bool load_from_wheel(int major, hr_nvrtc *nvrtc) {
-    hr_path own, folder;
-    if (hr_library_own_folder(&own) != HR_OK) return false;
-    hr_status status = major == 12
-                           ? hr_path_format(&folder, "%s/../../nvidia/cuda_nvrtc/lib", own.text)
-                           : hr_path_format(&folder, "%s/../../nvidia/cu%d/lib", own.text, major);
-    return status == HR_OK && load_from(folder.text, major, nvrtc);
+    hr_path shared, folder;
+    return hr_path_format(&shared, "cu%d", major) == HR_OK &&
+           hr_cuda_wheel_folder(major == 12 ? "cuda_nvrtc" : shared.text, &folder) == HR_OK &&
+           load_from(folder.text, major, nvrtc);
 }
 
 static bool load_from_toolkit(const char *toolkit, int major, hr_nvrtc *nvrtc) {

@@ -21,7 +21,7 @@ typedef struct hr_cl_caller {
     hr_link calls; // lock
 } hr_cl_caller;
 
-// The caller flushes the queue. One at a time for each hr_cl_caller.
+// Leaves the queue unflushed. One thread at a time may post.
 hr_status hr_cl_caller_post(hr_cl_caller *caller, cl_context context, cl_command_queue queue,
                             hr_call_command command);
 

@@ -2,20 +2,21 @@
 #include "program.h"
 
 #include "base/cache.h"
+#include "base/text.h"
 
 #include <stdio.h>
 
-// With it, kernel.c can check a plain kernel's parameters against its signature.
+// With it, launch.c can check a plain kernel's parameters against its signature.
 #define FLAGS "-cl-kernel-arg-info"
 
-static hr_status fail_with_log(const hr_cl_device *device, cl_program program, hr_status status) {
+// Replaces the message, if there is a log.
+static void report_log(const hr_cl_device *device, cl_program program) {
     size_t size = 0;
     hr_cl.GetProgramBuildInfo(program, device->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
     char *log = calloc(size + 1, 1);
     if (log) hr_cl.GetProgramBuildInfo(program, device->id, CL_PROGRAM_BUILD_LOG, size, log, NULL);
-    if (log && *log) hr_fail(status, "the compiler refused it:\n%s", log);
+    if (log && *log) hr_fail(HR_ERROR_COMPILE, "the compiler refused it:\n%s", log);
     free(log);
-    return status;
 }
 
 // Releases the program if it fails.
@@ -28,7 +29,7 @@ static hr_status build(const hr_cl_device *device, cl_program program, const cha
         status = HR_CL(BuildProgram, program, 1, &device->id, all, NULL, NULL);
         free(all);
     }
-    if (status == HR_ERROR_COMPILE) fail_with_log(device, program, status);
+    if (status == HR_ERROR_COMPILE) report_log(device, program);
     if (status != HR_OK) hr_cl.ReleaseProgram(program);
     return status;
 }
@@ -46,7 +47,7 @@ static hr_status build_binary(const hr_cl_device *device, const unsigned char *d
 static const char *after(const char *text, const char *word) {
     if (!text) return NULL;
     text += strspn(text, " \t");
-    return strncmp(text, word, strlen(word)) == 0 ? text + strlen(word) : NULL;
+    return hr_skip_prefix(&text, word) ? text : NULL;
 }
 
 // Blanks each directive that includes kernel.h, and says whether there was one. Drivers differ on

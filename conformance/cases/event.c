@@ -89,11 +89,6 @@ CASE(elapsed_time_is_that_of_the_stream) {
     EXPECT(measured >= 0.8 * shortest && measured <= 1.2 * longest);
 }
 
-static hr_status give_up(void *unused) {
-    (void)unused;
-    return hr_fail(HR_ERROR_EXECUTION, "on purpose");
-}
-
 // The event that is opened from the handle knows only what another process would. A back end needs
 // nothing for this but its calls.
 CASE(an_interprocess_event_orders_work_and_passes_failures_on) {
@@ -113,7 +108,7 @@ CASE(an_interprocess_event_orders_work_and_passes_failures_on) {
     let_go();
     EXPECT_MIRRORED(waiter, y);
 
-    OK(hr_stream_launch_host(recorder, give_up, NULL, NULL));
+    OK(hr_stream_launch_host(recorder, refuse, "on purpose", NULL));
     OK(hr_event_record(event, recorder));
     EXPECT_ERROR(hr_event_synchronize(opened, HR_FOREVER), HR_ERROR_EXECUTION, "on purpose");
     OK(hr_stream_clear_error(recorder));

@@ -3,8 +3,6 @@
 
 #include <sched.h>
 
-static hr_status refuse(void *cause) { return hr_fail(HR_ERROR_STATE, "%s", (const char *)cause); }
-
 static void give_up(hr_stream *stream) {
     OK(hr_launch(stream, kernel("give_up"), 1, HR_ARGS(hr_arg_int(1))));
 }

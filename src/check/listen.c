@@ -1,7 +1,7 @@
 // From what the runtime and its users tell the checker, to the rules.
 #include "check/state.h"
 #include "device/checker.h"
-#include "device/submit.h"
+#include "device/recorder.h"
 
 // ---- The runtime ----
 

@@ -214,6 +214,13 @@ hr_graph_memory hr_graph_memory_now(const hr_graph *graph) {
     return (hr_graph_memory)memory;
 }
 
+hr_graph_dispatch hr_graph_dispatch_now(const hr_graph *graph) {
+    int64_t dispatch = graph->options[HR_GRAPH_DISPATCH];
+    if (dispatch != HR_DISPATCH_DEFAULT) return (hr_graph_dispatch)dispatch;
+    // The setting's choices are in the order of the enum.
+    return (hr_graph_dispatch)(HR_DISPATCH_NODES + hr_setting_number(HR_SETTING_GRAPH_DISPATCH));
+}
+
 static hr_status check_option(hr_graph_option option) {
     if ((size_t)option < HR_COUNT_OF(option_ranges)) return HR_OK;
     return HR_ERROR(HR_ERROR_INVALID, "there is no option %d", (int)option);

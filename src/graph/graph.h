@@ -273,8 +273,9 @@ void hr_graph_clear(hr_graph *graph);
 // Gives back its block, unless another graph shares it.
 void hr_graph_drop_own_block(hr_graph *graph);
 
-// HR_GRAPH_MEMORY, with the setting applied.
+// HR_GRAPH_MEMORY and HR_GRAPH_DISPATCH, with their settings applied.
 hr_graph_memory hr_graph_memory_now(const hr_graph *graph);
+hr_graph_dispatch hr_graph_dispatch_now(const hr_graph *graph);
 
 // ---- Variables and tensors (tensor.c) ----
 

@@ -104,13 +104,6 @@ static hr_status assign_lanes(hr_graph *graph) {
     return status;
 }
 
-hr_graph_dispatch hr_graph_dispatch_now(const hr_graph *graph) {
-    int64_t dispatch = graph->options[HR_GRAPH_DISPATCH];
-    if (dispatch != HR_DISPATCH_DEFAULT) return (hr_graph_dispatch)dispatch;
-    // The setting's choices are in the order of the enum.
-    return (hr_graph_dispatch)(HR_DISPATCH_NODES + hr_setting_number(HR_SETTING_GRAPH_DISPATCH));
-}
-
 hr_status hr_graph_schedule(hr_graph *graph, hr_graph_dispatch dispatch) {
     uint64_t limit =
         hr_min(graph->options[HR_GRAPH_STREAMS] + graph->wants_comm_lane, HR_MAX_LANES);

@@ -22,9 +22,6 @@ hr_status hr_graph_visit_dependencies(hr_graph *graph, hr_dependency_visitor vis
 
 // ---- Lanes (lanes.c) ----
 
-// HR_GRAPH_DISPATCH, with the setting applied.
-hr_graph_dispatch hr_graph_dispatch_now(const hr_graph *graph);
-
 // Schedules the graph for its present options, unless it already is.
 hr_status hr_graph_schedule(hr_graph *graph, hr_graph_dispatch dispatch);
 

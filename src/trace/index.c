@@ -1,3 +1,4 @@
+// Hashing, and the growth and shrinking of an index.
 #include "trace/index.h"
 
 uint64_t hr_hash_bytes(uint64_t seed, const char *bytes, size_t count) {

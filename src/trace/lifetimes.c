@@ -1,3 +1,4 @@
+// Sorting allocations and their ends, and merging the two into events.
 #include "trace/lifetimes.h"
 
 hr_status hr_lifetimes_add(hr_lifetimes *self, const hr_table *table, hr_lifetime row) {

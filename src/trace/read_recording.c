@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "trace/format.h"
 #include "trace/read.h"
+#include "trace/source.h"
 
 #include <headrace/buffer.h>
 
@@ -119,11 +120,7 @@ static hr_status survey(reader *self, const hr_item *item) {
 
 // Less than `size` only at the end.
 static hr_status take(reader *self, uint8_t *buffer, size_t size, size_t *out_count) {
-    hr_byte_source source = self->reading->source;
-    *out_count = 0;
-    for (size_t count = 1; count && *out_count < size; *out_count += count) {
-        HR_TRY(source.read(source.user, (char *)buffer + *out_count, size - *out_count, &count));
-    }
+    HR_TRY(hr_read_fully(self->reading->source, buffer, size, out_count));
     self->offset += *out_count;
     return HR_OK;
 }

@@ -1,3 +1,4 @@
+// Opening a trace file, and the chain of readers from its stored bytes to its content.
 #include "trace/source.h"
 
 #include "base/text.h"
@@ -9,13 +10,17 @@
 
 #define PROGRESS_STEP (4 * HR_MIB)
 
-static hr_status peek(hr_peeked *self, hr_byte_source source) {
-    *self = (hr_peeked){.rest = source};
-    for (size_t count = 1; count && self->count < sizeof self->head; self->count += count) {
-        HR_TRY(source.read(source.user, self->head + self->count, sizeof self->head - self->count,
-                           &count));
+hr_status hr_read_fully(hr_byte_source source, void *buffer, size_t size, size_t *out_count) {
+    *out_count = 0;
+    for (size_t count = 1; count && *out_count < size; *out_count += count) {
+        HR_TRY(source.read(source.user, (char *)buffer + *out_count, size - *out_count, &count));
     }
     return HR_OK;
+}
+
+static hr_status peek(hr_peeked *self, hr_byte_source source) {
+    *self = (hr_peeked){.rest = source};
+    return hr_read_fully(source, self->head, sizeof self->head, &self->count);
 }
 
 static hr_status read_peeked(void *user, char *buffer, size_t capacity, size_t *out_count) {

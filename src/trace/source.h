@@ -10,9 +10,11 @@
 // docs/traces.md states these.
 #define HR_LARGEST_TRACE_FILE (16 * HR_GIB)
 #define HR_LARGEST_SNAPSHOT (4 * HR_GIB)
-#define HR_GZIP_MOST_RATIO \
-    150 // twice that of the most repetitive snapshot that we have seen as JSON
+#define HR_GZIP_MOST_RATIO 150          // twice that of a very repetitive snapshot as JSON
 #define HR_GZIP_ALLOWANCE (32 * HR_MIB) // unpacked at any ratio
+
+// Gives less than `size` only at the end.
+hr_status hr_read_fully(hr_byte_source source, void *buffer, size_t size, size_t *out_count);
 
 typedef struct hr_gunzip hr_gunzip;
 
