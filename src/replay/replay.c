@@ -61,7 +61,8 @@ static hr_status release(replay *self, const hr_trace_block *block, size_t slot)
 
 static hr_status ask_again(replay *self, const hr_trace_event *event) {
     const hr_trace_range *range = &self->trace->ranges[event->subject];
-    hr_trace_block block = {.size = range->size, .stream = event->stream, .pool = range->pool};
+    hr_trace_block block = {
+        .size = range->size, .stream = event->stream, .pool = range->pool, .flags = range->flags};
     hr_address unused;
     HR_TRY(allocate(self, &block, self->trace->block_count, &unused));
     return release(self, &block, self->trace->block_count);

@@ -418,6 +418,16 @@ TEST(only_the_last_refused_request_is_made_again_and_only_if_asked) {
     }
 }
 
+// Persistent buffers have pages of their own.
+TEST(a_refused_request_is_made_again_with_its_flags) {
+    hr_replay_options options = {.flags = HR_REPLAY_REFUSED_TOO};
+    const hr_trace *plain = TRACE(0, ALLOCATE(0, 512), EVENT(OUT_OF_MEMORY, .size = 512));
+    const hr_trace *persistent = TRACE(
+        0, ALLOCATE(0, 512), EVENT(OUT_OF_MEMORY, .size = 512, .flags = HR_BUFFER_PERSISTENT));
+    assert_int_equal(replay_with(plain, options).peak_reserved_bytes, 2 * MIB);
+    assert_int_equal(replay_with(persistent, options).peak_reserved_bytes, 4 * MIB);
+}
+
 TEST(holdings_group_the_live_blocks_at_a_moment) {
     const hr_trace *trace =
         TRACE(0, EVENT(SEGMENT_ALLOCATE, .size = 99), ALLOCATE(0, 10), ALLOCATE(1, 15),
