@@ -104,11 +104,11 @@ static bool get_number(const uint8_t **next, const uint8_t *end, uint64_t *out_n
     return false;
 }
 
-bool hr_item_decode(const uint8_t **next, const uint8_t *end, hr_item *out_item) {
+bool hr_item_decode(const uint8_t **next, const uint8_t *end, hr_format_item *out_item) {
     if (end - *next < 2) return false;
     const uint8_t *at = *next + 2;
     size_t count = at[-1] % (1 << COUNT_BITS), text_count = at[-1] >> COUNT_BITS;
-    *out_item = (hr_item){.kind = at[-2], .texts = {{"", 0}, {"", 0}}};
+    *out_item = (hr_format_item){.kind = at[-2], .texts = {{"", 0}, {"", 0}}};
     if (!get_number(&at, end, &out_item->delay)) return false;
     for (size_t i = 0; i < count; i++) {
         if (!get_number(&at, end, &out_item->numbers[i])) return false;

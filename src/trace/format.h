@@ -50,7 +50,7 @@ typedef enum hr_item_kind {
 } hr_item_kind;
 
 // One record of the file. What it lacks reads as zero, or as empty.
-typedef struct hr_item {
+typedef struct hr_format_item {
     hr_item_kind kind;
     uint64_t delay; // nanoseconds since the record before
     uint64_t numbers[HR_ITEM_MOST_NUMBERS];
@@ -58,7 +58,7 @@ typedef struct hr_item {
         const char *start;
         size_t size;
     } texts[HR_ITEM_MOST_TEXTS];
-} hr_item;
+} hr_format_item;
 
 // ---- Writing ----
 
@@ -88,6 +88,6 @@ size_t hr_chunk_size(const uint8_t header[HR_CHUNK_HEADER_SIZE]);
 bool hr_chunk_is_intact(const uint8_t header[HR_CHUNK_HEADER_SIZE], const uint8_t *records);
 
 // Moves `*next` past a record. False, and not moved, if there is no whole one before `end`.
-bool hr_item_decode(const uint8_t **next, const uint8_t *end, hr_item *out_item);
+bool hr_item_decode(const uint8_t **next, const uint8_t *end, hr_format_item *out_item);
 
 #endif

@@ -65,13 +65,13 @@ static hr_status require_defined(uint64_t number, size_t count, const char *what
                     number);
 }
 
-static bool is_about_pool(const hr_item *item) {
+static bool is_about_pool(const hr_format_item *item) {
     return item->kind >= HR_ITEM_ALLOCATE && item->kind <= HR_ITEM_OPTION;
 }
 
 // ---- The first pass ----
 
-static hr_status define_memory(reader *self, const hr_item *item) {
+static hr_status define_memory(reader *self, const hr_format_item *item) {
     const uint64_t *numbers = item->numbers;
     if (numbers[1] > LARGEST_INDEX || self->count.memories > HR_TRACE_MOST_DEVICES) {
         return HR_ERROR(HR_ERROR_INVALID, "it has too many devices");
@@ -83,7 +83,7 @@ static hr_status define_memory(reader *self, const hr_item *item) {
     return APPEND(self, memories, defined);
 }
 
-static hr_status survey_pool_event(reader *self, const hr_item *item) {
+static hr_status survey_pool_event(reader *self, const hr_format_item *item) {
     HR_TRY(require_defined(item->numbers[0], self->count.pools, "pool"));
     size_t home = self->pools[item->numbers[0]].memory;
     bool is_request = item->kind == HR_ITEM_ALLOCATE || item->kind == HR_ITEM_OUT_OF_MEMORY;
@@ -95,7 +95,7 @@ static hr_status survey_pool_event(reader *self, const hr_item *item) {
     return HR_OK;
 }
 
-static hr_status survey(reader *self, const hr_item *item) {
+static hr_status survey(reader *self, const hr_format_item *item) {
     const uint64_t *numbers = item->numbers;
     if (is_about_pool(item)) return survey_pool_event(self, item);
     switch (item->kind) {
@@ -128,7 +128,7 @@ static hr_status take(reader *self, uint8_t *buffer, size_t size, size_t *out_co
 // Keeps the whole records among the `count` bytes that were just taken.
 static hr_status keep_records(reader *self, size_t count, bool is_whole) {
     const uint8_t *next = self->records + self->size, *end = next + count;
-    for (hr_item item; hr_item_decode(&next, end, &item);) HR_TRY(survey(self, &item));
+    for (hr_format_item item; hr_item_decode(&next, end, &item);) HR_TRY(survey(self, &item));
     self->size = (size_t)(next - self->records);
     return is_whole && next != end ? HR_ERROR(HR_ERROR_INVALID, "a record is malformed") : HR_OK;
 }
@@ -240,14 +240,16 @@ static hr_status choose(reader *self) {
 
 // ---- The second pass ----
 
-static hr_status add_text(reader *self, const hr_item *item, size_t which, uint32_t *out_text) {
+static hr_status add_text(reader *self, const hr_format_item *item, size_t which,
+                          uint32_t *out_text) {
     *out_text = 0;
     if (!item->texts[which].size) return HR_OK;
     return hr_trace_add_text(self->reading->builder, item->texts[which].start,
                              item->texts[which].size, out_text);
 }
 
-static hr_status add_property(reader *self, const char *name, const hr_item *item, size_t which) {
+static hr_status add_property(reader *self, const char *name, const hr_format_item *item,
+                              size_t which) {
     hr_trace_builder *builder = self->reading->builder;
     uint32_t value;
     HR_TRY(add_text(self, item, which, &value));
@@ -258,7 +260,7 @@ static uint64_t pool_name(const reader *self, uint64_t number) {
     return self->pools[number].is_default ? 0 : number;
 }
 
-static hr_status describe_pool(reader *self, const hr_item *item) {
+static hr_status describe_pool(reader *self, const hr_format_item *item) {
     const pool *defined = &self->pools[++self->pools_passed];
     if (defined->memory != self->chosen) return HR_OK;
     char name[48] = "";
@@ -271,7 +273,7 @@ static hr_status describe_pool(reader *self, const hr_item *item) {
     return add_count(self->reading->builder, name, defined->maps_pages);
 }
 
-static hr_status add_frame(reader *self, const hr_item *item) {
+static hr_status add_frame(reader *self, const hr_format_item *item) {
     HR_TRY(require_defined(item->numbers[0], self->count.stacks, "frame"));
     hr_trace_frame frame = {.caller = self->stacks[item->numbers[0]],
                             .line = (uint32_t)item->numbers[1]};
@@ -303,7 +305,7 @@ static hr_status add(reader *self, hr_trace_entry *entry) {
     return hr_trace_append(self->reading->builder, entry);
 }
 
-static hr_status add_request(reader *self, const hr_item *item, hr_trace_entry *entry) {
+static hr_status add_request(reader *self, const hr_format_item *item, hr_trace_entry *entry) {
     const uint64_t *numbers = item->numbers;
     HR_TRY(require_defined(numbers[6], self->count.stacks, "frame"));
     HR_TRY(add_text(self, item, 0, &entry->text));
@@ -320,7 +322,7 @@ static hr_status add_request(reader *self, const hr_item *item, hr_trace_entry *
     return add(self, entry);
 }
 
-static hr_status add_pool_event(reader *self, const hr_item *item) {
+static hr_status add_pool_event(reader *self, const hr_format_item *item) {
     const uint64_t *numbers = item->numbers;
     const pool *home = &self->pools[numbers[0]];
     if (!self->chosen || home->memory != self->chosen) return HR_OK;
@@ -355,7 +357,7 @@ static hr_status add_pool_event(reader *self, const hr_item *item) {
     }
 }
 
-static hr_status add_progress(reader *self, const hr_item *item) {
+static hr_status add_progress(reader *self, const hr_format_item *item) {
     uint64_t number = item->numbers[0], awaited = item->kind == HR_ITEM_WAIT ? item->numbers[2] : 0;
     if (!matters(self, number) || !matters(self, awaited)) return HR_OK;
     return add(self, &(hr_trace_entry){.kind = item->kind == HR_ITEM_WAIT ? HR_TRACE_WAIT
@@ -365,7 +367,7 @@ static hr_status add_progress(reader *self, const hr_item *item) {
                                        .value = item->numbers[1]});
 }
 
-static hr_status add_item(reader *self, const hr_item *item) {
+static hr_status add_item(reader *self, const hr_format_item *item) {
     self->time += item->delay;
     if (is_about_pool(item)) return add_pool_event(self, item);
     uint32_t text;
@@ -405,7 +407,7 @@ static hr_status read_all(reader *self) {
     HR_TRY(take_file(self));
     HR_TRY(choose(self));
     const uint8_t *next = self->records, *end = next + self->size;
-    hr_item item;
+    hr_format_item item;
     for (size_t number = 1; hr_item_decode(&next, end, &item); number++) {
         hr_status status = add_item(self, &item);
         if (status == HR_ERROR_STATE) status = HR_ERROR_INVALID; // the file is at fault
