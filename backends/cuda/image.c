@@ -1,6 +1,8 @@
 // The extent of cubins and fatbins.
 #include "image.h"
 
+#include "base/text.h"
+
 #include <elf.h>
 
 #define FATBIN_MAGIC "\x50\xed\x55\xba"
@@ -13,10 +15,6 @@ typedef struct fatbin_header {
 
 static bool fits(uint64_t offset, uint64_t length, size_t size) {
     return offset <= size && length <= size - offset;
-}
-
-static bool starts_with(const char *image, size_t size, const char *magic) {
-    return size >= strlen(magic) && memcmp(image, magic, strlen(magic)) == 0;
 }
 
 // Sections are not measured one by one, since those of shared memory have a size but no bytes. In
@@ -37,12 +35,10 @@ static bool is_whole_fatbin(const char *image, size_t size) {
 }
 
 hr_status hr_cuda_image_check(const void *image, size_t size) {
-    if ((starts_with(image, size, ELFMAG) && !is_whole_cubin(image, size)) ||
-        (starts_with(image, size, FATBIN_MAGIC) && !is_whole_fatbin(image, size))) {
+    if ((hr_starts_with(image, size, ELFMAG) && !is_whole_cubin(image, size)) ||
+        (hr_starts_with(image, size, FATBIN_MAGIC) && !is_whole_fatbin(image, size))) {
         return HR_ERROR(HR_ERROR_INVALID,
-                        "it is cut short: its header describes more than its "
-                        "%zu bytes",
-                        size);
+                        "it is cut short: its header describes more than its %zu bytes", size);
     }
     return HR_OK;
 }

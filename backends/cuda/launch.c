@@ -1,17 +1,12 @@
 // A launch's geometry and arguments.
 #include "launch.h"
 
+#include "base/parameter.h"
 #include "module.h"
 
 // The kernels of kernel.h stride over their range, so the grid only has to keep every
 // multiprocessor full until near the end. One holds 16 such blocks at a time.
 enum { MOST_BLOCKS_PER_UNIT = 16 * 8 };
-
-static size_t size_of(hr_parameter_kind kind) {
-    return kind == HR_PARAMETER_I32 || kind == HR_PARAMETER_U32 || kind == HR_PARAMETER_F32
-               ? sizeof(uint32_t)
-               : sizeof(uint64_t);
-}
 
 // A plain kernel's signature is the user's word, and the driver reads what the function takes.
 static hr_status check_signature(const hr_cuda_kernel *kernel, const hr_kernel_info *info) {
@@ -24,7 +19,7 @@ static hr_status check_signature(const hr_cuda_kernel *kernel, const hr_kernel_i
                         kernel->parameter_count);
     }
     for (uint32_t i = 0; i < info->parameter_count; i++) {
-        size_t size = size_of(info->parameters[i].kind);
+        size_t size = hr_parameter_size(info->parameters[i].kind);
         if (size == kernel->parameter_sizes[i]) continue;
         return HR_ERROR(
             HR_ERROR_SIGNATURE,

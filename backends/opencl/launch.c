@@ -1,6 +1,7 @@
 // Sets a kernel's arguments and queues it, with no event.
 #include "launch.h"
 
+#include "base/parameter.h"
 #include "base/text.h"
 #include "memory.h"
 #include "module.h"
@@ -12,13 +13,10 @@
 // A buffer's `pointer` is as in hr_cl_views.
 static hr_status set_argument(const hr_cl_device *device, cl_kernel handle, cl_uint index,
                               const hr_parameter *parameter, const hr_value *value) {
-    if (hr_cl_is_buffer(parameter) && device->uses_svm) {
+    if (hr_parameter_is_buffer(parameter->kind) && device->uses_svm) {
         return HR_CL(SetKernelArgSVMPointer, handle, index, value->pointer);
     }
-    hr_parameter_kind kind = parameter->kind;
-    bool is_narrow =
-        kind == HR_PARAMETER_I32 || kind == HR_PARAMETER_U32 || kind == HR_PARAMETER_F32;
-    return HR_CL(SetKernelArg, handle, index, is_narrow ? sizeof value->u32 : sizeof *value, value);
+    return HR_CL(SetKernelArg, handle, index, hr_parameter_size(parameter->kind), value);
 }
 
 // ---- Kernels made with kernel.h ----
@@ -35,7 +33,7 @@ static hr_status set_buffers(hr_cl_device *device, cl_kernel handle,
     for (size_t i = 0; i < launch->info->parameter_count; i++) {
         const hr_parameter *parameter = &launch->info->parameters[i];
         hr_value value = out_words->of[i] = launch->arguments[i];
-        if (!hr_cl_is_buffer(parameter)) continue;
+        if (!hr_parameter_is_buffer(parameter->kind)) continue;
         hr_cl_place place = {0};
         if (!device->uses_svm) {
             HR_TRY(hr_cl_locate(device, value.address, &place));
@@ -80,7 +78,7 @@ static hr_status check_signature(const hr_cl_kernel *kernel, const hr_kernel_inf
                         has_local ? " and shared_bytes is for one more" : "");
     }
     for (size_t i = 0; i < info->parameter_count; i++) {
-        bool is_buffer = hr_cl_is_buffer(&info->parameters[i]);
+        bool is_buffer = hr_parameter_is_buffer(info->parameters[i].kind);
         if (!((is_buffer ? kernel->numbers : kernel->pointers) >> i & 1)) continue;
         return HR_ERROR(HR_ERROR_SIGNATURE, "'%s' is a %s in its signature, but not in its source",
                         info->parameters[i].name, is_buffer ? "buffer" : "number");

@@ -1,6 +1,7 @@
 // The three kinds of allocation, and the way back from an address to its allocation.
 #include "memory.h"
 
+#include "base/parameter.h"
 #include "base/text.h"
 #include "host/pages.h"
 
@@ -189,7 +190,7 @@ hr_status hr_cl_views_open(hr_cl_device *device, const hr_kernel_info *info,
     out_views->made_count = 0;
     for (size_t i = 0; i < info->parameter_count; i++) {
         out_views->arguments[i] = arguments[i];
-        if (device->uses_svm || !hr_cl_is_buffer(&info->parameters[i])) continue;
+        if (device->uses_svm || !hr_parameter_is_buffer(info->parameters[i].kind)) continue;
         hr_status status = make_view(device, &out_views->arguments[i], out_views);
         if (status != HR_OK) return hr_explain(status, "argument '%s'", info->parameters[i].name);
     }

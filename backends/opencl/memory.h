@@ -34,8 +34,4 @@ hr_status hr_cl_views_open(hr_cl_device *device, const hr_kernel_info *info,
                            const hr_value *arguments, hr_cl_views *out_views);
 void hr_cl_views_close(hr_cl_views *views);
 
-static inline bool hr_cl_is_buffer(const hr_parameter *parameter) {
-    return parameter->kind <= HR_PARAMETER_INOUT;
-}
-
 #endif

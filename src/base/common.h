@@ -70,6 +70,7 @@ void *hr_calloc_aligned(size_t size);
 
 static inline uint64_t hr_min(uint64_t a, uint64_t b) { return a < b ? a : b; }
 static inline uint64_t hr_max(uint64_t a, uint64_t b) { return a > b ? a : b; }
+static inline int hr_compare(uint64_t a, uint64_t b) { return (a > b) - (a < b); }
 static inline uint64_t hr_divide_up(uint64_t a, uint64_t b) { return a / b + (a % b != 0); }
 static inline uint64_t hr_round_up(uint64_t a, uint64_t b) { return hr_divide_up(a, b) * b; }
 static inline uint64_t hr_round_down(uint64_t a, uint64_t b) { return a - a % b; }

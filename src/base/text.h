@@ -16,6 +16,10 @@ static inline bool hr_skip_prefix(const char **text, const char *prefix) {
     return matches;
 }
 
+static inline bool hr_starts_with(const void *data, size_t size, const char *magic) {
+    return size >= strlen(magic) && memcmp(data, magic, strlen(magic)) == 0;
+}
+
 // Lower-cases ASCII alone, whatever the locale.
 static inline char hr_lower(char c) { return (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c); }
 

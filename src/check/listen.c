@@ -43,11 +43,6 @@ static void stream_waits(hr_point point, hr_point awaited) {
 
 static void host_waits(hr_point awaited) { stream_waits((hr_point){0}, awaited); }
 
-static void concludes(hr_device *device) {
-    (void)device;
-    hr_quarantine_drain();
-}
-
 // For an access whose place in the order is not known.
 static void note_if_written(const hr_access *access, size_t domain) {
     if (!(access->mode & HR_ACCESS_WRITE)) return;
@@ -96,8 +91,18 @@ static void releases(hr_buffer buffer, hr_buffer_record *record) {
 
 // In this order, so that no access is seen without the waits that come after it.
 hr_status hr_check_listen(void) {
-    static const hr_checker checker = {stream_waits, host_waits, concludes, host_copies, wraps,
-                                       exposes,      refuses,    restores,  follows,     releases};
+    static const hr_checker checker = {
+        .stream_waits = stream_waits,
+        .host_waits = host_waits,
+        .concludes = hr_quarantine_drain,
+        .host_copies = host_copies,
+        .wraps = wraps,
+        .exposes = exposes,
+        .refuses = refuses,
+        .restores = restores,
+        .follows = follows,
+        .releases = releases,
+    };
     hr_the_checker = &checker;
     hr_status status = hr_observer_add_for(
         HR_OBSERVED_BIT(HR_OBSERVED_COMMAND) | HR_OBSERVED_BIT(HR_OBSERVED_ALLOCATE) |

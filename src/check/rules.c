@@ -36,7 +36,7 @@ static hr_stretch block_of(const hr_life *life) {
 static hr_status occupy(hr_life *life, bool is_unwritten) {
     hr_stretch block = block_of(life);
     HR_TRY(hr_shadow_carve(block));
-    HR_CELLS_EACH(cell, block) {
+    HR_CELLS_EACH (cell, block) {
         hr_cell_set_owner(cell, life);
         cell->is_unwritten = is_unwritten;
     }
@@ -60,8 +60,8 @@ static hr_status life_of(hr_buffer buffer, hr_life **out_life) {
 // Of the work on the memory's earlier lives that the pool knew of, only what `stream` follows may
 // still be running. Any other has ended, or else the pool would have chosen another block.
 static void drop_covered(hr_stretch bytes, const hr_stream *stream) {
-    HR_CELLS_EACH(cell, bytes) {
-        HR_NOTES_EACH(note, cell) {
+    HR_CELLS_EACH (cell, bytes) {
+        HR_NOTES_EACH (note, cell) {
             if (!note->is_covered || hr_order_follows(stream, note->touch->point)) continue;
             hr_cell_remove(cell, note);
         }
@@ -76,7 +76,7 @@ hr_status hr_rule_allocate(hr_buffer buffer, const hr_stream *stream) {
     life->is_private = true;
     life->is_scarce = hr_record_at(buffer)->pool->limit != HR_NO_LIMIT; // under the pool's lock
     hr_stretch block = block_of(life);
-    HR_CELLS_EACH(cell, block) cell->is_unwritten = true;
+    HR_CELLS_EACH (cell, block) cell->is_unwritten = true;
     drop_covered(block, stream);
     return HR_OK;
 }
@@ -121,7 +121,7 @@ hr_status hr_rule_follow(hr_point point, hr_buffer buffer, hr_uses *uses) {
 
 hr_status hr_rule_expose(hr_stretch bytes) {
     HR_TRY(hr_shadow_carve(bytes));
-    HR_CELLS_EACH(cell, bytes) {
+    HR_CELLS_EACH (cell, bytes) {
         cell->is_unwritten = false;
         if (cell->owner) cell->owner->is_private = false;
     }
@@ -161,8 +161,8 @@ static hr_status add_rival(rivals *found, const hr_touch *theirs, const hr_touch
 static bool writes(const hr_touch *touch) { return touch->operation.mode & HR_ACCESS_WRITE; }
 
 static hr_status find_rivals(rivals *found, const hr_touch *ours) {
-    HR_CELLS_EACH(cell, ours->bytes) {
-        HR_NOTES_EACH(note, cell) {
+    HR_CELLS_EACH (cell, ours->bytes) {
+        HR_NOTES_EACH (note, cell) {
             const hr_touch *theirs = note->touch;
             if (!writes(ours) && !writes(theirs)) continue;
             if (hr_order_follows(ours->point.stream, theirs->point)) continue;
@@ -182,7 +182,7 @@ static void report_race(const hr_touch *theirs, const hr_touch *ours) {
 
 static bool report_if_freed(const hr_touch *touch) {
     const hr_life *freed = touch->life && touch->life->is_released ? touch->life : NULL;
-    HR_CELLS_EACH(cell, touch->bytes) {
+    HR_CELLS_EACH (cell, touch->bytes) {
         if (!freed && cell->owner && cell->owner->is_released) freed = cell->owner;
     }
     if (!freed) return false;
@@ -196,7 +196,7 @@ static void report_if_unwritten(const hr_touch *touch, bool is_exact) {
     if (!(touch->operation.mode & HR_ACCESS_READ)) return;
     const hr_life *owner = NULL;
     hr_stretch run = touch->bytes;
-    HR_CELLS_EACH(cell, touch->bytes) {
+    HR_CELLS_EACH (cell, touch->bytes) {
         if (owner && (!cell->is_unwritten || cell->owner != owner)) break;
         if (!cell->is_unwritten) continue;
         if (!owner) run.start = hr_cell_start(cell);
@@ -228,10 +228,10 @@ static hr_status judge(hr_touch *const *touches, size_t count, bool is_exact) {
 static hr_status remember(hr_touch *touch) {
     const hr_stream *stream = touch->point.stream;
     HR_TRY(hr_shadow_carve(touch->bytes));
-    HR_CELLS_EACH(cell, touch->bytes) {
+    HR_CELLS_EACH (cell, touch->bytes) {
         if (writes(touch)) cell->is_unwritten = false;
         if (!stream) continue;
-        HR_NOTES_EACH(note, cell) {
+        HR_NOTES_EACH (note, cell) {
             if (writes(note->touch) && !writes(touch)) continue;
             if (hr_order_follows(stream, note->touch->point)) hr_cell_remove(cell, note);
         }
@@ -295,8 +295,8 @@ hr_status hr_rule_cover(hr_buffer buffer, hr_uses *uses) {
     }
     hr_stretch block = block_of(life);
     if (status == HR_OK) status = hr_shadow_carve(block);
-    HR_CELLS_EACH(cell, block) {
-        HR_NOTES_EACH(note, cell) {
+    HR_CELLS_EACH (cell, block) {
+        HR_NOTES_EACH (note, cell) {
             hr_point point = note->touch->point;
             note->is_covered |= point.number <= hr_clock_at(&covered, point.stream->slot);
         }
@@ -309,8 +309,8 @@ hr_status hr_rule_cover(hr_buffer buffer, hr_uses *uses) {
 static hr_status report_uncovered(const hr_life *life) {
     rivals found = {0};
     hr_status status = HR_OK;
-    HR_CELLS_EACH(cell, life->bytes) {
-        HR_NOTES_EACH(note, cell) {
+    HR_CELLS_EACH (cell, life->bytes) {
+        HR_NOTES_EACH (note, cell) {
             const hr_life *meant = note->touch->life;
             bool was_reported = meant && meant != life && meant->is_pooled;
             // A host function follows its stream's earlier work.
@@ -349,8 +349,8 @@ hr_status hr_rule_refuse(hr_buffer buffer) {
 
 hr_status hr_rule_lose(hr_stretch bytes) {
     HR_TRY(hr_shadow_carve(bytes));
-    HR_CELLS_EACH(cell, bytes) {
-        HR_NOTES_EACH(note, cell) hr_cell_remove(cell, note);
+    HR_CELLS_EACH (cell, bytes) {
+        HR_NOTES_EACH (note, cell) hr_cell_remove(cell, note);
         hr_cell_set_owner(cell, NULL);
         cell->is_unwritten = false;
     }
@@ -364,8 +364,8 @@ static bool is_through(const hr_touch *touch, hr_buffer buffer) {
 }
 
 bool hr_rule_is_pending(hr_buffer buffer, hr_stretch bytes) {
-    HR_CELLS_EACH(cell, bytes) {
-        HR_NOTES_EACH(note, cell) {
+    HR_CELLS_EACH (cell, bytes) {
+        HR_NOTES_EACH (note, cell) {
             const hr_touch *touch = note->touch;
             if (is_through(touch, buffer) && !hr_order_follows(NULL, touch->point)) return true;
         }
@@ -374,8 +374,8 @@ bool hr_rule_is_pending(hr_buffer buffer, hr_stretch bytes) {
 }
 
 void hr_rule_forget(hr_buffer buffer, hr_stretch bytes) {
-    HR_CELLS_EACH(cell, bytes) {
-        HR_NOTES_EACH(note, cell) {
+    HR_CELLS_EACH (cell, bytes) {
+        HR_NOTES_EACH (note, cell) {
             if (is_through(note->touch, buffer)) hr_cell_remove(cell, note);
         }
     }

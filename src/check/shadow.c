@@ -126,7 +126,7 @@ static hr_shadow_cell *create(size_t domain, hr_address start, hr_address end) {
 }
 
 static void destroy(size_t domain, hr_shadow_cell *cell) {
-    HR_NOTES_EACH(note, cell) hr_cell_remove(cell, note);
+    HR_NOTES_EACH (note, cell) hr_cell_remove(cell, note);
     hr_life_release(cell->owner);
     hr_tree_remove(&domains[domain], &cell->node);
     free(cell->notes);
@@ -180,7 +180,7 @@ void hr_shadow_tidy(hr_stretch bytes) {
     bytes.end += bytes.end < UINT64_MAX;
     for (hr_shadow_cell *cell = hr_cell_first(bytes), *lower = NULL, *next; cell; cell = next) {
         next = hr_cell_next(cell, bytes);
-        HR_NOTES_EACH(note, cell) {
+        HR_NOTES_EACH (note, cell) {
             if (hr_order_follows(NULL, note->touch->point)) hr_cell_remove(cell, note);
         }
         if (lower && continues(lower, cell)) {

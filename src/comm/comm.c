@@ -140,12 +140,7 @@ void hr_comm_retain(hr_comm *comm) {
 
 void hr_comm_release(hr_comm *comm) {
     if (!comm || !hr_refcount_release(&comm->references)) return;
-    hr_points last = {0};
-    if (!comm->last.stream || hr_points_add(&last, comm->last) == HR_OK) {
-        hr_retire_after(comm->device, last, destroy, comm);
-    } else {
-        hr_retire_later(comm->device, destroy, comm);
-    }
+    hr_retire_after_point(comm->device, comm->last, destroy, comm);
 }
 
 const char *hr_comm_break(hr_comm *comm) {

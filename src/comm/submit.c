@@ -2,6 +2,7 @@
 // host that runs MPI, or as that between two copies.
 #include "comm/comm.h"
 #include "comm/mpi_link.h"
+#include "memory/place.h"
 
 typedef struct host_collective {
     hr_call call;
@@ -52,10 +53,10 @@ static hr_status reserve_stage(hr_comm *comm, hr_stream *stream, uint64_t size) 
         hr_buffer_release(comm->stage.access.buffer);
         comm->stage = (hr_place){0};
     }
-    hr_buffer_desc desc = {.struct_size = sizeof desc, .tag = "staging for collectives"};
+    hr_pool *pinned;
     hr_buffer buffer;
-    HR_TRY(hr_pinned_pool(comm->device, &desc.pool));
-    HR_TRY(hr_buffer_allocate_with(&desc, size, &buffer));
+    HR_TRY(hr_pinned_pool(comm->device, &pinned));
+    HR_TRY(hr_pool_allocate_aside(pinned, size, "staging for collectives", true, &buffer));
     return hr_span_resolve(hr_whole(buffer), 0, &comm->stage);
 }
 

@@ -16,7 +16,7 @@ typedef struct hr_checker {
     // its own, so that a point stands for the same order whether or not the wait was needed.
     void (*stream_waits)(hr_point point, hr_point awaited);
     void (*host_waits)(hr_point awaited);
-    void (*concludes)(hr_device *device); // after the host's waits, with no lock held
+    void (*concludes)(void); // after the host's waits, with no lock held
     // The caller's own memory is the other side of a copy. `mode` is hr_access_mode bits.
     void (*host_copies)(const void *pointer, size_t size, unsigned mode);
 

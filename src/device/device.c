@@ -158,7 +158,7 @@ void hr_device_tidy(hr_device *device) {
 
 void hr_device_conclude(hr_device *device) {
     hr_device_tidy(device);
-    HR_TELL_CHECKER(concludes, device);
+    HR_TELL_CHECKER(concludes, );
     void (*after_wait)(hr_device *) = device->after_wait;
     if (HR_UNLIKELY(after_wait) && !device->is_left_behind) after_wait(device);
 }

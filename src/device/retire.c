@@ -54,6 +54,16 @@ void hr_retire_later(hr_device *device, hr_release_function release, void *objec
     enlist(device, (retiree){.awaits_tails = true, .release = release, .object = object});
 }
 
+void hr_retire_after_point(hr_device *device, hr_point point, hr_release_function release,
+                           void *object) {
+    hr_points points = {0};
+    if (!point.stream || hr_points_add(&points, point) == HR_OK) {
+        hr_retire_after(device, points, release, object);
+    } else {
+        hr_retire_later(device, release, object);
+    }
+}
+
 void hr_retire(hr_device *device, hr_release_function release, void *object) {
     hr_points tails = {0};
     if (hr_streams_get_tails(device, &tails) == HR_OK) {

@@ -10,6 +10,10 @@
 void hr_retire_after(hr_device *device, hr_points points, hr_release_function release,
                      void *object);
 
+// The same for one point, or for none if its stream is NULL.
+void hr_retire_after_point(hr_device *device, hr_point point, hr_release_function release,
+                           void *object);
+
 // The same, after all that has been queued on the device so far.
 void hr_retire(hr_device *device, hr_release_function release, void *object);
 

@@ -29,8 +29,7 @@ static void note_clocks(hr_layout *layout, const hr_graph *graph, size_t index) 
 static int by_first_use(const void *left, const void *right) {
     const hr_tensor_record *a = *(hr_tensor_record *const *)left;
     const hr_tensor_record *b = *(hr_tensor_record *const *)right;
-    if (a->first != b->first) return a->first < b->first ? -1 : 1;
-    return a->id < b->id ? -1 : 1;
+    return a->first != b->first ? hr_compare(a->first, b->first) : hr_compare(a->id, b->id);
 }
 
 hr_status hr_layout_init(hr_layout *layout, const hr_graph *graph) {

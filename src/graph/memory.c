@@ -64,8 +64,7 @@ static void extend(reach *self, const bound_range *range) {
 }
 
 static int by_start(const void *left, const void *right) {
-    hr_address a = ((const bound_range *)left)->from, b = ((const bound_range *)right)->from;
-    return (a > b) - (a < b);
+    return hr_compare(((const bound_range *)left)->from, ((const bound_range *)right)->from);
 }
 
 static bool have_aliases(bound_range *ranges, const bound_range *end) {

@@ -35,13 +35,7 @@ static void destroy_native(void *object) {
 }
 
 static void retire_native(hr_graph *graph, native_graph *native) {
-    hr_points runs = {0};
-    if (!native) return;
-    if (!graph->last.stream || hr_points_add(&runs, graph->last) == HR_OK) {
-        hr_retire_after(graph->device, runs, destroy_native, native);
-    } else {
-        hr_retire_later(graph->device, destroy_native, native);
-    }
+    if (native) hr_retire_after_point(graph->device, graph->last, destroy_native, native);
 }
 
 static void forget_changes(hr_segment *segment) {

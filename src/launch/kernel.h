@@ -2,6 +2,7 @@
 #ifndef HR_LAUNCH_KERNEL_H
 #define HR_LAUNCH_KERNEL_H
 
+#include "base/parameter.h"
 #include "launch/module.h"
 
 // Fixed once created, but for the references and the symbol's entry. It is freed only when all the
@@ -15,10 +16,6 @@ struct hr_kernel {
     hr_release_function release;
     hr_refcount references;
 };
-
-static inline bool hr_parameter_is_buffer(hr_parameter_kind kind) {
-    return kind <= HR_PARAMETER_INOUT;
-}
 
 // Fills in `info` but for its name and grain. The caller frees the signature and the parameters,
 // even after a failure.

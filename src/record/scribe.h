@@ -2,9 +2,9 @@
 #ifndef HR_RECORD_SCRIBE_H
 #define HR_RECORD_SCRIBE_H
 
+#include "base/index.h"
 #include "memory/pool.h"
 #include "trace/format.h"
-#include "trace/index.h"
 
 // What the file has been told about, so that it is told once. This grows with the program's pools,
 // streams and call sites, and not with its events. All zeros but for the writer is a new one.

@@ -2,9 +2,9 @@
 #ifndef HR_RECORD_TIMELINE_H
 #define HR_RECORD_TIMELINE_H
 
+#include "base/index.h"
 #include "device/stamp.h"
 #include "trace/claim.h"
-#include "trace/index.h"
 
 // A command, and when it ran.
 typedef struct hr_interval {

@@ -119,8 +119,8 @@ static void say_flow(page *self, const hr_interval *source, const hr_interval *w
 }
 
 static int compare_points(hr_point a, hr_point b) {
-    if (a.stream != b.stream) return a.stream->slot < b.stream->slot ? -1 : 1;
-    return (a.number > b.number) - (a.number < b.number);
+    return a.stream != b.stream ? hr_compare(a.stream->slot, b.stream->slot)
+                                : hr_compare(a.number, b.number);
 }
 
 static int by_point(const void *a, const void *b) {

@@ -3,17 +3,15 @@
 
 #include <headrace/replay.h>
 
-static int compare(uint64_t a, uint64_t b) { return (a > b) - (a < b); }
-
 static int by_origin(const void *a, const void *b) {
     const hr_holder *first = a, *second = b;
-    int order = compare(first->stack, second->stack);
-    if (!order) order = compare(first->tag, second->tag);
-    return order ? order : compare(first->block_size, second->block_size);
+    int order = hr_compare(first->stack, second->stack);
+    if (!order) order = hr_compare(first->tag, second->tag);
+    return order ? order : hr_compare(first->block_size, second->block_size);
 }
 
 static int largest_first(const void *a, const void *b) {
-    int order = compare(((const hr_holder *)b)->bytes, ((const hr_holder *)a)->bytes);
+    int order = hr_compare(((const hr_holder *)b)->bytes, ((const hr_holder *)a)->bytes);
     return order ? order : by_origin(a, b);
 }
 

@@ -29,7 +29,7 @@ static hr_status read_table(hr_reading *self) {
 // ---- Snapshots ----
 
 static bool starts_with(const hr_peeked *content, const char *magic) {
-    return content->count >= strlen(magic) && memcmp(content->head, magic, strlen(magic)) == 0;
+    return hr_starts_with(content->head, content->count, magic);
 }
 
 // The pickles of protocols 0 and 1 have no mark. These are the starts of a dictionary in them, and

@@ -2,7 +2,7 @@
 #ifndef HR_TRACE_TRACE_H
 #define HR_TRACE_TRACE_H
 
-#include "trace/index.h"
+#include "base/index.h"
 
 #include <headrace/trace.h>
 

@@ -1,6 +1,6 @@
 // A hash index over the items of an array that is kept elsewhere.
-#ifndef HR_TRACE_INDEX_H
-#define HR_TRACE_INDEX_H
+#ifndef HR_BASE_INDEX_H
+#define HR_BASE_INDEX_H
 
 #include "base/common.h"
 

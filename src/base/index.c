@@ -1,5 +1,5 @@
 // Hashing, and the growth and shrinking of an index.
-#include "trace/index.h"
+#include "base/index.h"
 
 uint64_t hr_hash_bytes(uint64_t seed, const char *bytes, size_t count) {
     uint64_t hash = hr_hash_mix(seed, count), word = 0;
