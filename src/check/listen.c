@@ -19,7 +19,7 @@ static hr_status apply(const hr_observation *seen) {
     switch (seen->kind) {
     case HR_OBSERVED_COMMAND:
         return check((hr_deed){seen->name, seen->point, access, seen->access_count,
-                               .is_exact = strcmp(seen->name, "copy") == 0});
+                               .is_exact = seen->name == hr_copy_name});
     case HR_OBSERVED_ALLOCATE: {
         bool is_hosts = seen->flags & HR_BUFFER_HOST_ORDERED || seen->pool->space->is_pinned;
         return hr_rule_allocate(access->buffer, is_hosts ? NULL : seen->point.stream);
@@ -59,7 +59,7 @@ static void check_on_host(const char *name, hr_access access) {
 }
 
 static void host_copies(const void *pointer, size_t size, unsigned mode) {
-    check_on_host("copy", (hr_access){{0}, hr_address_of(pointer), size, mode});
+    check_on_host(hr_copy_name, (hr_access){{0}, hr_address_of(pointer), size, mode});
 }
 
 static void wraps(hr_buffer buffer) { HR_CHECKING(hr_rule_wrap(buffer)); }

@@ -34,6 +34,10 @@ typedef struct hr_checker {
 
 extern _Atomic(const hr_checker *) hr_the_checker; // NULL unless it is on
 
+// The name of every copy. The checker goes by this very pointer, since a kernel may be called
+// "copy" too.
+extern const char hr_copy_name[];
+
 // Released streams whose handles are kept out of use while it is, since a handle's next stream
 // would seem to follow its last.
 #define HR_CHECKED_SPARE_STREAMS 64

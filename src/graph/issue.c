@@ -1,6 +1,7 @@
 // Queuing a program: node by node, on one stream or on its lanes, or segment by segment.
 #include "graph/run.h"
 
+#include "device/checker.h"
 #include "device/limit.h"
 
 // ---- One node ----
@@ -28,6 +29,7 @@ static hr_status submit(const hr_run *run, const hr_node_record *node, hr_stream
     }
     if (node->kind != HR_NODE_KERNEL) {
         if (node->collective) return submit_collective(node, stream, operation);
+        if (node->kind == HR_NODE_COPY) operation->name = hr_copy_name;
         operation->command = *command;
         return hr_stream_submit(stream, operation);
     }

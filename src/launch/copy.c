@@ -54,8 +54,10 @@ static hr_status copy_once(hr_stream *stream, hr_place target, hr_place source) 
     hr_use *uses[HR_COUNT_OF(accesses)];
     HR_TRY(hr_uses_claim(&target.record->uses, stream, &uses[0]));
     HR_TRY(hr_uses_claim(&source.record->uses, stream, &uses[1]));
-    hr_operation operation = {
-        .name = "copy", .access_count = HR_COUNT_OF(accesses), .accesses = accesses, .uses = uses};
+    hr_operation operation = {.name = hr_copy_name,
+                              .access_count = HR_COUNT_OF(accesses),
+                              .accesses = accesses,
+                              .uses = uses};
 
     hr_device *device = stream->device;
     bool to_device = is_device_side(device, target), from_device = is_device_side(device, source);

@@ -430,6 +430,21 @@ SCENARIO(a_copy_of_a_partly_written_buffer) {
     release(y);
 }
 
+TEST(a_copy_is_known_by_what_it_is_and_not_by_its_name) {
+    set_up();
+    hr_buffer x = allocate(one, 0), y = allocate(one, 0);
+    assert_ok(hr_fill(one, hr_slice(x, 0, 100), 0));
+    run(one, new_idle_kernel("copy", "in x"), hr_whole(x));
+    assert_silent();
+
+    hr_graph *graph = new_graph();
+    assert_ok(hr_graph_add_copy(graph, hr_arg_buffer(y), hr_arg_buffer(x)));
+    assert_ok(hr_graph_launch(graph, one));
+    expect_report(HR_CHECK_UNWRITTEN);
+    release(x);
+    release(y);
+}
+
 SCENARIO(a_kernel_that_reads_what_it_writes) {
     hr_buffer x = allocate(one, 0);
     if (is_fixed) memset(contents(x), 0, SIZE);
