@@ -124,6 +124,7 @@ typedef struct hr_cl_region { // cl_buffer_region
     X(cl_int, Flush, cl_command_queue) \
     X(cl_mem, CreateBuffer, cl_context, cl_ulong, size_t, void *, cl_int *) \
     X(cl_mem, CreateSubBuffer, cl_mem, cl_ulong, cl_uint, const void *, cl_int *) \
+    X(cl_int, RetainMemObject, cl_mem) \
     X(cl_int, ReleaseMemObject, cl_mem) \
     X(cl_program, CreateProgramWithSource, cl_context, cl_uint, const char **, const size_t *, \
       cl_int *) \

@@ -1,6 +1,7 @@
 // The three kinds of allocation, and the way back from an address to its allocation.
 #include "memory.h"
 
+#include "base/index.h"
 #include "base/parameter.h"
 #include "base/text.h"
 #include "host/pages.h"
@@ -10,6 +11,15 @@
 // Drivers promise less alignment than the core needs, so their pointers are rounded up.
 #define PADDING HR_BUFFER_ALIGNMENT
 
+enum { VIEWS_KEPT = 16 };
+
+// A sub-buffer from `offset` to the end of its block. Making one for each launch would be a
+// good part of the launch's cost.
+typedef struct view {
+    size_t offset;
+    cl_mem buffer; // or NULL
+} view;
+
 // SVM has only a `pointer`, an invented address only a `buffer`, and host memory both. Invented
 // addresses are reserved from the host, so no two blocks overlap and touching one faults.
 typedef struct block {
@@ -17,6 +27,7 @@ typedef struct block {
     uint64_t size;
     void *pointer;
     cl_mem buffer;
+    view views[VIEWS_KEPT]; // the device's lock; the latest, by a hash of the offset
 } block;
 
 // The caller holds the device's lock. NULL if every block starts after `address`.
@@ -73,6 +84,9 @@ static void destroy(hr_cl_device *device, block *old) {
         hr_cl.SVMFree(device->context, old->pointer);
     } else if (old->node.minor) {
         hr_pages_free(hr_pointer_of(old->node.minor), old->size);
+    }
+    for (size_t i = 0; i < HR_COUNT_OF(old->views); i++) {
+        if (old->views[i].buffer) hr_cl.ReleaseMemObject(old->views[i].buffer);
     }
     if (old->buffer) hr_cl.ReleaseMemObject(old->buffer);
     free(old);
@@ -151,47 +165,69 @@ void hr_cl_host_free(void *handle, void *pointer, uint64_t size) {
 
 // ---- From addresses to buffers ----
 
-hr_status hr_cl_locate(hr_cl_device *device, hr_address address, hr_cl_place *out_place) {
-    *out_place = (hr_cl_place){0};
-    hr_mutex_lock(&device->lock);
-    const block *found = block_before(device, address);
-    // An empty slice may lie at the very end.
-    if (found && !found->pointer && address - found->node.minor <= found->size) {
-        size_t offset = address - found->node.minor;
-        *out_place = (hr_cl_place){found->buffer, offset, found->size - offset};
-    }
-    hr_mutex_unlock(&device->lock);
-    if (out_place->buffer || address == 0) return HR_OK;
+// The caller holds the device's lock. An empty slice may lie at the very end of its block.
+static hr_status find_block(const hr_cl_device *device, hr_address address, block **out_block) {
+    block *found = *out_block = block_before(device, address);
+    if (found && !found->pointer && address - found->node.minor <= found->size) return HR_OK;
     return HR_ERROR(HR_ERROR_INVALID, "0x%" PRIx64 " is not in any of the device's buffers",
                     address);
 }
 
-static hr_status make_view(hr_cl_device *device, hr_value *argument, hr_cl_views *views) {
-    hr_cl_place place;
-    HR_TRY(hr_cl_locate(device, argument->address, &place));
-    argument->pointer = place.rest > 0 ? place.buffer : NULL;
-    if (place.offset == 0 || place.rest == 0) return HR_OK;
-    if (place.offset % device->sub_buffer_alignment != 0) {
+hr_status hr_cl_locate(hr_cl_device *device, hr_address address, hr_cl_place *out_place) {
+    *out_place = (hr_cl_place){0};
+    if (address == 0) return HR_OK;
+    block *found;
+    hr_mutex_lock(&device->lock);
+    hr_status status = find_block(device, address, &found);
+    if (status == HR_OK) *out_place = (hr_cl_place){found->buffer, address - found->node.minor};
+    hr_mutex_unlock(&device->lock);
+    return status;
+}
+
+// The caller holds the device's lock, and gets a reference, since the view may be replaced.
+static hr_status retain_view(block *parent, size_t offset, cl_mem *out_buffer) {
+    view *kept = &parent->views[hr_hash_mix(0, offset) % HR_COUNT_OF(parent->views)];
+    if (!kept->buffer || kept->offset != offset) {
+        hr_cl_region region = {offset, parent->size - offset};
+        cl_mem made;
+        HR_TRY(HR_CL_MAKE(made, CreateSubBuffer, parent->buffer, 0, CL_BUFFER_CREATE_TYPE_REGION,
+                          &region));
+        if (kept->buffer) hr_cl.ReleaseMemObject(kept->buffer);
+        *kept = (view){offset, made};
+    }
+    *out_buffer = kept->buffer;
+    return HR_CL(RetainMemObject, kept->buffer);
+}
+
+// The caller holds the device's lock.
+static hr_status open_view(const hr_cl_device *device, hr_value *argument, hr_cl_views *views) {
+    block *found;
+    HR_TRY(find_block(device, argument->address, &found));
+    size_t offset = argument->address - found->node.minor;
+    argument->pointer = offset < found->size ? found->buffer : NULL;
+    if (offset == 0 || offset == found->size) return HR_OK;
+    if (offset % device->sub_buffer_alignment != 0) {
         return HR_ERROR(HR_ERROR_UNSUPPORTED,
                         "without SVM a slice must start at a multiple of %zu bytes, and this one "
                         "is %zu past; pass the offset as a number, or write the kernel with "
                         "kernel.h",
-                        device->sub_buffer_alignment, place.offset % device->sub_buffer_alignment);
+                        device->sub_buffer_alignment, offset % device->sub_buffer_alignment);
     }
-    hr_cl_region region = {place.offset, place.rest};
-    HR_TRY(HR_CL_MAKE(argument->pointer, CreateSubBuffer, place.buffer, 0,
-                      CL_BUFFER_CREATE_TYPE_REGION, &region));
-    views->made[views->made_count++] = argument->pointer;
+    HR_TRY(retain_view(found, offset, &views->retained[views->retained_count]));
+    argument->pointer = views->retained[views->retained_count++];
     return HR_OK;
 }
 
 hr_status hr_cl_views_open(hr_cl_device *device, const hr_kernel_info *info,
                            const hr_value *arguments, hr_cl_views *out_views) {
-    out_views->made_count = 0;
+    out_views->retained_count = 0;
     for (size_t i = 0; i < info->parameter_count; i++) {
         out_views->arguments[i] = arguments[i];
         if (device->uses_svm || !hr_parameter_is_buffer(info->parameters[i].kind)) continue;
-        hr_status status = make_view(device, &out_views->arguments[i], out_views);
+        if (arguments[i].address == 0) continue;
+        hr_mutex_lock(&device->lock);
+        hr_status status = open_view(device, &out_views->arguments[i], out_views);
+        hr_mutex_unlock(&device->lock);
         if (status != HR_OK) return hr_explain(status, "argument '%s'", info->parameters[i].name);
     }
     return HR_OK;
@@ -199,5 +235,5 @@ hr_status hr_cl_views_open(hr_cl_device *device, const hr_kernel_info *info,
 
 // The driver keeps them for the commands that use them.
 void hr_cl_views_close(hr_cl_views *views) {
-    for (size_t i = 0; i < views->made_count; i++) hr_cl.ReleaseMemObject(views->made[i]);
+    for (size_t i = 0; i < views->retained_count; i++) hr_cl.ReleaseMemObject(views->retained[i]);
 }

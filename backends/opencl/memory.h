@@ -15,7 +15,6 @@ void hr_cl_host_free(void *handle, void *pointer, uint64_t size);
 typedef struct hr_cl_place {
     cl_mem buffer; // lent; NULL for address 0
     size_t offset;
-    size_t rest; // the bytes from there to the buffer's end
 } hr_cl_place;
 
 hr_status hr_cl_locate(hr_cl_device *device, hr_address address, hr_cl_place *out_place);
@@ -24,8 +23,8 @@ hr_status hr_cl_locate(hr_cl_device *device, hr_address address, hr_cl_place *ou
 // or else a cl_mem that starts where the slice does.
 typedef struct hr_cl_views {
     hr_value arguments[HR_MAX_PARAMETERS];
-    cl_mem made[HR_MAX_PARAMETERS];
-    size_t made_count;
+    cl_mem retained[HR_MAX_PARAMETERS];
+    size_t retained_count;
 } hr_cl_views;
 
 // Refuses a slice at which no sub-buffer can start. Close the views, even after a failure, once the

@@ -48,6 +48,34 @@ TEST_BOTH(launches_make_no_events) {
     assert_int_equal(events, 1);
 }
 
+static int sub_buffers;
+
+static cl_mem count_sub_buffer(cl_mem parent, cl_ulong flags, cl_uint kind, const void *region,
+                               cl_int *out_code) {
+    sub_buffers++;
+    return real.CreateSubBuffer(parent, flags, kind, region, out_code);
+}
+
+TEST(a_slice_keeps_its_sub_buffer_until_others_crowd_it_out) {
+    enum { SLICES = 100, STRIDE = 128 };
+    setenv("HEADRACE_OPENCL_MEMORY", "buffers", 1);
+    intercept();
+    hr_kernel *add =
+        kernel_in(compile("kernel void add(global int *y) { ++*y; }"), "add", "inout y");
+    int32_t items[SLICES][STRIDE];
+    hr_buffer y = zeros(sizeof items);
+    hr_cl.CreateSubBuffer = count_sub_buffer;
+    for (size_t i = 0; i < 4 * (size_t)SLICES; i++) {
+        hr_span slice = hr_slice(y, i / 2 % SLICES * sizeof *items, sizeof *items);
+        int before = sub_buffers;
+        assert_ok(hr_launch(NULL, add, 1, HR_ARGS(hr_arg_span(slice))));
+        if (i % 2) assert_int_equal(sub_buffers, before);
+    }
+    assert_true(sub_buffers > SLICES);
+    download(NULL, items, y, sizeof items);
+    for (size_t i = 0; i < SLICES; i++) assert_int_equal(items[i][0], 4);
+}
+
 static cl_program count_source(cl_context context, cl_uint count, const char **parts,
                                const size_t *sizes, cl_int *out_code) {
     source_builds++;
