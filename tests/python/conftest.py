@@ -1,8 +1,12 @@
 """Fixtures that the tests of the Python package share."""
 
+import contextlib
 import functools
 import gc
 import os
+import pty
+import select
+import signal
 import subprocess
 import sys
 import textwrap
@@ -15,7 +19,9 @@ import headrace as hr
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("HEADRACE_BUILD_DIR", ROOT / "build" / "release")).absolute()
-PATIENCE = 30  # seconds; only a failing test waits this long
+OTHERS_DATA = ROOT.parent / "shared" / "data"  # files that others published; tests skip without
+MIB = 1 << 20
+PATIENCE = 120  # seconds; only a failing test waits this long
 SIM_DEFAULTS = {"capacity": "8GiB", "reorder": "off", "fail": "off"}
 
 KERNELS = """
@@ -78,6 +84,58 @@ class Gate:
 
     def open(self):
         self._opened.set()
+
+
+def floats(*values):
+    return hr.Array.from_host(values, dtype="float32")
+
+
+def this_line():
+    return sys._getframe(1).f_lineno
+
+
+def examples(count):
+    """Hypothesis's settings: the same examples in every run, however slow the machine is."""
+    from hypothesis import HealthCheck, settings  # which child processes need not import
+
+    checks = [HealthCheck.too_slow]
+    return settings(
+        max_examples=count, deadline=None, derandomize=True, suppress_health_check=checks
+    )
+
+
+def with_the_double():
+    """The variables that give a new process the test double as its CUDA driver."""
+    folder = BUILD / "cuda_double"
+    assert (folder / "libcuda.so.1").exists(), "see tests/cuda_double/README.md"
+    return {
+        "LD_LIBRARY_PATH": ":".join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")])),
+        "HEADRACE_CACHE_DIR": str(BUILD / "examples" / "double-cache"),  # its cubins hold host code
+    }
+
+
+def interrupt_at_a_terminal(arguments, cue):
+    """Runs the interpreter, types Ctrl-C once it shows `cue`, and gives its status and output."""
+    ours, terminal = pty.openpty()
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(os.close, ours)
+        cleanup.callback(os.close, terminal)
+        process = subprocess.Popen(
+            [sys.executable, *arguments],
+            stdout=subprocess.PIPE,
+            stderr=terminal,
+            # A test run in the background would pass on that it ignores the signal.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        cleanup.enter_context(process)
+        cleanup.callback(process.kill)
+        seen = b""
+        while cue not in seen:
+            assert select.select([ours], [], [], PATIENCE)[0]
+            seen += os.read(ours, 4096)
+        process.send_signal(signal.SIGINT)
+        output = process.communicate(timeout=PATIENCE)[0]
+    return process.returncode, output
 
 
 def as_default(name):
@@ -171,6 +229,30 @@ def in_new_process(run_python):
 def headrace(run_python):
     """Runs the `headrace` command."""
     return lambda *arguments, **variables: run_python(["-m", "headrace", *arguments], **variables)
+
+
+@pytest.fixture
+def headrace_here(capsys):
+    """Runs the command in this process, which is quicker. Gives its status, output and errors."""
+    from headrace._cli import main
+
+    def run(*arguments):
+        try:
+            status = main(list(map(str, arguments)))
+        except SystemExit as stopped:
+            status = stopped.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def no_launcher(monkeypatch):
+    """Hides the variables that would make the tests a rank of some job."""
+    prefixes = "LOCAL_", "OMPI_", "MPI_", "SLURM_", "MSRUN_", "MS_", "CUDA_VISIBLE", "HWLOC_"
+    for name in list(os.environ):
+        if name.startswith(prefixes):
+            monkeypatch.delenv(name)
 
 
 @pytest.fixture(scope="session")

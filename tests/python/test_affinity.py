@@ -12,9 +12,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from conftest import OTHERS_DATA
 from headrace import affinity
 
-REAL_MACHINES = Path(__file__).parents[3] / "shared" / "data" / "topologies"
+REAL_MACHINES = OTHERS_DATA / "topologies"
 TESLA, RADEON, ASPEED, ES1000 = (
     "0302 [10de:1db8]",
     "0300 [1002:66a1]",
@@ -25,13 +26,7 @@ HERE = sorted(os.sched_getaffinity(0))
 needs_two_cores = pytest.mark.skipif(
     affinity.plan().shares[0].cores < 2, reason="it needs two cores"
 )
-
-
-@pytest.fixture(autouse=True)
-def no_launcher(monkeypatch):
-    for name in list(os.environ):
-        if name.startswith(("LOCAL_", "OMPI_", "MPI_", "SLURM_", "CUDA_VISIBLE", "HWLOC_")):
-            monkeypatch.delenv(name)
+pytestmark = pytest.mark.usefixtures("no_launcher")
 
 
 # ---- Machines ----

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from conftest import MIB
 from headrace import allocators
 
-MIB = 1 << 20
 handler_name = np._core.multiarray.get_handler_name
 
 

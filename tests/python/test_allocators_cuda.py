@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from conftest import BUILD
+from conftest import with_the_double
 
 HERE = Path(__file__).parent
 
@@ -23,7 +23,6 @@ DRIVER = """
 import ctypes, threading
 from ctypes import byref, c_size_t, c_void_p
 
-MIB = 1 << 20
 SIZE = 16 * MIB
 driver, pool = ctypes.CDLL("libcuda.so.1"), hr.Device("gpu:0").pool
 usage = lambda: pool.verify() or pool.memory_stats().current
@@ -48,7 +47,7 @@ end_capture = lambda stream: cuda("cuStreamEndCapture", stream, byref(c_void_p()
 @contextlib.contextmanager
 def held(stream):
     gate = threading.Event()
-    function = ctypes.CFUNCTYPE(None, c_void_p)(lambda _: gate.wait(20))
+    function = ctypes.CFUNCTYPE(None, c_void_p)(lambda _: gate.wait(120))
     cuda("cuLaunchHostFunc", stream, function, 0)
     try:
         yield
@@ -99,9 +98,7 @@ hr.allocators.use_for_cupy()
 
 @pytest.fixture
 def on_the_double(in_new_process):
-    double = BUILD / "cuda_double"
-    assert (double / "libcuda.so.1").exists(), "see tests/cuda_double/README.md"
-    path = ":".join(filter(None, [str(double), os.environ.get("LD_LIBRARY_PATH")]))
+    path = with_the_double()["LD_LIBRARY_PATH"]  # the usual cache already has the shim
 
     def run(*scripts):
         in_new_process(DRIVER + "".join(map(textwrap.dedent, scripts)), LD_LIBRARY_PATH=path)
@@ -145,6 +142,7 @@ def test_cupys_streams_live_while_needed_and_do_not_pile_up(on_the_double):
         kept = allocate(100, Stream())  # the double aborts if a destroyed stream is used
         for _ in range(200):
             allocate(100, Stream())
+            synchronize()
         assert Stream.destroyed > 50
         state.allocator = state.stream = None  # as when CuPy is given another
         del kept

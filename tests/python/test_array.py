@@ -4,11 +4,12 @@ import array
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 import headrace as hr
+from conftest import examples
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
@@ -16,7 +17,7 @@ shapes = npst.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)
 real_dtypes = st.sampled_from("?bBhHiIlLqQefd").map(np.dtype)
 
 
-@settings(deadline=None, max_examples=60)
+@examples(60)
 @given(npst.arrays(real_dtypes | st.sampled_from("FD").map(np.dtype), shapes))
 def test_numpy_arrays_come_back_the_same(source):
     for each in source, source.T:
@@ -26,7 +27,7 @@ def test_numpy_arrays_come_back_the_same(source):
         np.testing.assert_array_equal(np.asarray(copy), each, strict=True)
 
 
-@settings(deadline=None, max_examples=60)
+@examples(60)
 @given(npst.arrays(real_dtypes, shapes))
 def test_lists_match_numpys(source):
     np.testing.assert_equal(hr.Array.from_host(source).tolist(), source.tolist())

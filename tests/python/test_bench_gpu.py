@@ -5,7 +5,7 @@ import platform
 
 import pytest
 
-from conftest import BUILD, ROOT
+from conftest import BUILD, ROOT, with_the_double
 
 DRIVER, PYTORCH = "cuMemAllocAsync", "PyTorch's cache"
 
@@ -20,8 +20,7 @@ def bench(run_python, tmp_path):
         done = run_python(
             [ROOT / "bench" / "run.py", "--gpu", "--output", tmp_path, *names],
             HEADRACE_BUILD_DIR=str(BUILD),
-            HEADRACE_CACHE_DIR=str(BUILD / "examples" / "double-cache"),
-            LD_LIBRARY_PATH=str(BUILD / "cuda_double"),
+            **with_the_double(),
             **variables,
         )
         assert [path.name for path in tmp_path.iterdir()] == ["bench-double.json"], done.stderr

@@ -6,10 +6,11 @@ import weakref
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import headrace as hr
+from conftest import examples
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
@@ -62,7 +63,7 @@ def test_a_fill_takes_one_byte(byte):
 bounds = st.none() | st.integers(-20, 20)
 
 
-@settings(deadline=None, max_examples=60)
+@examples(60)
 @given(st.lists(st.tuples(bounds, bounds), max_size=3))
 def test_views_slice_as_memoryviews_do(slices):
     expected = bytearray(range(16))

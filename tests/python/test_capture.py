@@ -3,10 +3,7 @@
 import pytest
 
 import headrace as hr
-
-
-def floats(*values):
-    return hr.Array.from_host(values, dtype="float32")
+from conftest import floats
 
 
 def test_recorded_work_runs_only_when_launched(device, scale):

@@ -4,11 +4,12 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-TOOLS = Path(__file__).parents[2] / "tools"
+from conftest import ROOT
+
+TOOLS = ROOT / "tools"
 
 GOOD_TREE = {
     "include/headrace/api.h": "HR_API const char *hr_one(void);\nHR_API int\nhr_two(int);\n",

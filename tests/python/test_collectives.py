@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from conftest import BUILD, ROOT
+from conftest import BUILD, ROOT, with_the_double
 
 TRAIN = BUILD / "bin" / "headrace-train"
 DEVICES = os.environ.get("HEADRACE_TEST_DEVICES", "cpu sim opencl").split()
@@ -238,11 +238,7 @@ def test_ranks_reach_the_weights_of_one_on_the_whole_batch(ranks, name, alone, t
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the double is built for x86-64 only")
 def test_mpi_introduces_ranks_that_train_on_the_nccl_double(alone):
-    variables = {
-        "LD_LIBRARY_PATH": str(BUILD / "cuda_double"),
-        "HEADRACE_DEVICE": "gpu",
-        "HEADRACE_CACHE_DIR": str(BUILD / "examples" / "double-cache"),
-    }
+    variables = with_the_double() | {"HEADRACE_DEVICE": "gpu"}
     result = mpirun(2, TRAIN, "--steps", "1", "--json", **variables)
     report = json.loads(output_of(result))
     assert report["transport"] == "device"

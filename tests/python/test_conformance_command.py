@@ -1,16 +1,14 @@
 """`headrace conformance`, and with it that the package carries the program and the simulator."""
 
+import functools
 import json
 
 import pytest
 
 
 @pytest.fixture
-def conformance(run_python):
-    def run(*arguments, **variables):
-        return run_python(["-m", "headrace", "conformance", *arguments], **variables)
-
-    return run
+def conformance(headrace):
+    return functools.partial(headrace, "conformance")
 
 
 def test_cases_run_on_the_simulator(conformance):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from conftest import BUILD, ROOT
+from conftest import BUILD, ROOT, with_the_double
 
 
 def execute(*command, **variables):
@@ -153,13 +153,10 @@ def test_training_refuses_bad_arguments(arguments, cause):
 )
 def test_on_the_cuda_double(name):
     """A driver is chosen as a process starts, so the cases that take a device run in another."""
-    double = BUILD / "cuda_double"
-    assert (double / "libcuda.so.1").exists(), "see tests/cuda_double/README.md"
     result = execute(
         *(sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "gpu"),
         Path(__file__).with_name(name),
-        LD_LIBRARY_PATH=":".join(filter(None, [str(double), os.environ.get("LD_LIBRARY_PATH")])),
         HEADRACE_TEST_DEVICES="gpu",
-        HEADRACE_CACHE_DIR=str(BUILD / "examples" / "double-cache"),  # its cubins hold host code
+        **with_the_double(),
     )
     assert result.returncode == 0, result.stdout + result.stderr

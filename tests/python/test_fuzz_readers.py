@@ -12,10 +12,11 @@ from collections import Counter
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from conftest import MIB
 from headrace import _graph_file, trace
 from test_graph_command import DIAMOND
 from test_trace_snapshots import A, B, mid_run
-from trace_support import MIB, load_content
+from trace_support import load_content, places
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 0))
 fuzz = settings(
@@ -31,14 +32,6 @@ WORDS += " oom inactive active_allocated active_pending_free large input weight 
 numbers = st.sampled_from(EDGES) | st.integers(0, 5) | st.floats()
 texts = st.sampled_from([*WORDS.split(), "", "7", "²", "\0", "\ud800", "9" * 5000]) | st.text()
 values = numbers | texts | st.sampled_from([None, True, [], {}, [[]], [None], [{}], [0, 0]])
-
-
-def places(value):
-    """Each (container, key) in it."""
-    if isinstance(value, dict | list):
-        for key in list(value) if isinstance(value, dict) else range(len(value)):
-            yield value, key
-            yield from places(value[key])
 
 
 def clone(value):

@@ -5,13 +5,13 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from conftest import ROOT
+
 pytestmark = pytest.mark.install
 
-ROOT = Path(__file__).parents[2]
 
 CONSUMER = """\
 cmake_minimum_required(VERSION 3.22)

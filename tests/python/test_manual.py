@@ -25,8 +25,8 @@ from typing import NamedTuple
 import pytest
 
 import headrace as hr
+from conftest import ROOT
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 HARNESSES = ROOT / "tests" / "manual"
 FENCE = re.compile(r"^ *```(.*?)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)

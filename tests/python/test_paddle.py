@@ -2,17 +2,16 @@
 
 import ctypes
 import pickle
+import platform
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import headrace as hr
-from conftest import BUILD
+from conftest import MIB, with_the_double
 from headrace import device as paddle
 
-MIB = 1 << 20
 HAS_GPU = hr.device_count("gpu") > 0
-CUDA_DOUBLE = BUILD.absolute() / "cuda_double"
 
 
 def places():
@@ -225,7 +224,7 @@ def test_memory(device):
     assert figures() == [512, 512, small, small]
 
 
-@pytest.mark.skipif(not CUDA_DOUBLE.is_dir(), reason="the CUDA test double has not been built")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the double needs x86-64")
 def test_the_gpu_names_on_the_cuda_double(in_new_process):
     script = """
         from headrace import device as paddle, hal
@@ -243,7 +242,7 @@ def test_the_gpu_names_on_the_cuda_double(in_new_process):
         assert (cuda.memory_allocated(), cuda.memory_allocated(0)) == (512, 0)
         assert not hr.Device("gpu:0").is_started
     """
-    in_new_process(script, LD_LIBRARY_PATH=str(CUDA_DOUBLE), FLAGS_selected_gpus="1,0")
+    in_new_process(script, FLAGS_selected_gpus="1,0", **with_the_double())
 
 
 def test_a_stream_base_of_another_device_is_refused(cpu):

@@ -11,10 +11,12 @@ from pathlib import Path
 
 import pytest
 
+from conftest import ROOT
+
 pytestmark = pytest.mark.peers
 
 PROBE = Path(__file__).with_name("peer_probe.py")
-PEERS = Path(__file__).parents[2] / "build" / "peers"
+PEERS = ROOT / "build" / "peers"
 
 MINDSPORE_CALLS = """
     set_device(1)  set_device('TPU')  set_device('CPU',-1)  set_device('CPU','0')

@@ -1,25 +1,19 @@
 """The static planner: `plan_memory` and `headrace plan`."""
 
 import csv
+import functools
 import itertools
 import json
 import math
-import os
-import pty
 import random
-import select
 import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 import headrace as hr
-from conftest import PATIENCE
-from headrace._cli import main
+from conftest import OTHERS_DATA, interrupt_at_a_terminal
 
-PROBLEMS = Path(__file__).parents[3] / "shared" / "data" / "planning"
+PROBLEMS = OTHERS_DATA / "planning"
 
 # At most 4 bytes are live at once, yet no plan is lower than 5.
 AWKWARD = [(0, 2, 2), (0, 3, 2), (2, 5, 1), (2, 4, 1), (3, 4, 1), (3, 5, 1), (4, 6, 2), (5, 6, 2)]
@@ -63,17 +57,9 @@ def problem_file(tmp_path):
 
 
 @pytest.fixture
-def plan(capsys):
+def plan(headrace_here):
     """Runs the command, and gives its exit status, output and errors."""
-
-    def run(*arguments):
-        try:
-            status = main(["plan", *map(str, arguments)])
-        except SystemExit as stopped:
-            status = stopped.code
-        return status, *capsys.readouterr()
-
-    return run
+    return functools.partial(headrace_here, "plan")
 
 
 def test_a_plan_above_the_lower_bound_is_proved_optimal():
@@ -192,24 +178,9 @@ def test_at_a_terminal_there_is_a_bar_and_ctrl_c_keeps_the_plan(problem_file, tm
         "--output",
         output,
     ]
-    ours, terminal = pty.openpty()
-    with subprocess.Popen(
-        [sys.executable, "-m", "headrace", *command],
-        stdout=subprocess.PIPE,
-        stderr=terminal,
-        # A test run in the background would pass on that it ignores the signal.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        try:
-            assert select.select([ours], [], [], PATIENCE)[0]
-            assert b"over the lower bound" in os.read(ours, 4096)
-            process.send_signal(signal.SIGINT)
-            report = json.loads(process.communicate(timeout=PATIENCE)[0])
-        finally:
-            process.kill()
-            os.close(ours)
-            os.close(terminal)
-    assert process.returncode == 128 + signal.SIGINT
+    status, printed = interrupt_at_a_terminal(["-m", "headrace", *command], b"over the lower bound")
+    report = json.loads(printed)
+    assert status == 128 + signal.SIGINT
     assert height_if_sound(*read_plan(output)) == report["height_bytes"]
 
 

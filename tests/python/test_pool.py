@@ -8,8 +8,7 @@ import weakref
 import pytest
 
 import headrace as hr
-
-MIB = 1 << 20
+from conftest import MIB
 
 
 def test_a_pool_describes_itself(device):
@@ -51,7 +50,7 @@ def test_near_the_limit_an_allocation_waits_for_a_python_host_function(device):
     pool, side = hr.Pool(limit="32MiB"), hr.Stream()
 
     def until_the_allocation_waits():
-        while not pool.memory_stats().retries:
+        while not pool.memory_stats().host_waits:
             pass
 
     first = hr.Buffer(32 * MIB, pool=pool)

@@ -2,9 +2,8 @@
 
 import pytest
 
+from conftest import MIB
 from headrace import trace
-
-MIB = 1 << 20
 
 # From an independent simulation: peak live bytes; those that best fit in a growing range reserves;
 # and the page operations that it needs under the tight limit, moving only the pages that it must.

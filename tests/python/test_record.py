@@ -15,9 +15,10 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from conftest import BUILD, ROOT, this_line
 from gpt2_support import EXAMPLE, RandomModel
 from headrace.trace import Flag, Kind, load, record, replay
-from test_examples import BUILD, ROOT, execute
+from test_examples import execute
 
 VERSION_1 = ROOT / "tests" / "data" / "format-1.hrtrace"
 
@@ -27,20 +28,16 @@ def path(tmp_path):
     return tmp_path / "run.hrtrace"
 
 
-def here():
-    return sys._getframe(1).f_lineno
-
-
 def stacks(trace):
     return [trace.stack(index) for index in trace.blocks.stack[:]]
 
 
 def test_stacks_have_the_users_frames_alone(cpu, path):
     def make():
-        return hr.Array((4,), "float32"), here()
+        return hr.Array((4,), "float32"), this_line()
 
     with record(path):
-        (array, inner), outer = make(), here()
+        (array, inner), outer = make(), this_line()
         array.free()
     (stack,) = stacks(load(path))
     assert [(frame.file, frame.line) for frame in stack[:2]] == [
@@ -101,7 +98,7 @@ def test_a_deep_stack_keeps_its_innermost_frames(cpu, path):
 
 def test_numpys_arrays_have_their_lines(path):
     with hr.allocators.numpy_scope(), record(path):
-        array, line = np.empty(1 << 20, np.uint8), here()
+        array, line = np.empty(1 << 20, np.uint8), this_line()
     del array
     trace = load(path)
     assert (trace.blocks.size[-1], trace.blocks.flags[-1]) == (1 << 20, Flag.HOST_ORDERED)
@@ -109,7 +106,7 @@ def test_numpys_arrays_have_their_lines(path):
 
 
 def test_a_refusal_has_its_stack(sim, path):
-    line = here() + 2
+    line = this_line() + 2
     with record(path), pytest.raises(hr.OutOfMemoryError, match="the device has"):
         hr.Buffer(1 << 40)
     trace = load(path)

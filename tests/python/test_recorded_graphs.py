@@ -4,14 +4,14 @@ import ctypes
 import functools
 import math
 import random
-from pathlib import Path
 
 import pytest
 
 import headrace as hr
+from conftest import ROOT
 from headrace import _graph_file
 
-FOLDER = Path(__file__).parents[2] / "bench/data/graphs"
+FOLDER = ROOT / "bench/data/graphs"
 NAMES = ["bert_base_step", "gpt2_small_decode", "inception_v3_infer", "resnet50_step"]
 SCALE = 8192
 RUNS = 3  # automatic capture begins at the second

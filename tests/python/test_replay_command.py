@@ -2,38 +2,26 @@
 
 import contextlib
 import json
-import os
 import pickle
-import pty
 import re
-import select
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import headrace as hr
-from conftest import PATIENCE
+from conftest import MIB, interrupt_at_a_terminal
 from headrace import trace
-from headrace._cli import main
-
-MIB = 1 << 20
 
 
 @pytest.fixture
-def replay(capsys):
-    """Gives the exit status and what was printed. In this process, since that is quicker."""
+def replay(headrace_here):
+    """Gives the exit status and what was printed."""
 
     def run(*arguments):
-        try:
-            status = main(["replay", *map(str, arguments)])
-        except SystemExit as error:
-            status = error.code
-        printed = capsys.readouterr()
-        assert not (printed.out and printed.err)
-        return status, json.loads(printed.out) if "--json" in arguments else "".join(printed)
+        status, output, errors = headrace_here("replay", *arguments)
+        assert not (output and errors)
+        return status, json.loads(output) if "--json" in arguments else output + errors
 
     return run
 
@@ -220,21 +208,5 @@ def test_at_a_terminal_there_is_a_bar_and_ctrl_c_ends_the_search():
         trace.find_limit.__kwdefaults__["effort"] = 10**12
         sys.exit(_cli.main(["replay", "sample:llama_1b_finetune", "--find-limit"]))
     """
-    ours, terminal = pty.openpty()
-    with subprocess.Popen(
-        [sys.executable, "-c", endless],
-        stderr=terminal,
-        # A test run in the background would pass on that it ignores the signal.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        try:
-            seen = b""
-            while b"] finding the limit of" not in seen:
-                assert select.select([ours], [], [], PATIENCE)[0]
-                seen += os.read(ours, 4096)
-            process.send_signal(signal.SIGINT)
-            assert process.wait(PATIENCE) == 128 + signal.SIGINT
-        finally:
-            process.kill()
-            os.close(ours)
-            os.close(terminal)
+    status, _ = interrupt_at_a_terminal(["-c", endless], b"] finding the limit of")
+    assert status == 128 + signal.SIGINT

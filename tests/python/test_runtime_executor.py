@@ -60,10 +60,7 @@ def masks():
 
 
 @pytest.fixture(autouse=True)
-def settings_and_no_launcher(monkeypatch):
-    for name in list(os.environ):
-        if name.startswith(("LOCAL_", "OMPI_", "MPI_", "SLURM_", "MSRUN_", "MS_")):
-            monkeypatch.delenv(name)
+def restored_settings(no_launcher):
     before = hr.settings()
     yield
     for name, value in before.items():

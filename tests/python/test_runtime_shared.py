@@ -4,15 +4,15 @@ import inspect
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 import headrace as hr
+from conftest import ROOT
 from headrace import device as paddle
 from headrace import hal, runtime
 
-GUIDE = (Path(__file__).parents[2] / "docs/porting.md").read_text()
+GUIDE = (ROOT / "docs/porting.md").read_text()
 
 PEAKS = """memory_allocated memory_reserved max_memory_allocated max_memory_reserved empty_cache
     reset_max_memory_allocated reset_max_memory_reserved Stream Event current_stream default_stream

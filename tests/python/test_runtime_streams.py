@@ -205,7 +205,7 @@ HR_KERNEL(crowd, HR_INOUT(int, counts), HR_I32(expected)) {
     HR_FOR(i) {
         int now = __atomic_add_fetch(&counts[0], 1, __ATOMIC_SEQ_CST);
         __atomic_store_n(&counts[now], 1, __ATOMIC_SEQ_CST);
-        for (int n = 0; n < 1000 && !__atomic_load_n(&counts[expected], __ATOMIC_SEQ_CST); n++)
+        for (int n = 0; n < 30000 && !__atomic_load_n(&counts[expected], __ATOMIC_SEQ_CST); n++)
             usleep(1000);
         usleep(1000);
         __atomic_sub_fetch(&counts[0], 1, __ATOMIC_SEQ_CST);

@@ -8,8 +8,9 @@ import time
 import pytest
 
 import headrace as hr
+from conftest import BUILD
 from headrace.trace import timeline
-from test_examples import BUILD, execute
+from test_examples import execute
 
 
 @pytest.fixture

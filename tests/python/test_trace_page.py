@@ -7,10 +7,12 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from conftest import MIB, PATIENCE
 from headrace import trace
 
-MIB = 1 << 20
 HOSTILE = "</script><img src=x onerror=document.title='run'><!-- $& ${x} \u2028"
+
+expect.set_options(timeout=1000 * PATIENCE)
 
 
 @pytest.fixture(scope="module")

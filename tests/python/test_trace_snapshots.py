@@ -13,13 +13,14 @@ import re
 import struct
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import headrace as hr
+from conftest import MIB, examples
 from headrace import trace
 from headrace.trace import Flag, Kind
-from trace_support import MIB, load_content, others, stacks, story, tags
+from trace_support import load_content, others, places, stacks, story, tags
 
 A, B = 0x7F00_0000_0000, 0x7F00_1000_0000
 FRAMES = [
@@ -226,15 +227,6 @@ def test_a_bad_field_is_named_with_its_place(tmp_path, field, value, message):
         load(tmp_path, snapshot)
 
 
-def places(value):
-    keys = (
-        value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
-    )
-    for key in keys:
-        yield value, key
-        yield from places(value[key])
-
-
 def test_no_wrong_value_gives_anything_but_a_trace_or_a_clear_error(tmp_path):
     snapshot, refused = copy.deepcopy(mid_run()), 0
     for holder, key in list(places(snapshot)):
@@ -323,7 +315,7 @@ def test_sharing_and_cycles_multiply_no_work(tmp_path):
     assert len(load(tmp_path, {"device_traces": [entries]}).frames) == 10_001
 
 
-@settings(max_examples=100, deadline=None)
+@examples(100)
 @given(st.lists(st.tuples(st.integers(1, 700), st.integers(0, 255)), min_size=1, max_size=3))
 def test_a_damaged_pickle_gives_a_trace_or_a_value_error(tmp_path_factory, damage):
     data = bytearray(pickle.dumps(mid_run()))

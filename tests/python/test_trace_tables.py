@@ -10,11 +10,12 @@ import zlib
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
+from conftest import MIB, examples
 from headrace import trace
-from trace_support import MIB, expected_figures, load_content, others, stacks, story, tags
+from trace_support import expected_figures, load_content, others, stacks, story, tags
 
 NEVER = str(2**63 - 1)
 
@@ -198,7 +199,7 @@ def test_tensors_inside_a_graphs_block_are_not_counted_twice(tmp_path):
     assert "time stamp of -1, 1 in all" in source.warnings[0]
 
 
-@settings(max_examples=50, deadline=None)
+@examples(50)
 @given(st.lists(st.tuples(st.integers(1, 20), st.integers(1, 9), st.integers(1, 99)), max_size=30))
 def test_the_peak_is_the_most_that_is_live_at_any_time(tmp_path_factory, rows):
     text = "".join(f"{start},{start + life},{size}\n" for start, life, size in rows)

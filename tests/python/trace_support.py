@@ -1,14 +1,11 @@
 """What the tests of trace files share."""
 
 import csv
-from pathlib import Path
 
 import pytest
 
+from conftest import OTHERS_DATA
 from headrace import trace
-
-OTHERS_DATA = Path(__file__).parents[3] / "shared" / "data"
-MIB = 1 << 20
 
 
 def others(name):
@@ -28,6 +25,14 @@ def load_content(folder, content, device_index=None):
     path = folder / "file"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return trace.load(path, device_index)
+
+
+def places(value):
+    """Each (container, key) in nested lists and dictionaries."""
+    if isinstance(value, dict | list):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from places(value[key])
 
 
 def story(source):
