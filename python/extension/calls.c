@@ -8,8 +8,12 @@
 // How long an exit waits, on each device, for work that has already started.
 #define EXIT_PATIENCE_NS 1000000000
 
-// Set while this thread is inside CALL, and not back in Python through a callback.
-static _Thread_local PyThreadState *caller;
+// This thread's calls in progress, which are hidden from our own callbacks. They nest when someone
+// else's, such as a ctypes function, takes the thread back into Python.
+static _Thread_local struct {
+    PyThreadState *thread; // valid while there are any
+    int count;
+} calls;
 
 // A thread that asks for the GIL after the interpreter has gone crashes. So a callback counts
 // itself in `arriving` before it looks at `exiting`, and the exit sets `exiting` before it looks at
@@ -28,7 +32,8 @@ void call_begin(void) { call_begin_at(hr_site_ask()); }
 
 void call_begin_at(const hr_site *site) {
     hr_site_set(site);
-    caller = PyEval_SaveThread();
+    calls.count++;
+    calls.thread = PyEval_SaveThread();
 }
 
 static void raise_status(hr_status status) {
@@ -46,8 +51,8 @@ static void raise_status(hr_status status) {
 }
 
 bool call_end(hr_status status) {
-    PyThreadState *thread = caller;
-    caller = NULL;
+    PyThreadState *thread = calls.thread;
+    calls.count--;
     hr_site_set(NULL);
     PyEval_RestoreThread(thread);
     if (PyErr_Occurred()) return false; // from a signal handler
@@ -58,14 +63,14 @@ bool call_end(hr_status status) {
 bool callback_begin(callback *state) {
     atomic_fetch_add(&arriving, 1);
     bool allowed = !atomic_load(&exiting);
-    if (allowed) *state = (callback){PyGILState_Ensure(), caller, hr_site_set(NULL)};
+    if (allowed) *state = (callback){PyGILState_Ensure(), calls.count, hr_site_set(NULL)};
     atomic_fetch_sub(&arriving, 1);
-    if (allowed) caller = NULL;
+    if (allowed) calls.count = 0;
     return allowed;
 }
 
 void callback_end(callback *state) {
-    caller = state->caller;
+    calls.count = state->call_count;
     hr_site_set(state->site);
     PyGILState_Release(state->gil);
 }
@@ -80,15 +85,32 @@ void release_reference(void *object) {
     callback_end(&state);
 }
 
+bool report_fraction(void *function, double fraction) {
+    callback state;
+    if (!callback_begin(&state)) return false;
+    if (PyErr_CheckSignals() == 0 && function != Py_None)
+        Py_XDECREF(PyObject_CallFunction(function, "d", fraction));
+    bool goes_on = !PyErr_Occurred();
+    callback_end(&state);
+    return goes_on;
+}
+
 // Other users of the library in this process could not report an exception, so only our own calls
 // are interrupted.
 static bool is_interrupted(void) {
-    if (!caller) return false;
+    if (calls.count == 0) return false;
     callback state;
     if (!callback_begin(&state)) return atomic_load(&stranded);
     bool raised = PyErr_Occurred() || PyErr_CheckSignals() < 0;
     callback_end(&state);
     return raised;
+}
+
+static void wait_briefly_for(hr_device *device) {
+    if (hr_device_is_started(device) &&
+        hr_device_synchronize(device, EXIT_PATIENCE_NS) == HR_ERROR_TIMEOUT) {
+        atomic_store(&stranded, true);
+    }
 }
 
 // Host functions that have not started are skipped from here on. Those that have are given a
@@ -99,16 +121,9 @@ static PyObject *prepare_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(n
     PyObject *devices = known_devices();
     for (Py_ssize_t i = 0; i < PyList_Size(devices); i++) {
         hr_device *device = handle_of(PyList_GetItem(devices, i));
-        PyThreadState *thread = PyEval_SaveThread();
-        if (hr_device_is_started(device) &&
-            hr_device_synchronize(device, EXIT_PATIENCE_NS) == HR_ERROR_TIMEOUT) {
-            atomic_store(&stranded, true);
-        }
-        PyEval_RestoreThread(thread);
+        WITHOUT_GIL(wait_briefly_for(device));
     }
-    PyThreadState *thread = PyEval_SaveThread();
-    while (atomic_load(&arriving) > 0) sched_yield();
-    PyEval_RestoreThread(thread);
+    WITHOUT_GIL(while (atomic_load(&arriving) > 0) sched_yield());
     return none_if(true);
 }
 

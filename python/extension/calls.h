@@ -17,21 +17,26 @@ bool call_end(hr_status status);
 #define LAUNCH(call) (call_begin_at(hr_site_ask_innermost()), call_end(call))
 void call_begin_at(const hr_site *site);
 
-// The same for a release, which cannot fail and leaves any exception alone. Once the interpreter
-// is finalizing it is left out: the process is about to give everything back.
+// For what raises nothing, such as a query that takes one of the library's locks.
+#define WITHOUT_GIL(statement) \
+    do { \
+        PyThreadState *released_ = PyEval_SaveThread(); \
+        statement; \
+        PyEval_RestoreThread(released_); \
+    } while (0)
+
+// CALL for a release, which cannot fail and leaves any exception alone. Once the interpreter is
+// finalizing it is left out: the process is about to give everything back.
 #define RELEASE(call) \
     do { \
         if (!Py_IsInitialized()) break; \
         const hr_site *outer_site_ = hr_site_set(hr_site_ask_innermost()); \
-        PyThreadState *released_ = PyEval_SaveThread(); \
-        (void)(call); \
-        hr_site_set(outer_site_); \
-        PyEval_RestoreThread(released_); \
+        WITHOUT_GIL((void)(call); hr_site_set(outer_site_)); \
     } while (0)
 
 typedef struct callback {
     PyGILState_STATE gil;
-    PyThreadState *caller;
+    int call_count;
     const hr_site *site;
 } callback;
 
@@ -42,6 +47,10 @@ void callback_end(callback *state);
 
 // An hr_release_function for a reference to a Python object.
 void release_reference(void *object);
+
+// Calls `function(fraction)`, unless that is None, from inside CALL. False after an exception, as
+// from Ctrl-C, which stays set for CALL to find.
+bool report_fraction(void *function, double fraction);
 
 // Installs the interrupt check and the exit handler.
 bool calls_init(void);

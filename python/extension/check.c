@@ -2,14 +2,6 @@
 #include "calls.h"
 #include "convert.h"
 
-#include <string.h>
-
-// The variable takes effect within the first call, whose frames have to be found before it.
-__attribute__((constructor)) static void want_the_first_site(void) {
-    const char *variable = getenv("HEADRACE_CHECK"); // NOLINT(concurrency-mt-unsafe): under the GIL
-    if (variable && *variable && strcmp(variable, "0") != 0) hr_site_want(HR_SITE_INNERMOST);
-}
-
 static PyObject *check_start(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
     return none_if(CALL(hr_check_start()));
 }

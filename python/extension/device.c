@@ -220,6 +220,14 @@ static PyObject *set_device(PyObject *Py_UNUSED(module), PyObject *object) {
     return none_if(true);
 }
 
+// What is current on threads that have no `with` block open.
+static PyObject *default_device(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    hr_device *own = hr_swap_thread_device(NULL);
+    PyObject *device = get_current_device(NULL, NULL);
+    hr_swap_thread_device(own);
+    return device;
+}
+
 static bool count_devices(PyObject *type, int *out_count, const char **out_reason) {
     const char *name;
     return to_text(type, (void *)&name) && CALL(hr_device_count(name, out_count, out_reason));
@@ -238,6 +246,7 @@ static PyObject *backend_absence(PyObject *Py_UNUSED(module), PyObject *type) {
 
 PyMethodDef device_functions[] = {
     {"_set_device", set_device, METH_O, NULL},
+    {"_get_default_device", default_device, METH_NOARGS, NULL},
     {"get_current_device", get_current_device, METH_NOARGS,
      "get_current_device()\n--\n\n"
      "The device of this thread's innermost `with`, else that of set_device, else that of\n"

@@ -61,16 +61,14 @@ static void event_dealloc(PyObject *self) {
 
 // A record on another thread may hold the event while it waits for room in a queue.
 static hr_device *recorded_device(PyObject *self) {
-    PyThreadState *thread = PyEval_SaveThread();
-    hr_device *device = hr_event_device(handle_of(self));
-    PyEval_RestoreThread(thread);
+    hr_device *device;
+    WITHOUT_GIL(device = hr_event_device(handle_of(self)));
     return device;
 }
 
 static bool is_recorded(PyObject *self) {
-    PyThreadState *thread = PyEval_SaveThread();
-    bool recorded = hr_event_is_recorded(handle_of(self));
-    PyEval_RestoreThread(thread);
+    bool recorded;
+    WITHOUT_GIL(recorded = hr_event_is_recorded(handle_of(self)));
     return recorded;
 }
 

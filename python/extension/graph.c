@@ -240,7 +240,8 @@ static PyObject *graph_stats(PyObject *self, PyObject *Py_UNUSED(none)) {
 
 static PyGetSetDef graph_properties[] = {
     {"device", graph_get_device, NULL, "The device that it runs on.", NULL},
-    {"node_count", graph_get_node_count, NULL, "Which is also its last node's number.", NULL},
+    {"node_count", graph_get_node_count, NULL,
+     "How many nodes it has, which is the last one's number.", NULL},
     {0},
 };
 
@@ -257,8 +258,8 @@ static PyMethodDef graph_methods[] = {
      "share_block($self, other, /)\n--\n\n"
      "Makes it plan into the block of `other`. Their runs then follow each other."},
     {"trim", graph_trim, METH_NOARGS,
-     "trim($self, /)\n--\n\nGives back its block, captures, streams and threads until its next "
-     "run."},
+     "trim($self, /)\n--\n\n"
+     "Gives back its block, captures, streams and threads until its next run."},
     {"stats", graph_stats, METH_NOARGS, "stats($self, /)\n--\n\nHow its runs were queued."},
     {"_add_dimension", graph_add_dimension, METH_VARARGS, NULL},
     {"_add_scalar", graph_add_scalar, METH_O, NULL},

@@ -6,6 +6,17 @@ PyTypeObject *device_type, *stream_type, *event_type, *pool_type, *watcher_type,
     *module_type, *kernel_type, *graph_type, *comm_type, *operand_type, *trace_type,
     *trace_builder_type;
 
+static bool add_functions(PyObject *module) {
+    PyMethodDef *const tables[] = {affinity_functions, check_functions,  device_functions,
+                                   exchange_functions, limit_functions,  numpy_functions,
+                                   plan_functions,     record_functions, replay_functions,
+                                   settings_functions};
+    for (size_t i = 0; i < COUNT_OF(tables); i++) {
+        if (PyModule_AddFunctions(module, tables[i]) < 0) return false;
+    }
+    return true;
+}
+
 static bool add_types(PyObject *module) {
     static const struct {
         PyType_Spec *spec;
@@ -36,19 +47,13 @@ PyMODINIT_FUNC PyInit__native(void); // NOLINT(bugprone-reserved-identifier): Py
 
 PyMODINIT_FUNC PyInit__native(void) {
     static PyModuleDef definition = {
-        PyModuleDef_HEAD_INIT, .m_name = "headrace._native",  .m_doc = "The C library's objects.",
-        .m_size = -1,          .m_methods = device_functions,
+        PyModuleDef_HEAD_INIT,
+        .m_name = "headrace._native",
+        .m_doc = "The C library's objects.",
+        .m_size = -1,
     };
     PyObject *module = PyModule_Create(&definition);
-    bool ready = module && PyModule_AddFunctions(module, settings_functions) == 0 &&
-                 PyModule_AddFunctions(module, affinity_functions) == 0 &&
-                 PyModule_AddFunctions(module, check_functions) == 0 &&
-                 PyModule_AddFunctions(module, exchange_functions) == 0 &&
-                 PyModule_AddFunctions(module, limit_functions) == 0 &&
-                 PyModule_AddFunctions(module, numpy_functions) == 0 &&
-                 PyModule_AddFunctions(module, plan_functions) == 0 &&
-                 PyModule_AddFunctions(module, record_functions) == 0 &&
-                 PyModule_AddFunctions(module, replay_functions) == 0 &&
+    bool ready = module && add_functions(module) &&
                  PyModule_AddStringConstant(module, "__version__", hr_version()) == 0 &&
                  PyModule_AddIntConstant(module, "_MOST_STREAMS", HR_MAX_GRAPH_STREAMS) == 0 &&
                  add_types(module) && objects_init() && known_devices() && calls_init();

@@ -6,9 +6,8 @@
 #include "kernel.h"
 
 PyObject *graph_get_node_count(PyObject *self, void *Py_UNUSED(closure)) {
-    PyThreadState *thread = PyEval_SaveThread();
-    hr_graph_node last = hr_graph_last_node(handle_of(self));
-    PyEval_RestoreThread(thread);
+    hr_graph_node last;
+    WITHOUT_GIL(last = hr_graph_last_node(handle_of(self)));
     return PyLong_FromUnsignedLong(last.id);
 }
 

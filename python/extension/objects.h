@@ -30,7 +30,8 @@ static inline PyObject *none_if(bool succeeded) { return succeeded ? Py_NewRef(P
 #define WITH_KEYWORDS (METH_VARARGS | METH_KEYWORDS)
 #define TYPE_FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE)
 
-// Each is defined in the file of its name, and init.c makes the types from them.
+// init.c makes the module from these. Each is defined in the file of its name, but the watcher is
+// in statistics.c and the operand in graph.c.
 extern PyType_Spec device_spec, stream_spec, event_spec, pool_spec, watcher_spec, buffer_spec,
     module_spec, kernel_spec, graph_spec, comm_spec, operand_spec;
 extern PyTypeObject *device_type, *stream_type, *event_type, *pool_type, *watcher_type,
@@ -60,7 +61,7 @@ void object_free(PyObject *self);
 PyObject *object_find(const void *handle);
 PyObject *object_register(PyObject *self);
 
-// New references to the objects for lent handles. NULL becomes None.
+// New references to the objects for lent handles. A NULL device or pool becomes None.
 PyObject *device_object(hr_device *device);
 PyObject *stream_object(hr_stream *stream);
 PyObject *pool_object(hr_pool *pool);

@@ -5,17 +5,6 @@
 
 #include <string.h>
 
-// An exception, as from Ctrl-C, ends the replay and stays set for CALL to find.
-static bool report_progress(void *function, double fraction) {
-    callback state;
-    if (!callback_begin(&state)) return false;
-    if (PyErr_CheckSignals() == 0 && function != Py_None)
-        Py_XDECREF(PyObject_CallFunction(function, "d", fraction));
-    bool goes_on = !PyErr_Occurred();
-    callback_end(&state);
-    return goes_on;
-}
-
 static PyObject *allocators(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
     PyObject *list = PyList_New(0);
     const char *name;
@@ -42,7 +31,7 @@ static PyObject *failure_of(const hr_replay_result *result) {
 
 static PyObject *replay(PyObject *Py_UNUSED(module), PyObject *args) {
     const hr_trace *trace;
-    hr_replay_options options = {.struct_size = sizeof options, .progress = report_progress};
+    hr_replay_options options = {.struct_size = sizeof options, .progress = report_fraction};
     hr_replay_result result = {.struct_size = sizeof result};
     int with_columns;
     if (!PyArg_ParseTuple(args, "O&IIO&O&pO:_replay", to_trace, &trace, &options.allocator,
@@ -70,7 +59,7 @@ static PyObject *replay(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyObject *find_limit(PyObject *Py_UNUSED(module), PyObject *args) {
     const hr_trace *trace;
-    hr_replay_options options = {.struct_size = sizeof options, .progress = report_progress};
+    hr_replay_options options = {.struct_size = sizeof options, .progress = report_fraction};
     hr_replay_limit found = {.struct_size = sizeof found};
     uint64_t effort;
     if (!PyArg_ParseTuple(args, "O&IIO&O:_find_limit", to_trace, &trace, &options.allocator,

@@ -6,9 +6,8 @@
 static PyObject *list_names(const char *(*name_of)(size_t index)) {
     PyObject *names = PyList_New(0);
     for (size_t index = 0; names; index++) {
-        PyThreadState *thread = PyEval_SaveThread(); // the first call may load plug-ins
-        const char *name = name_of(index);
-        PyEval_RestoreThread(thread);
+        const char *name;
+        WITHOUT_GIL(name = name_of(index)); // the first call may load plug-ins
         if (!name) break;
         list_append(&names, text_object(name));
     }

@@ -2,6 +2,8 @@
 // may ask for the GIL while it holds one of the library's locks.
 #include "calls.h"
 
+#include <string.h>
+
 // What an instruction was last found to be.
 typedef struct known_place {
     PyObject *code; // owned, so that its address is not reused
@@ -90,6 +92,13 @@ static size_t provide_frames(const hr_site **frames, size_t most) {
     return count;
 }
 
+// HEADRACE_CHECK takes effect within the first call, whose frames have to be found before it.
+static bool will_check(void) {
+    const char *value;
+    return getenv("HEADRACE_CHECK") && // NOLINT(concurrency-mt-unsafe): under the GIL
+           hr_setting_get("check", &value) == HR_OK && strcmp(value, "0") != 0;
+}
+
 bool sites_init(void) {
     PyObject *file = import_from("headrace._errors", "__file__");
     if (!file) return false;
@@ -100,5 +109,6 @@ bool sites_init(void) {
         !(f_lasti = PyUnicode_InternFromString("f_lasti")))
         return false;
     hr_site_set_provider(provide_frames);
+    if (will_check()) hr_site_want(HR_SITE_INNERMOST);
     return true;
 }

@@ -72,9 +72,8 @@ static void watcher_dealloc(PyObject *self) {
 }
 
 static PyObject *watcher_get_peak(PyObject *self, void *Py_UNUSED(closure)) {
-    PyThreadState *thread = PyEval_SaveThread();
-    hr_memory_usage peak = hr_watcher_peak(handle_of(self));
-    PyEval_RestoreThread(thread);
+    hr_memory_usage peak;
+    WITHOUT_GIL(peak = hr_watcher_peak(handle_of(self)));
     return usage_record(peak);
 }
 

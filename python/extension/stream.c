@@ -141,9 +141,8 @@ static PyObject *stream_get_own_limit(PyObject *self, void *Py_UNUSED(closure)) 
 }
 
 static PyObject *stream_get_is_capturing(PyObject *self, void *Py_UNUSED(closure)) {
-    PyThreadState *thread = PyEval_SaveThread();
-    bool is_capturing = hr_stream_is_capturing(handle_of(self));
-    PyEval_RestoreThread(thread);
+    bool is_capturing;
+    WITHOUT_GIL(is_capturing = hr_stream_is_capturing(handle_of(self)));
     return PyBool_FromLong(is_capturing);
 }
 

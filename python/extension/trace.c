@@ -1,10 +1,9 @@
 // Reading a trace, and its arrays as columns.
 #include "trace.h"
 
-#include "pickle_screen.h"
-
 #include "calls.h"
 #include "convert.h"
+#include "pickle_screen.h"
 
 #include <string.h>
 
@@ -36,16 +35,8 @@ typedef struct reading {
     PyObject *progress, *snapshot;
 } reading;
 
-// An exception, as from Ctrl-C, ends the reading and stays set for CALL to find.
 static bool report_progress(void *user, double fraction) {
-    const reading *self = user;
-    callback state;
-    if (!callback_begin(&state)) return false;
-    if (PyErr_CheckSignals() == 0 && self->progress != Py_None)
-        Py_XDECREF(PyObject_CallFunction(self->progress, "d", fraction));
-    bool goes_on = !PyErr_Occurred();
-    callback_end(&state);
-    return goes_on;
+    return report_fraction(((reading *)user)->progress, fraction);
 }
 
 // The package parses it afterwards, once the library has freed its own copy.

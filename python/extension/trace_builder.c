@@ -92,8 +92,7 @@ static PyObject *builder_finish(PyObject *self, PyObject *Py_UNUSED(none)) {
 static PyMethodDef builder_methods[] = {
     {"add", builder_add, METH_VARARGS,
      "add($self, kind, time, address, size=0, stream=0, pool=0, stack=0, tag=b'', flags=0, "
-     "padding=0, "
-     "value=0, initial=False, /)\n--\n\nBlocks go by their addresses."},
+     "padding=0, value=0, initial=False, /)\n--\n\nBlocks go by their addresses."},
     {"add_frame", builder_add_frame, METH_VARARGS,
      "add_frame($self, caller, file, line, function, /)\n--\n\n"},
     {"add_property", builder_add_property, METH_VARARGS,

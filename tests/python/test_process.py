@@ -155,3 +155,21 @@ def test_a_forked_child_has_the_cpu_and_any_released_device(run_python, name, fi
     """
     result = run_python(script, HEADRACE_DEVICE=name, PYTHONWARNINGS="ignore::DeprecationWarning")
     assert (result.returncode, result.stdout, result.stderr) == (0, f"{first}\nb'ok'\n", "")
+
+
+def test_python_that_runs_inside_a_call_may_make_calls_too(in_new_process):
+    in_new_process("""
+        import ctypes
+        from ctypes import CFUNCTYPE, c_int, c_size_t, c_void_p
+
+        memory, seen = ctypes.create_string_buffer(8 << 20), []
+
+        @CFUNCTYPE(c_void_p, c_size_t, c_int, c_void_p)
+        def allocate(size, device, stream):
+            seen.append(hr.parse_size("1KiB"))
+            return -(-ctypes.addressof(memory) // 512) * 512
+
+        free = CFUNCTYPE(None, c_void_p, c_size_t, c_int, c_void_p)(lambda *_: None)
+        hr.Buffer(1, pool=hr.Pool(allocate=allocate, free=free))
+        assert seen == [1024]
+    """)
