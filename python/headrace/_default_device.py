@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ._native import Device, _set_device, get_current_device
+from ._native import Device, _get_default_device, _set_device
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,4 +43,4 @@ def set_device(
     _set_device(device)
     if device is None:
         for prepare in preparations:
-            prepare(get_current_device())
+            prepare(_get_default_device())

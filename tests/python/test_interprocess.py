@@ -5,7 +5,6 @@ import pickle
 import signal
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
@@ -95,11 +94,14 @@ def test_nothing_is_left_behind_by_a_process_that_is_killed(cpu, record_elsewher
 def test_ctrl_c_ends_a_wait_for_another_process(cpu, record_elsewhere):
     event = hr.Event(interprocess=True)
     record_elsewhere(event, cpu)
-    timer = threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT))
-    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        timer.start()
-        event.synchronize(30)
-    timer.join()
+    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)  # SIGINT may be ignored
+    try:
+        with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+            signal.setitimer(signal.ITIMER_REAL, 0.02)
+            event.synchronize(30)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
 
 
 def test_paddles_event_keeps_its_class_and_device(cpu, sim):
@@ -109,6 +111,11 @@ def test_paddles_event_keeps_its_class_and_device(cpu, sim):
         assert (type(other), other.device) == (type(event), event.device)
     opened.record()
     assert event.is_recorded
+
+
+def test_mindspores_event_can_be_opened_too(cpu):
+    event = hr.Event(interprocess=True)
+    assert "enable_timing=0" in repr(hr.runtime.Event.from_ipc_handle(event.ipc_handle()))
 
 
 def test_misuse_is_refused(cpu):

@@ -6,9 +6,9 @@ import gzip
 import pytest
 
 import headrace as hr
+from conftest import MIB
 from headrace import runtime, trace
 
-MIB = 1 << 20
 HEADER = "action,id,size,stream\n"
 
 # ---- set_memory ----
@@ -54,6 +54,29 @@ def test_the_defaults_follow_the_default_device(in_new_process):
         assert (hr.Device().pool.limit, hr.Graph().memory) == (1 << 40, "dynamic")
         with raises(RuntimeError, "The 'set_memory' can not be set repeatedly."):
             runtime.set_memory("bad")
+    """)
+
+
+def test_inside_a_guard_it_sizes_the_default_device_too_or_neither(in_new_process):
+    in_new_process("""
+        kept = hr.Buffer(100 << 20)
+        with hr.Device("sim:0") as guarded:
+            with raises(RuntimeError, "100"):
+                runtime.set_memory(max_size="0.0625GB")
+            assert (guarded.pool.limit, guarded.pool.growth_step) == (None, 0)
+            runtime.set_memory("0.125GB", max_size="0.25GB")
+            assert hr.get_current_device() is guarded
+        assert guarded.pool.limit == hr.Device("cpu").pool.limit == 256 << 20
+    """)
+
+
+def test_a_default_that_returns_inside_a_guard_is_sized(in_new_process):
+    in_new_process("""
+        hr.set_device("sim:0")
+        runtime.set_memory(max_size="0.25GB")
+        with hr.Device("sim:1") as guarded:
+            hr.set_device(None)
+        assert (hr.Device("cpu").pool.limit, guarded.pool.limit) == (256 << 20, None)
     """)
 
 

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from .._locks import new_lock
 from .._native import get_setting, set_setting
-from ._rules import Once, require
+from ._rules import Once, require, settings_lock
 
 _MOST_DISPATCH_THREADS = 4096  # that the setting takes; a higher cap would cap nothing
 
 _dispatch_threads = Once("The 'dispatch_threads_num' can not be set repeatedly.")
 _launch_group = Once("The 'kernel_launch_group' can not be set repeatedly.")
-_dispatch_lock = new_lock()  # makes looking at graph_dispatch and changing it one step
 
 
 def launch_blocking() -> None:
@@ -35,7 +33,7 @@ def set_kernel_launch_group(thread_num: int = 2, kernel_group_num: int = 8) -> N
     """
     require("thread_num", thread_num, int, bool)
     require("kernel_group_num", kernel_group_num, int, bool)
-    with _launch_group.use(), _dispatch_lock:
+    with _launch_group.use():
         if get_setting("graph_dispatch") == "capture":
             raise RuntimeError("launch groups cannot be set while kernel launch capture is on")
         if thread_num < 1 or kernel_group_num < 1:
@@ -67,7 +65,7 @@ def set_kernel_launch_capture(
     at any time, unless launch groups are set.
     """
     require("enable_capture_graph", enable_capture_graph, bool)
-    with _dispatch_lock:
+    with settings_lock:  # makes looking at graph_dispatch and changing it one step
         if get_setting("graph_dispatch") == "groups":
             raise RuntimeError("kernel launch capture cannot be set once launch groups are")
         require("op_capture_skip", op_capture_skip, list, optional=True)

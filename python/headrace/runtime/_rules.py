@@ -7,6 +7,9 @@ from contextlib import contextmanager
 
 from .._locks import new_lock
 
+# One for all settings. A fork takes every such lock, and two could be taken in either order.
+settings_lock = new_lock()
+
 
 def require(name: str, value: object, *kinds: type, optional: bool = False) -> None:
     """Raises TypeError unless `value` is one of `kinds`. A bool is not an int."""
@@ -22,12 +25,11 @@ class Once:
 
     def __init__(self, refusal: str) -> None:
         self._refusal = refusal
-        self._lock = new_lock()
         self._is_used = False
 
     @contextmanager
     def use(self) -> Iterator[None]:
-        with self._lock:
+        with settings_lock:
             if self._is_used:
                 raise RuntimeError(self._refusal)
             yield

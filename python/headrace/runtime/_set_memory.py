@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 import warnings
+from contextlib import ExitStack
 from decimal import Decimal
 from pathlib import Path
 
 from .._default_device import preparations
-from .._native import Device, get_current_device, set_setting
+from .._native import Device, _get_default_device, get_current_device, set_setting
 from ._rules import Once, require
 
 _LEVELS = ("O0", "O1")
@@ -26,7 +27,7 @@ def set_memory(
     optimize_level: str = "O0",
     huge_page_reserve_size: str = "0GB",
 ) -> None:
-    """Sizes the default pool of the current device, and of any that later becomes the default.
+    """Sizes the default pool of the current device, and of any that is or becomes the default.
 
     Sizes are written as "3.5GB", of 2**30 bytes each. The pool reserves `init_size` at its first
     use, or at once if that has been; grows by `increase_size`; and stops at `max_size`. Where huge
@@ -49,16 +50,20 @@ def set_memory(
             raise ValueError(f"'optimize_level' must be 'O0' or 'O1', not {optimize_level!r}")
         sized: set[Device] = set()
 
-        def size_pool(device: Device) -> None:
-            if device not in sized:
-                limit = _leave_to_others(device, most, for_others)
-                pool = device.pool
-                pool.limit = limit  # first, as it alone can be refused
+        def size_pools(*devices: Device) -> None:
+            fresh = [device for device in dict.fromkeys(devices) if device not in sized]
+            with ExitStack() as undo:  # the limits come first, as they alone can be refused
+                for device in fresh:
+                    undo.callback(setattr, device.pool, "limit", device.pool.limit)
+                    device.pool.limit = _leave_to_others(device, most, for_others)
+                undo.pop_all()
+            for pool in (device.pool for device in fresh):
+                limit = pool.limit or most
                 pool.growth_step, pool.initial_size = min(step, limit), min(initial, limit)
-                sized.add(device)
+            sized.update(fresh)
 
-        size_pool(get_current_device())
-        preparations.append(size_pool)
+        size_pools(get_current_device(), _get_default_device())
+        preparations.append(size_pools)
         if optimize_level == "O1":  # "O0" is also what leaving it out means
             set_setting("graph_memory", "planned")
 

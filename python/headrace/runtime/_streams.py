@@ -19,7 +19,7 @@ class Event(_native.Event):
     With `blocking`, the host sleeps at once when it waits. It is a `headrace.Event`.
     """
 
-    _flags: tuple[bool, bool]
+    _flags = False, False  # as from_ipc_handle leaves them
 
     def __new__(cls, enable_timing: bool = False, blocking: bool = False) -> Self:
         require("enable_timing", enable_timing, bool)
