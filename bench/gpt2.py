@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-import gpu
+import double
 import headrace as hr
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples" / "gpt2"))
@@ -99,7 +99,7 @@ def floors(nbytes: int, threads: int) -> dict[str, Contender]:
 
 def pytorch(model: Model, device: hr.Device, prompt: list[int]) -> dict[str, Contender]:
     """Return several ways to decode in PyTorch eager, or raise ImportError to say why not."""
-    if device.type == "gpu" and gpu.is_double():
+    if device.type == "gpu" and double.is_double():
         raise ImportError("it cannot start on the double")
     from gpt2_pytorch import Peer, torch
 
@@ -158,8 +158,8 @@ def run(
         raise ValueError(f"PyTorch has no {device.type}; choose cpu or gpu")
     hr.set_device(device)
     hardware, threads = device.properties.name, device.properties.compute_units
-    if on_double := device.type == "gpu" and gpu.is_double():
-        hardware, tokens, rounds = gpu.DOUBLE, min(tokens, 3), 1
+    if on_double := device.type == "gpu" and double.is_double():
+        hardware, tokens, rounds = double.DOUBLE, min(tokens, 3), 1
     model, sentence = load(model_name, on_double)
     nbytes = weight_bytes(model.config)
     prompt = list(itertools.islice(itertools.cycle(sentence), prompt_tokens))

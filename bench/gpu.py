@@ -1,8 +1,7 @@
-"""The allocators of a GPU on the recorded traces, and telling a GPU from the driver's double."""
+"""The allocators of a GPU on the recorded traces."""
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import importlib.util
 import os
@@ -14,24 +13,13 @@ from pathlib import Path
 
 import headrace as hr
 import pool
-from results import BUILD, PROGRAMS, Entry, Result
+from double import DOUBLE, is_double
+from results import BUILD, PROGRAMS, Entry
 
-DOUBLE = "THE TEST DOUBLE, NOT A GPU"
 PEERS = {"gpu_alloc_driver": "cuMemAllocAsync", "gpu_alloc_pytorch": "PyTorch's cache"}
 ROOM = 2  # times a trace's peak live bytes, that the GPU must have for every allocator to fit
 ROUNDS, PASSES = 3, 3
 EVENTS_ON_THE_DOUBLE = 200
-
-
-def is_double() -> bool:
-    return hasattr(ctypes.CDLL("libcuda.so.1"), "cuda_double_count")
-
-
-def as_the_doubles(result: Result) -> Result:
-    """A row that only shows that it runs. It has no target, and no copy of it lacks the label."""
-    row = result.row
-    name, work = f"double_{row.name.removeprefix('gpu_')}", f"{DOUBLE}: {row.work}"
-    return result._replace(row=row._replace(name=name, work=work, speedup=None, below=None))
 
 
 def replay(allocator: object, events: bytes, *options: int) -> dict[str, float] | None:

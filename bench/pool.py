@@ -120,7 +120,7 @@ def measure_memory(program: Path, inputs: dict[str, bytes]) -> None:
 def time_traces(
     program: Path, inputs: dict[str, bytes], device: str, rounds: int
 ) -> dict[str, list[list[float]]]:
-    """Return each allocator's nanoseconds for each call, by trace and round. None, if absent."""
+    """Return each allocator's nanoseconds for each call, by trace and round. Empty if absent."""
     entrants = {"Headrace": (device, ADDRESS_ONLY)}
     for name, (library, env) in PEERS.items():
         path = ctypes.util.find_library(library) if library else ""

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import double
 import gpu
 import headrace as hr
 import package
@@ -109,9 +110,9 @@ def main() -> None:
         device = hr.Device("gpu:0" if arguments.gpu else "cpu").properties
     except (OSError, ValueError) as error:
         sys.exit(str(error))
-    on_double = arguments.gpu and gpu.is_double()
+    on_double = arguments.gpu and double.is_double()
     if on_double:
-        print(f"{gpu.DOUBLE}. The work is cut short, and these figures say nothing of any GPU.")
+        print(f"{double.DOUBLE}. The work is cut short, and these figures say nothing of any GPU.")
     else:
         hardware = device.name if arguments.gpu else f"{device.compute_units} CPUs of {device.name}"
         print(f"{hardware}. Medians, with their quartiles.")
@@ -125,7 +126,7 @@ def main() -> None:
             print(f"\n{row.name}: FAILED: {error}", flush=True)
             failed.append(row.name)
             result = Result(row, [], str(error))
-        results.append(gpu.as_the_doubles(result) if on_double else result)
+        results.append(double.as_the_doubles(result) if on_double else result)
         if result.error is None:
             report.print_result(results[-1])
     report.print_table(results)
