@@ -37,6 +37,7 @@ _DISPATCHES: tuple[_Dispatch, ...] = ("default", "nodes", "capture", "groups", "
 _TENSOR_KINDS = ("input", "weight", "output", "temp", "workspace")
 
 _NO_RANGE = (0, ())
+_WHOLE = (0, None)  # the span of a tensor
 
 
 class Graph(_Graph):
@@ -55,12 +56,8 @@ class Graph(_Graph):
     nanoseconds    a hint: how long it runs
     """
 
-    __slots__ = (
-        "_bound_dtypes",
-        "_name",
-        "_token",
-        "_wanted_dtypes",
-    )  # a misspelt option is an error
+    # With these, to assign to a misspelt option is an error.
+    __slots__ = ("_bound_dtypes", "_name", "_token", "_wanted_dtypes")
     _name: str | None
     _token: object
     # By tensor id: the dtype of the Array bound to it, and those that parameters declare for it.
@@ -92,11 +89,11 @@ class Graph(_Graph):
 
     def dimension(self, name: str, most: SupportsIndex) -> Dimension:
         """A whole number from 0 to `most`, for sizes, item counts and arguments."""
-        return Dimension(self._token, self._add_dimension(name, most), name)
+        return Dimension._make(self._token, self._add_dimension(name, most), name)
 
     def scalar(self, name: str) -> Variable:
         """Any number, for arguments only."""
-        return Variable(self._token, self._add_scalar(name), name)
+        return Variable._make(self._token, self._add_scalar(name), name)
 
     def input(self, name: str, nbytes: _Count) -> Tensor:
         """A tensor that the caller binds, and that is only read."""
@@ -121,7 +118,7 @@ class Graph(_Graph):
     def group(self, name: str, members: Iterable[Tensor], alignment: int = 0) -> Tensor:
         """Lays temps back to back, each padded to `alignment` or 512, and is all of them."""
         ids = [self._id_of(member, Tensor) for member in members]
-        return Tensor(self._token, self._add_group(name, ids, alignment), name)
+        return Tensor._make(self._token, self._add_group(name, ids, alignment), name, _WHOLE)
 
     # ---- Nodes ----
 
@@ -225,7 +222,7 @@ class Graph(_Graph):
 
     def expose_buffer(self, buffer: Buffer, name: str) -> Tensor:
         """Makes a tensor of a buffer that nodes were given directly, so that it can be rebound."""
-        return Tensor(self._token, self._expose_span(buffer, name), name)
+        return Tensor._make(self._token, self._expose_span(buffer, name), name, _WHOLE)
 
     def expose_number(self, parameter: str, node: int | None = None) -> Variable:
         """Makes a scalar, which can be set, of the number that `node` was given for a parameter.
@@ -234,13 +231,13 @@ class Graph(_Graph):
         """
         if node == 0:
             raise ValueError("nodes are numbered from 1")
-        return Variable(self._token, self._expose_number(parameter, node or 0), parameter)
+        return Variable._make(self._token, self._expose_number(parameter, node or 0), parameter)
 
     # ---- To the extension's terms ----
 
     def _tensor(self, kind: str, name: str, nbytes: _Count) -> Tensor:
         id = self._add_tensor(_TENSOR_KINDS.index(kind), name, self._extent(nbytes))
-        return Tensor(self._token, id, name)
+        return Tensor._make(self._token, id, name, _WHOLE)
 
     def _node(
         self,

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ._graph import Graph
+from ._json_text import parse_json
 from ._native import Device
 
 _KINDS = ("input", "weight", "temp", "output")
@@ -100,17 +101,7 @@ def _load_json(data: bytes) -> object:
             raise ValueError(f"damaged gzip data: {error}") from None
     if not data.strip():
         raise ValueError("the file is empty")
-    try:
-        return json.loads(data)  # which tells UTF-8, 16 and 32 apart, with a BOM or without
-    except json.JSONDecodeError as error:
-        raise ValueError(
-            f"line {error.lineno}, column {error.colno}: not JSON: {error.msg}"
-        ) from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line}: not {error.encoding} text, so not JSON") from None
-    except RecursionError:
-        raise ValueError("the JSON is nested too deeply") from None
+    return parse_json(data)
 
 
 class _Entry:

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Self
+
 
 class Record:
     """Named values from one moment. `vars(record)` gives them as a dictionary."""
 
     def __init__(self, **fields: object) -> None:
         vars(self).update(fields)
+
+    @classmethod
+    def _of(cls, *values: object) -> Self:
+        """From a value for each field, in the order of their declaration."""
+        return cls(**dict(zip(cls.__annotations__, values, strict=True)))
 
     def __eq__(self, other: object) -> bool:
         return vars(self) == vars(other) if type(other) is type(self) else NotImplemented

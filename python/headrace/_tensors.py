@@ -22,7 +22,11 @@ class Member(_Operand):
     _token: object
     name: str
 
-    def __new__(
+    def __new__(cls, *_: object) -> Self:
+        raise TypeError(f"a {cls.__name__} comes from a Graph's methods")
+
+    @classmethod
+    def _make(
         cls, token: object, id: int, name: str, span: tuple[int, int | None] | None = None
     ) -> Self:
         member = super().__new__(cls, id, span)
@@ -38,9 +42,6 @@ class Tensor(Member):
 
     __slots__ = ()
 
-    def __new__(cls, token: object, id: int, name: str) -> Self:
-        return super().__new__(cls, token, id, name, (0, None))
-
     def __getitem__(self, key: slice, /) -> TensorSlice:
         if not isinstance(key, slice):
             raise TypeError(f"a tensor takes a slice of bytes, not {type(key).__name__}")
@@ -49,7 +50,7 @@ class Tensor(Member):
         if key.step not in (None, 1) or start < 0 or (size or 0) < 0:
             raise ValueError(f"a tensor's slice needs 0 <= start <= stop and no step, not {key}")
         name = f"{self.name}[{start}:{'' if size is None else start + size}]"
-        return TensorSlice(self._token, self._id, name, (start, size))
+        return TensorSlice._make(self._token, self._id, name, (start, size))
 
 
 class TensorSlice(Member):

@@ -7,10 +7,13 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterable
 
 from . import _native
 from ._records import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
 
 __all__ = [
     "ROLES",
@@ -73,7 +76,7 @@ def plan(
     flags = _USE_REMOTE * bool(use_remote) | _NO_DEVICES * (addresses == ())
     path = None if topology is None else os.fsencode(topology)
     fields, own_rank, notes = _native._plan_affinity(path, cpus, ranks or 0, flags, addresses or ())
-    shares = [Share(**dict(zip(Share.__annotations__, each, strict=True))) for each in fields]
+    shares = [Share._of(*each) for each in fields]
     own = next((share for share in shares if share.rank == own_rank), None)
     return Plan(shares=shares, own=own, notes=notes.splitlines())
 

@@ -1,18 +1,17 @@
 """The checker: finds races and lifetime errors, however the work happened to be timed.
 
-with headrace.checker.checking():   # raises CheckError as it ends, if there were any
-    step()
+A `with checking():` block raises CheckError as it ends, if there were any.
 """
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _native
 from ._native import Buffer, Device, Stream
+from ._records import Record
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer as _HostMemory
@@ -38,8 +37,7 @@ _KINDS: tuple[_Kind, ...] = ("race", "reuse", "use_after_free", "unwritten")
 _MODES = ("", "r", "w", "rw")  # by their bits
 
 
-@dataclass(frozen=True)
-class Operation:
+class Operation(Record):
     """One side of a report."""
 
     name: str  # a kernel's or a node's, or "copy", "fill", "release", "allocation"...
@@ -51,8 +49,7 @@ class Operation:
     function: str
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(Record):
     """One error. `str(report)` says it all in words."""
 
     kind: _Kind
@@ -70,8 +67,7 @@ class Report:
         return self.text
 
 
-@dataclass(frozen=True)
-class Stats:
+class Stats(Record):
     """All but the last count from the start of the process."""
 
     operations: int  # that were checked
@@ -109,7 +105,7 @@ def is_on() -> bool:
 
 def stats() -> Stats:
     """What it has seen and found, and how often its bounds cost it something."""
-    return Stats(*_native._check_stats())
+    return Stats._of(*_native._check_stats())
 
 
 def take_reports() -> list[Report]:
@@ -117,7 +113,7 @@ def take_reports() -> list[Report]:
     reports = []
     while fields := _native._check_take_report():
         kind, first, second, *rest = fields
-        reports.append(Report(_KINDS[kind - 1], _operation(*first), _operation(*second), *rest))
+        reports.append(Report._of(_KINDS[kind - 1], _operation(*first), _operation(*second), *rest))
     return reports
 
 
@@ -170,5 +166,5 @@ def _bits(mode: str) -> int:
 
 def _operation(name: str, device: Device | None, stream: int, mode: int, source: Any) -> Operation:
     if device is None:
-        return Operation(name, None, None, _MODES[mode], *source)
-    return Operation(name, device.name, stream, _MODES[mode], *source)
+        return Operation._of(name, None, None, _MODES[mode], *source)
+    return Operation._of(name, device.name, stream, _MODES[mode], *source)

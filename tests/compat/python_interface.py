@@ -37,7 +37,7 @@ def describe_class(path, kind, package):
         yield from ((path, fact) for fact in parameters(kind))
     for place, name in enumerate(getattr(kind, "__match_args__", ())):
         yield f"{path}.{name}", f"field {place}"
-    for name in {name for base in ours for name in vars(base)}:
+    for name in {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}:
         if not name.startswith("_") or name in SPECIAL:
             yield from describe(f"{path}.{name}", getattr(kind, name, None), package)
 

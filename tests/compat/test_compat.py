@@ -73,6 +73,7 @@ def test_the_c_guard(tmp_path, old, new, complaint):
 MODULE = """
 class Full(MemoryError): ...
 class Stream:
+    priority: int
     def __enter__(self): ...
     def wait(self, event, timeout=None, *, spin=True): ...
 """
@@ -85,6 +86,7 @@ class Stream:
         ("*,", "more=1, *, yet_more=2,", None),
         ("event,", "event=None,", None),
         ("class Stream", "class Queue", "sample.Stream has lost: class"),
+        ("priority", "urgency", "sample.Stream.priority has lost: attribute"),
         ("def wait", "def _wait", "sample.Stream.wait has lost: function"),
         ("__enter__", "enter", "sample.Stream.__enter__"),
         ("event,", "fence,", "has lost: event at 0"),

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from conftest import BUILD, ROOT
+from conftest import BUILD, ROOT, this_line
 from gpt2_support import EXAMPLE, RandomModel
 from headrace import checker
 
@@ -29,10 +29,6 @@ def kinds(reports):
     return [report.kind for report in reports]
 
 
-def this_line():
-    return sys._getframe(1).f_lineno
-
-
 @both_twins
 def test_a_race_between_views_names_everything(device, scale, found, is_fixed):
     one, two = hr.Stream(), hr.Stream()
@@ -46,10 +42,10 @@ def test_a_race_between_views_names_everything(device, scale, found, is_fixed):
     assert kinds(reports) == ([] if is_fixed else ["race"])
     for report in reports:
         here = (__file__, "test_a_race_between_views_names_everything")
-        assert report.first == checker.Operation(
+        assert report.first == checker.Operation._of(
             "fill", device.name, one.id, "w", here[0], line + 1, here[1]
         )
-        assert report.second == checker.Operation(
+        assert report.second == checker.Operation._of(
             "scale", device.name, two.id, "r", here[0], line + 4, here[1]
         )
         assert (report.tag, report.offset, report.nbytes) == ("logits", 64, 32)
@@ -268,6 +264,17 @@ def test_the_variable_prints_and_decides_the_exit(run_python, value, status):
     assert "'allocation' on the host, at <string>:2" in result.stderr
     assert "'copy' reads on the default stream of cpu, at <string>:3" in result.stderr
     assert result.stderr.endswith("the checker found 1 error\n")
+
+
+@pytest.mark.parametrize("value", ["0", "off", "false", "on"])
+def test_calls_look_for_their_frames_only_if_the_variable_is_on(run_python, value):
+    script = """
+        import ctypes, headrace as hr
+        ask = ctypes.CDLL(hr.get_library()).hr_site_ask
+        ask.restype = ctypes.c_void_p
+        print(ask() is not None)
+    """
+    assert run_python(script, HEADRACE_CHECK=value).stdout == f"{value == 'on'}\n"
 
 
 def test_nothing_is_printed_unasked(run_python):

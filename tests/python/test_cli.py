@@ -58,6 +58,19 @@ def test_bad_input_is_one_line_and_status_2(headrace, arguments, variables, text
     assert text in line
 
 
+@pytest.mark.parametrize("name", ["affinity", "devices", "plan"])
+def test_a_command_imports_no_other(run_python, name):
+    script = f"""
+        import atexit, sys
+        from headrace._cli import main
+        atexit.register(lambda: print(*sys.modules, file=sys.stderr))
+        main([{name!r}, "--help"])
+    """
+    imported = set(run_python(script).stderr.split())
+    assert f"headrace._cli.{name}" in imported
+    assert not imported & {"headrace.trace", "headrace._cli.graph"}
+
+
 def test_the_installed_command():
     command = os.path.join(sysconfig.get_path("scripts"), "headrace")
     assert (

@@ -3,12 +3,9 @@
 import pytest
 
 import headrace as hr
+from conftest import floats
 
 pytestmark = pytest.mark.usefixtures("cpu")
-
-
-def floats(*values):
-    return hr.Array.from_host(values, dtype="float32")
 
 
 def test_dimensions_scalars_and_bindings_change_between_runs(cpu, kernels):
@@ -134,3 +131,9 @@ def test_a_tensor_does_not_keep_its_graphs_memory(cpu):
     assert cpu.memory_stats().live_buffers == 1
     del graph
     assert cpu.memory_stats().live_buffers == 0
+
+
+@pytest.mark.parametrize("kind", [hr.Tensor, hr.TensorSlice, hr.Variable, hr.Dimension])
+def test_only_a_graph_makes_its_members(kind):
+    with pytest.raises(TypeError, match="comes from a Graph"):
+        kind(object(), 1, "forged")

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from headrace._cli import main
+from conftest import ROOT
 
-SAMPLE = Path(__file__).parents[2] / "bench/data/graphs/inception_v3_infer.json.gz"
+SAMPLE = ROOT / "bench/data/graphs/inception_v3_infer.json.gz"
 
 # Two long branches from one input, and a temp that nothing reads.
 DIAMOND = """{"name": "diamond",
@@ -23,13 +23,13 @@ DIAMOND = """{"name": "diamond",
 
 
 @pytest.fixture
-def graph(tmp_path, capsys, monkeypatch):
+def graph(tmp_path, headrace_here, monkeypatch):
     """Runs the command on a file with these contents, and gives its status, output and errors."""
     monkeypatch.chdir(tmp_path)
 
     def run(contents, *options):
         Path("g.json").write_bytes(contents.encode() if isinstance(contents, str) else contents)
-        return main(["graph", "g.json", *options]), *capsys.readouterr()
+        return headrace_here("graph", "g.json", *options)
 
     return run
 
@@ -112,7 +112,7 @@ def test_a_malformed_file_is_one_line_and_draws_nothing(graph, contents, text):
 
 
 @pytest.mark.parametrize(
-    ("path", "text"), [("./g.json", "overwrite"), ("no/o.dot", "no/o.dot: No")]
+    ("path", "text"), [("./g.json", "would replace the graph"), ("no/o.dot", "does not exist")]
 )
 def test_a_drawing_that_cannot_be_written(graph, path, text):
     status, _, errors = graph(DIAMOND, "--dot", path)

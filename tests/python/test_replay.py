@@ -1,17 +1,14 @@
 """Replaying traces from Python, and the models against real runs and an independent simulation."""
 
 import csv
-from pathlib import Path
 
 import pytest
 
 import headrace as hr
+from conftest import MIB, OTHERS_DATA
 from headrace import trace
 from headrace.trace import Frame
 from headrace.trace._source_lines import shortened, source_line
-
-OTHERS_DATA = Path(__file__).parents[3] / "shared" / "data"
-MIB = 1 << 20
 
 # From an independent simulation, for PyTorch's rules and for a growing range: the bytes reserved
 # with no limit, and whether it fits in 1.01 x peak live + 32 MiB.
@@ -73,12 +70,13 @@ def test_columns_end_at_the_failure(small):
     assert trace.replay(small).addresses is None
     result = trace.replay(small, "pytorch", limit="51MiB", columns=True)
     assert (result.is_model, result.fits, result.failed_event) == (True, False, 3)
-    assert result.failure == trace.Failure(
+    assert result.failure == trace.Failure._of(
         3, 50 * MIB, 100, 412, 0, 2 * MIB - 512, 2 * MIB, 2 * MIB - 512
     )
     assert result.reserved.tolist() == [30 * MIB, 32 * MIB, 32 * MIB, 0]
     assert [address > 0 for address in result.addresses] == [True, True, False]
-    assert trace.find_limit(small, "pytorch")[:2] == (52 * MIB, True)
+    least = trace.find_limit(small, "pytorch")
+    assert (least.limit, least.is_least) == (52 * MIB, True)
 
 
 def test_a_limit_of_nothing_is_a_limit(small):

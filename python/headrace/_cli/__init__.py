@@ -1,6 +1,6 @@
 """The `headrace` command.
 
-Each module of this package that has `add_arguments(parser)` and `run(arguments)` is a subcommand,
+Each subcommand is a module of this package, with `add_arguments(parser)` and `run(arguments)`,
 and its docstring is its help. `run` returns 0, or 1 for a negative answer. Bad input is raised, and
 becomes one line and exit status 2.
 """
@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import importlib
 import os
-import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
@@ -18,6 +17,7 @@ from typing import NoReturn
 
 from .. import __version__
 
+_COMMANDS = ("affinity", "conformance", "convert", "devices", "graph", "plan", "replay")
 _BAD_INPUT = 2
 
 
@@ -26,14 +26,12 @@ class _Parser(argparse.ArgumentParser):
         self.exit(_BAD_INPUT, f"{self.prog}: {message}; see `{self.prog} --help`\n")
 
 
-def _make_parser() -> _Parser:
+def _make_parser(names: Sequence[str] = _COMMANDS) -> _Parser:
     parser = _Parser(prog="headrace", description="A device runtime for machine learning.")
     parser.add_argument("--version", action="version", version=f"headrace {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for _, name, _ in pkgutil.iter_modules(__path__):
+    for name in names:
         module = importlib.import_module(f"{__name__}.{name}")
-        if not hasattr(module, "add_arguments"):
-            continue
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.add_argument("--json", action="store_true", help="print JSON instead of a table")
         command.set_defaults(run=module.run)
@@ -48,7 +46,9 @@ def _describe(error: Exception) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _make_parser().parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    chosen = [word for word in words[:1] if word in _COMMANDS]  # which need not import the others
+    arguments = _make_parser(chosen or _COMMANDS).parse_args(words)
     try:
         status: int = arguments.run(arguments)
         sys.stdout.flush()

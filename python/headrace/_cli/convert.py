@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import sys
 from functools import partial
 from pathlib import Path
 
-from .options import add_trace, trace_path, writable
+from ..trace import load, write_memory_block, write_snapshot
+from .options import add_trace, protect, trace_path, writable
 from .output import ProgressBar, format_size
 
 _FORMATS = {".pickle": "pytorch", ".pkl": "pytorch", ".json": "pytorch", ".csv": "memory_block"}
@@ -32,17 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    # Imported here, so that the other commands start without them.
-    from ..trace import load, write_memory_block, write_snapshot
-
     path, output = trace_path(arguments.file), Path(arguments.output)
     written = _FORMATS.get(output.suffix.lower())
     if written is None:
         raise ValueError(f"{output}: the name must end in one of {', '.join(_FORMATS)}")
     if arguments.columns and written != "memory_block":
         raise ValueError(f"{output}: only a CSV has --columns")
-    if os.path.exists(output) and path.samefile(output):
-        raise ValueError(f"{output}: it would replace the trace")
+    protect(path, arguments.output, "the trace")
     with ProgressBar() as bar:
         trace = load(path, arguments.device_index, progress=partial(bar.show, "reading"))
         bar.show("writing", 1)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 from collections import Counter
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import headrace as hr
 
 from .. import _graph_file
 from .._native import _MOST_STREAMS
+from .options import protect, writable
 from .output import format_size, print_table
 
 
@@ -20,7 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--streams", metavar="N", type=_stream_count, default=1, help="the most to use (default: 1)"
     )
-    parser.add_argument("--dot", metavar="OUT", help="draw the schedule there, for Graphviz")
+    parser.add_argument(
+        "--dot", metavar="OUT", type=writable, help="draw the schedule there, for Graphviz"
+    )
 
 
 def _stream_count(text: str) -> int:
@@ -31,8 +33,7 @@ def _stream_count(text: str) -> int:
 
 def run(arguments: argparse.Namespace) -> int:
     drawing = arguments.dot
-    if drawing and os.path.exists(drawing) and os.path.samefile(drawing, arguments.file):
-        raise ValueError(f"{drawing}: the drawing would overwrite the graph file")
+    protect(arguments.file, drawing, "the graph file")
     device = hr.Device("cpu")
     hr.set_setting("dispatch_threads", 0)  # which would cap the streams, as on a real run there
     try:

@@ -30,6 +30,12 @@ def writable(text: str) -> str:
     return text
 
 
+def protect(source: str | Path, output: str | None, what: str) -> None:
+    """Refuses an output that is the command's input, which holds `what`."""
+    if output and os.path.exists(output) and os.path.samefile(source, output):
+        raise ValueError(f"{output}: it would replace {what}")
+
+
 def add_trace(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file",
@@ -46,7 +52,7 @@ def add_trace(parser: argparse.ArgumentParser) -> None:
 
 
 def trace_path(name: str) -> Path:
-    from ..trace import sample  # here, so that the other commands start without it
+    from ..trace import sample  # here, so that `plan` and `graph` start without it
 
     is_sample = name.startswith(_SAMPLE) and not os.path.exists(name)
     return sample(name.removeprefix(_SAMPLE)) if is_sample else Path(name)

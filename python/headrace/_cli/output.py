@@ -19,11 +19,13 @@ def format_size(nbytes: int) -> str:
     return f"{nbytes / 1024**power:.{1 if power else 0}f} {units[power]}"
 
 
-def print_table(rows: Sequence[Sequence[str]]) -> None:
-    """Aligns the cells of `rows`, of which the first is the heading."""
+def print_table(rows: Sequence[Sequence[str]], sides: str = "", indent: str = "") -> None:
+    """Aligns each column to the left, unless it has a > in `sides`."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    sides = sides.ljust(len(widths), "<")
     for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+        cells = (f"{c:{side}{width}}" for c, side, width in zip(row, sides, widths, strict=False))
+        print((indent + "  ".join(cells)).rstrip())
 
 
 class ProgressBar:

@@ -9,8 +9,8 @@ import os
 import signal
 
 import headrace as hr
-from headrace import _native
 
+from .. import _native
 from .options import size, writable
 from .output import ProgressBar, format_size, print_table
 

@@ -7,21 +7,25 @@ import json
 import os
 from functools import partial
 
-from .options import add_trace, size, trace_path, writable
+from ..trace import ALLOCATORS, load
+from ..trace._html import write_report
+from ..trace._replay import USUAL_ALLOCATORS
+from ..trace._study import study
+from . import replay_json, replay_text
+from .options import add_trace, protect, size, trace_path, writable
 from .output import ProgressBar
-
-_USUAL = ("headrace", "pytorch", "pytorch-expandable", "mindspore")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_trace(parser)
+    others = ", ".join(name for name in ALLOCATORS if name not in USUAL_ALLOCATORS)
     parser.add_argument(
         "--allocator",
         metavar="NAME",
         action="append",
         type=str.lower,
-        choices=(*_USUAL, "mindspore-vmm"),
-        help=f"may be repeated (default: {', '.join(_USUAL)}; there is also mindspore-vmm)",
+        choices=ALLOCATORS,
+        help=f"may be repeated (default: {', '.join(USUAL_ALLOCATORS)}; there is also {others})",
     )
     parser.add_argument(
         "--limit",
@@ -41,27 +45,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    # Imported here, so that the other commands start without them.
-    from ..trace import load
-    from ..trace._replay_study import study
-    from . import replay_json, replay_text
-
     name: str = arguments.file
     path = trace_path(name)
-    if arguments.html and os.path.exists(arguments.html) and path.samefile(arguments.html):
-        raise ValueError(f"{arguments.html}: the page would replace the trace")
+    protect(path, arguments.html, "the trace")
     with ProgressBar() as bar:
         found = study(
             load(path, arguments.device_index, progress=partial(bar.show, "reading")),
-            list(dict.fromkeys(arguments.allocator or _USUAL)),
+            list(dict.fromkeys(arguments.allocator or USUAL_ALLOCATORS)),
             limit=arguments.limit,
             find_limits=arguments.find_limit,
             columns=bool(arguments.html),
             progress=bar.show,
         )
         if arguments.html:
-            from ..trace._html import write_report
-
             bar.show("writing the page", 1)
             write_report(found, arguments.html, os.path.basename(name))
     if arguments.json:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..trace import Frame, Holdings, LeastLimit
-from ..trace._replay_study import Outcome, Study
+from ..trace._study import Outcome, Study
 
 _MOST_HOLDERS = 50
 
@@ -43,7 +43,7 @@ def _result(outcome: Outcome) -> _Object:
     failure = None
     if result.failure and shortage:
         asker = {"tag": shortage.tag, "stack": _stack(shortage.stack)}
-        failure = result.failure._asdict() | asker | _holders(shortage.held)
+        failure = vars(result.failure) | asker | _holders(shortage.held)
     return {
         "allocator": result.allocator,
         "is_model": result.is_model,

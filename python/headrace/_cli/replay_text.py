@@ -6,9 +6,9 @@ import textwrap
 from collections.abc import Sequence
 
 from ..trace import Failure, Frame, Holder, Holdings, LeastLimit, Refusal, Replay
-from ..trace._replay_study import Outcome, Shortage, Study
 from ..trace._source_lines import is_own, shortened, source_line, telling_frames
-from .output import format_size
+from ..trace._study import Outcome, Shortage, Study
+from .output import format_size, print_table
 
 _WIDTH = 100
 _MOST_HOLDERS = 8
@@ -56,14 +56,6 @@ def _say(text: str, indent: str = "") -> None:
     print(lines.replace("\0", " "))
 
 
-def _print_rows(rows: Sequence[Sequence[str]], sides: str, indent: str = "  ") -> None:
-    """`sides` has a < or a > for each column."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (f"{c:{side}{width}}" for c, side, width in zip(row, sides, widths, strict=False))
-        print((indent + "  ".join(cells)).rstrip())
-
-
 # ---- Who ----
 
 
@@ -77,7 +69,7 @@ def _print_holders(held: Holdings, most: int = _MOST_HOLDERS, indent: str = "  "
     rows = [(holder.nbytes, holder.blocks, _origin(holder)) for holder in held.holders[: most + 1]]
     if len(rest := held.holders[most:]) > 1:
         rows[most] = (sum(h.nbytes for h in rest), sum(h.blocks for h in rest), "all others")
-    _print_rows(
+    print_table(
         [
             (_size(nbytes), f"{nbytes / max(held.live_bytes, 1):.0%}", f"{blocks:,}",
              "block" + "s" * (blocks != 1), origin)
@@ -158,7 +150,7 @@ def _print_results(found: Study) -> None:
     ]
     print("\nWith no limit:" if found.limit is None else f"\nIn {_size(found.limit)}:")
     rows = [_result_row(outcome, shows_fit) for outcome in found.outcomes]
-    _print_rows([heading, *rows], "<" + "<" * shows_fit + ">" * 6)
+    print_table([heading, *rows], "<" + "<" * shows_fit + ">" * 6, "  ")
 
 
 def _cause(size: int, live: int, memory: int) -> str:
@@ -189,17 +181,18 @@ def _print_failure(
         (failure.idle_bytes, "idle" + largest * bool(failure.largest_idle_bytes)),
         (max((limit or 0) - failure.reserved_bytes, 0), "not reserved"),
     ]
-    _print_rows([(_size(nbytes), what) for nbytes, what in rows if nbytes], "><", "    ")
+    print_table([(_size(nbytes), what) for nbytes, what in rows if nbytes], "><", "    ")
 
 
 def _print_failures(found: Study) -> None:
     """Allocators that fail alike are told of once, as are the holders at one event."""
-    failures: dict[Failure, tuple[list[str], Shortage]] = {}
+    failures: dict[tuple[int, ...], tuple[list[str], Failure, Shortage]] = {}
     for result, shortage, *_ in found.outcomes:
-        if result.failure and shortage:
-            failures.setdefault(result.failure, ([], shortage))[0].append(_name(result))
+        if (failure := result.failure) and shortage:
+            figures = tuple(vars(failure).values())
+            failures.setdefault(figures, ([], failure, shortage))[0].append(_name(result))
     told = []
-    for failure, (names, shortage) in failures.items():
+    for names, failure, shortage in failures.values():
         _print_failure(names, failure, shortage, found.limit)
         if shortage.held.holders and shortage.held not in told:
             told.append(shortage.held)
@@ -227,7 +220,7 @@ def _print_refusal(found: Study, refusal: Refusal) -> None:
         rows.append((available - reserved, "left under the pool's limit"))
     elif free is not None:
         rows.append((free, "free on the device"))
-    _print_rows([(_size(max(nbytes, 0)), what) for nbytes, what in rows], "><", "    ")
+    print_table([(_size(max(nbytes, 0)), what) for nbytes, what in rows], "><", "    ")
     if refusal.held.holders:
         print("  Live then:")
         _print_holders(refusal.held, _MOST_HOLDERS // 2, "    ")
@@ -242,7 +235,7 @@ def _print_refusal(found: Study, refusal: Refusal) -> None:
     if any(any(answer[1:]) for answer in answers):
         memory = "" if available is None else f", in the same {_size(available)}"
         print(f"  The table above leaves that request out. With it{memory}:")
-        _print_rows(answers, "<<<", "    ")
+        print_table(answers, "<<<", "    ")
 
 
 def print_report(found: Study, file_name: str) -> None:

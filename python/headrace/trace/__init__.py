@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from ._export import to_snapshot, write_memory_block, write_snapshot
+from ._holders import Holder, Holdings, Refusal, holdings, last_refusal
 from ._html import write_html
 from ._load import load
 from ._record import Recording, note, record, step
 from ._replay import ALLOCATORS, Failure, LeastLimit, Replay, find_limit, replay
-from ._replay_holders import Holder, Holdings, Refusal, holdings, last_refusal
 from ._samples import sample, samples
 from ._timeline import Timeline, timeline
 from ._trace import NONE, Flag, Frame, Kind, Trace

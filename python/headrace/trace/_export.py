@@ -112,11 +112,8 @@ class _Writer:
 
     def _add_block_event(self, kind: int, block: int, stream: int) -> None:
         blocks = self._blocks
-        address, size, tag = (
-            self._addresses[block] - self._base,
-            blocks.size[block],
-            blocks.tag[block],
-        )
+        address = self._addresses[block] - self._base
+        size, tag = blocks.size[block], blocks.tag[block]
         if not size:  # PyTorch gives it no block either
             return
         more: Record = {"frames": self._frames(blocks.stack[block], tag)}
@@ -144,11 +141,8 @@ class _Writer:
 
     def _add_range_event(self, kind: int, index: int, stream: int, value: int) -> None:
         ranges = self._trace.ranges
-        address, size, stack = (
-            ranges.address[index] - self._base,
-            ranges.size[index],
-            ranges.stack[index],
-        )
+        address = ranges.address[index] - self._base
+        size, stack = ranges.size[index], ranges.stack[index]
         entry = self._add(
             kind, address, size, stream, frames=self._frames(stack, ranges.tag[index])
         )

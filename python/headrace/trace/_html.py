@@ -18,10 +18,10 @@ from string import Template
 from typing import Any
 
 from .._native import parse_size
-from ._replay import ALLOCATORS, LeastLimit, Replay
-from ._replay_holders import Refusal
-from ._replay_study import Study, study
+from ._holders import Refusal
+from ._replay import USUAL_ALLOCATORS, LeastLimit, Replay
 from ._source_lines import shortened, source_line, telling_frames
+from ._study import Study, study
 from ._trace import Frame, Kind, Trace
 
 _VIEWER = Path(__file__).with_name("viewer")
@@ -37,15 +37,11 @@ def _events_of(trace: Trace, *kinds: Kind) -> list[int]:
 
 
 def _recorded_reserved(trace: Trace) -> Steps:
-    events, sizes = trace.events, trace.ranges.size
-    kinds, subjects, values = events.kind, events.subject, events.value
-    steps, in_ranges, in_pools = [], 0, {}
-    for event in _events_of(trace, Kind.RESERVED, *_GROWTH):
-        if kinds[event] == Kind.RESERVED:
-            in_pools[subjects[event]] = values[event]
-        else:
-            in_ranges += _GROWTH[Kind(kinds[event])] * sizes[subjects[event]]
-        steps.append((event, sum(in_pools.values()) if in_pools else max(in_ranges, 0)))
+    kinds, subjects, sizes = trace.events.kind, trace.events.subject, trace.ranges.size
+    steps, reserved = [], 0
+    for event in _events_of(trace, *_GROWTH):
+        reserved = max(reserved + _GROWTH[Kind(kinds[event])] * sizes[subjects[event]], 0)
+        steps.append((event, reserved))
     return steps
 
 
@@ -63,7 +59,7 @@ def _describe(replay: Replay, least: LeastLimit | None) -> dict[str, Any]:
         "name": replay.allocator,
         "isModel": replay.is_model,
         "limit": replay.limit,
-        "failure": replay.failure and replay.failure._asdict(),
+        "failure": replay.failure and vars(replay.failure),
         "peakReserved": replay.peak_reserved_bytes,
         "waste": replay.waste_bytes,
         "driverCalls": replay.driver_calls,
@@ -184,11 +180,11 @@ def write_report(found: Study, path: str | os.PathLike[str], title: str) -> None
 def write_html(
     trace: Trace,
     path: str | os.PathLike[str],
-    allocators: Sequence[str] = ALLOCATORS[:4],
+    allocators: Sequence[str] = USUAL_ALLOCATORS,
     *,
     limit: int | str | None = None,
     title: str = "Memory report",
 ) -> None:
     """Replays the trace through each allocator, and writes the page of `headrace replay --html`."""
-    nbytes = parse_size(limit) if isinstance(limit, str) else limit
+    nbytes = None if limit is None else parse_size(limit)
     write_report(study(trace, allocators, limit=nbytes, columns=True), path, title)

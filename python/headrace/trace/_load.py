@@ -6,6 +6,7 @@ import operator
 import os
 from collections.abc import Callable
 
+from . import _plain_data, _snapshot
 from ._trace import Trace
 
 
@@ -26,8 +27,6 @@ def load(
     read = Trace._read(os.fsencode(path), -1 if device_index is None else device_index, progress)
     if isinstance(read, Trace):
         return read
-    from . import _plain_data, _snapshot
-
     try:
         size, read = len(read), _plain_data.parse(read)
         return _snapshot.read(read, size, device_index, progress or (lambda _: None))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import io
-import json
 import pickle
 import re
 from typing import Any, NoReturn
 
+from .._json_text import parse_json
 from .._native import _Trace
 
 _JSON_STARTS = b"{[#/ \t\r\n\0\xef\xfe\xff"
@@ -40,13 +40,4 @@ def _parse_json(data: bytes) -> Any:
         raise ValueError("the JSON is nested too deeply, or has too many lists, for a snapshot")
     if comments := _COMMENTS.match(data):
         data = b"\n" * comments[0].count(b"\n") + data[comments.end() :]
-    try:
-        return json.loads(data)  # which tells UTF-8, 16 and 32 apart, with a BOM or without
-    except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise ValueError(f"{place}: not JSON: {error.msg}") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line}: not {error.encoding} text, so not JSON") from None
-    except RecursionError:
-        raise ValueError("the JSON is nested too deeply") from None
+    return parse_json(data)

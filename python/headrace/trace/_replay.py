@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
-from typing import NamedTuple
 
 from .. import _native
 from .._native import Pool
+from .._records import Record
 from ._trace import Trace
 
 ALLOCATORS = tuple(_native._allocators())
 """Our own pool, and then the models."""
+
+USUAL_ALLOCATORS = tuple(name for name in ALLOCATORS if name != "mindspore-vmm")  # for reports
 
 _REFUSED_TOO, _AS_RECORDED, _OLDEST_FIRST = 1, 2, 4
 
 Progress = Callable[[float], object]
 
 
-class Failure(NamedTuple):
+class Failure(Record):
     """A request that did not fit, and what the allocator held once it had tried all that it can.
 
     reserved = live + rounding + pending + idle.
@@ -34,7 +35,7 @@ class Failure(NamedTuple):
     largest_idle_bytes: int  # in one piece
 
 
-class Replay(NamedTuple):
+class Replay(Record):
     """What a replay came to, up to its failure if it has one."""
 
     allocator: str
@@ -74,7 +75,7 @@ class Replay(NamedTuple):
         return max(self.peak_reserved_bytes - self.peak_live_bytes, 0)
 
 
-class LeastLimit(NamedTuple):
+class LeastLimit(Record):
     """The trace fits in `limit`, a multiple of 2 MiB, and does not in 2 MiB less."""
 
     limit: int | None  # None if no memory would do
@@ -108,7 +109,7 @@ def replay(
     with `oldest_first` it takes the oldest of equal gaps, as PyTorch has done since 2026.
     """
     if limit is not None:
-        limit = _native.parse_size(limit) if isinstance(limit, str) else operator.index(limit)
+        limit = _native.parse_size(limit)
     figures, failure, addresses, reserved = _native._replay(
         trace,
         _number_of(allocator),
@@ -121,12 +122,12 @@ def replay(
         progress,
     )
     return Replay(
-        allocator,
-        limit,
-        Failure(*failure) if failure else None,
+        allocator=allocator,
+        limit=limit,
+        failure=Failure._of(*failure) if failure else None,
+        **figures,
         addresses=None if addresses is None else memoryview(addresses).cast("Q"),
         reserved=None if reserved is None else memoryview(reserved).cast("Q"),
-        **figures,
     )
 
 
@@ -146,4 +147,4 @@ def find_limit(
     limit, is_least, replays = _native._find_limit(
         trace, _number_of(allocator), _REFUSED_TOO * bool(refused_too), effort or 1, progress
     )
-    return LeastLimit(limit or None, is_least, replays)
+    return LeastLimit(limit=limit or None, is_least=is_least, replays=replays)

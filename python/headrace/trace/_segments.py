@@ -23,11 +23,9 @@ class Segment(NamedTuple):
 
     def continues_in(self, other: Segment) -> bool:
         """Neighbouring pages of one expandable segment count as one range."""
-        return bool(self.flags & other.flags & Flag.EXPANDABLE) and (
-            self.end,
-            self.stream,
-            self.pool,
-        ) == (other.address, other.stream, other.pool)
+        are_alike = (self.stream, self.pool) == (other.stream, other.pool)
+        are_expandable = bool(self.flags & other.flags & Flag.EXPANDABLE)
+        return are_expandable and are_alike and self.end == other.address
 
 
 class Segments:

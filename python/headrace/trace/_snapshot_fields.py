@@ -59,9 +59,8 @@ def as_text(value: object, name: str) -> bytes:
 
 def as_pool(value: object) -> int:
     parts = as_list(value, "a pool's id") or (0, 0)
-    return as_whole(parts[0], "a pool's id", 0, 32) << 32 | as_whole(
-        parts[-1], "a pool's id", 0, 32
-    )
+    high, low = as_whole(parts[0], "a pool's id", 0, 32), as_whole(parts[-1], "a pool's id", 0, 32)
+    return high << 32 | low
 
 
 def read_each(items: object, name: str, read: Callable[[Record], object]) -> None:

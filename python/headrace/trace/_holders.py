@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from .. import _native
+from .._records import Record
 from ._source_lines import source_line
 from ._trace import Frame, Kind, Trace
 
@@ -12,17 +11,17 @@ _MOST_ROUNDING = 20 << 20  # by which an allocator may ask its driver for more t
 _POOL_LIMIT, _NO_LIMIT = 0, 2**64 - 1
 
 
-class Holder(NamedTuple):
+class Holder(Record):
     """The live blocks that share a source line and a tag or, if they have neither, a size."""
 
     nbytes: int
     blocks: int
-    line: Frame | None  # see `source_line`
+    line: Frame | None  # the innermost frame of the user's own code, or the next best
     tag: str
     block_size: int  # 0 if they have a line or a tag
 
 
-class Holdings(NamedTuple):
+class Holdings(Record):
     """What was live at one moment, and who held it."""
 
     holders: list[Holder]  # the largest first
@@ -30,7 +29,7 @@ class Holdings(NamedTuple):
     recorded_reserved_bytes: int | None  # by the allocator that was recorded
 
 
-class Refusal(NamedTuple):
+class Refusal(Record):
     """A request that the recorded allocator could not meet."""
 
     event: int
@@ -64,9 +63,11 @@ def holdings(trace: Trace, event_count: int, *, with_released: bool = True) -> H
         key = lines[stack], trace.texts[tag], block_size
         bytes_so_far, blocks_so_far = sums.get(key, (0, 0))
         sums[key] = bytes_so_far + nbytes, blocks_so_far + blocks
-    holders = [Holder(nbytes, blocks, *key) for key, (nbytes, blocks) in sums.items()]
+    holders = [Holder._of(nbytes, blocks, *key) for key, (nbytes, blocks) in sums.items()]
     holders.sort(key=lambda holder: -holder.nbytes)
-    return Holdings(holders, live_bytes, reserved or None)
+    return Holdings(
+        holders=holders, live_bytes=live_bytes, recorded_reserved_bytes=reserved or None
+    )
 
 
 def recorded_limit(trace: Trace, event_count: int, pool: int | None = None) -> int | None:
@@ -90,11 +91,11 @@ def last_refusal(trace: Trace) -> Refusal | None:
     subject = events.subject[event]
     pool = ranges.pool[subject]
     return Refusal(
-        event,
-        ranges.size[subject],
-        trace.stack(ranges.stack[subject]),
-        trace.texts[ranges.tag[subject]],
-        events.value[event] or (None if trace.format == "headrace" else 0),
-        recorded_limit(trace, event, pool) if set(trace.blocks.pool) <= {pool} else None,
-        holdings(trace, event),
+        event=event,
+        size=ranges.size[subject],
+        stack=trace.stack(ranges.stack[subject]),
+        tag=trace.texts[ranges.tag[subject]],
+        device_free_bytes=events.value[event] or (None if trace.format == "headrace" else 0),
+        limit=recorded_limit(trace, event, pool) if set(trace.blocks.pool) <= {pool} else None,
+        held=holdings(trace, event),
     )

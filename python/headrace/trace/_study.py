@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from ._holders import Holdings, Refusal, holdings, last_refusal, recorded_limit
 from ._replay import LeastLimit, Replay, find_limit, replay
-from ._replay_holders import Holdings, Refusal, holdings, last_refusal, recorded_limit
 from ._trace import Frame, Kind, Trace
 
 # Settings under which PyTorch places blocks otherwise than its model does, and their defaults.
