@@ -48,6 +48,7 @@ int to_text(PyObject *object, void *out_text) {
 }
 
 int to_count(PyObject *object, void *out_uint64) {
+    if (!PyIndex_Check(object)) return expected("a whole number", object);
     PyObject *number = PyNumber_Index(object);
     if (!number) return 0;
     uint64_t value = PyLong_AsUnsignedLongLong(number);
@@ -90,6 +91,7 @@ int to_size(PyObject *object, void *out_uint64) {
 }
 
 int to_byte(PyObject *object, void *out_uint8) {
+    if (!PyIndex_Check(object)) return expected("a value for every byte, from 0 to 255", object);
     Py_ssize_t value = PyNumber_AsSsize_t(object, NULL); // clamps
     if (value == -1 && PyErr_Occurred()) return 0;
     if (value < 0 || value > UINT8_MAX) {

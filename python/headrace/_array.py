@@ -132,14 +132,17 @@ class Array(Buffer):
             raise ValueError(f"cannot reshape {self._shape}, of {self.size} elements, to {sizes}")
         return self.from_buffer(self, sizes, self._dtype, layout=layout)
 
-    def copy_from(self, source: Buffer | _HostMemory, stream: Stream | None = None) -> None:
-        """As for a Buffer, but a source that is more than plain bytes must have this dtype."""
+    def copy_from(
+        self, source: Buffer | _HostMemory | Sequence[Any], stream: Stream | None = None
+    ) -> None:
+        """As for a Buffer, but lists will do too, and all but plain bytes must have this dtype."""
         if isinstance(source, Buffer):
             dtype = source._dtype
         elif isinstance(source, bytes | bytearray):
             dtype = None
         else:
-            dtype = _dtypes.of_memory(memoryview(source))
+            is_list = isinstance(source, list | tuple | range)
+            _, dtype, source = _read_host(source, self._dtype if is_list else None)
         if dtype not in (None, self._dtype):
             raise TypeError(f"cannot copy {dtype} elements into an array of {self._dtype}")
         super().copy_from(source, stream)

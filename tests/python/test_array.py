@@ -123,3 +123,18 @@ def test_numpy_always_gets_a_copy():
     assert np.asarray(source, np.float64).dtype == np.float64
     with pytest.raises(ValueError, match="copy"):
         hr.Array(1, "int8", "sim:1").__array__(copy=False)
+
+
+def test_lists_are_copied_in_as_its_own_dtype(cpu):
+    array = hr.Array((2, 2), "int16")
+    array.copy_from([[1, 2], [3, -4]])
+    assert array.tolist() == [[1, 2], [3, -4]]
+    with pytest.raises(ValueError, match="do not fit int16"):
+        array.copy_from([0.5])
+
+
+def test_a_fraction_is_told_what_was_wanted(cpu):
+    with pytest.raises(TypeError, match="a value for every byte, from 0 to 255, not float"):
+        hr.Array(4).fill(1.5)
+    with pytest.raises(TypeError, match="expected a whole number, not float"):
+        hr.Buffer(1e6)
