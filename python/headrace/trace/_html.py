@@ -185,6 +185,9 @@ def write_html(
     limit: int | str | None = None,
     title: str = "Memory report",
 ) -> None:
-    """Replays the trace through each allocator, and writes the page of `headrace replay --html`."""
+    """Replays the trace through each allocator, and writes the page of `headrace replay --html`.
+
+    The usual allocators are all but "mindspore-vmm".
+    """
     nbytes = None if limit is None else parse_size(limit)
     write_report(study(trace, allocators, limit=nbytes, columns=True), path, title)
