@@ -1,7 +1,5 @@
-// Growable structs and arrays.
+// Growable structs and arrays, and aligned memory.
 #include "base/common.h"
-
-const char *hr_version(void) { return HR_VERSION; }
 
 static hr_status read_struct_size(const void *theirs, const char *type, size_t *out_size) {
     enum { FAR_TOO_LARGE = 4096 };

@@ -4,12 +4,9 @@
 #include "base/list.h"
 
 #include <errno.h>
-#include <linux/mempolicy.h>
 #include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-enum { ROLE_COUNT = 4, PREFER_MANY_NODES = 5 }; // the second is MPOL_PREFERRED_MANY, of Linux 5.15
+enum { ROLE_COUNT = 4 };
 
 // Listed from the start of its thread, or its enrolment, until the thread ends.
 typedef struct member {
@@ -218,18 +215,4 @@ hr_status hr_affinity_bind(unsigned roles, const hr_cpu_set *cpus) {
     hr_status status = bind(roles, cpus);
     hr_mutex_unlock(&lock);
     return status;
-}
-
-hr_status hr_affinity_prefer_memory(const hr_cpu_set *numa_nodes) {
-    HR_REQUIRE(numa_nodes);
-    if (hr_cpu_set_is_empty(numa_nodes))
-        return HR_ERROR(HR_ERROR_INVALID, "no NUMA node was given");
-    // Given several nodes, an older kernel prefers the first.
-    int mode = hr_cpu_set_count(numa_nodes) > 1 ? PREFER_MANY_NODES : MPOL_PREFERRED;
-    if (syscall(SYS_set_mempolicy, mode, numa_nodes->words, HR_MAX_CPUS) == 0 ||
-        syscall(SYS_set_mempolicy, MPOL_PREFERRED, numa_nodes->words, HR_MAX_CPUS) == 0)
-        return HR_OK;
-    int error = errno;
-    hr_fail_errno(error, "cannot prefer the memory of NUMA nodes %s", HR_CPUS(numa_nodes));
-    return error == EINVAL ? HR_ERROR_INVALID : HR_ERROR_UNSUPPORTED;
 }

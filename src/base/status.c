@@ -1,10 +1,12 @@
-// Status names and the per-thread message.
+// The version, status names and the per-thread message.
 #include "base/common.h"
 #include "base/thread.h"
 
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+
+const char *hr_version(void) { return HR_VERSION; }
 
 const char *hr_status_name(hr_status status) {
 #define NAME(status) [status] = #status

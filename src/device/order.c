@@ -4,6 +4,8 @@
 #include "device/stream.h"
 #include "device/submit.h"
 
+#include <headrace/exchange.h>
+
 bool hr_stream_follows(hr_stream *stream, hr_point point) {
     if (point.stream == stream || hr_point_has_ended(point)) return true;
     hr_mutex_lock(&stream->order_lock);
@@ -128,5 +130,25 @@ hr_status hr_stream_wait_stream(hr_stream *stream, hr_stream *other) {
     hr_status status = hr_stream_mark(other, &mark);
     if (status == HR_OK) status = hr_stream_follow_mark(stream, &mark);
     hr_clock_free(&mark.clock);
+    return status;
+}
+
+hr_status hr_stream_wait_native(hr_stream *stream, void *native) {
+    HR_TRY(hr_stream_resolve(&stream, NULL));
+    HR_TRY(hr_stream_require_live(stream, "wait for another library on"));
+    hr_device *device = stream->device;
+    if (!device->backend->native_record) {
+        return HR_ERROR(HR_ERROR_UNSUPPORTED, "%s cannot wait for a stream that it has not adopted",
+                        device->name);
+    }
+    HR_TRY(hr_device_hold(device));
+    hr_operation operation = {.command.kind = HR_COMMAND_WAIT};
+    hr_fence *fence = &operation.command.as.wait.fence;
+    hr_status status = device->backend->native_record(device->handle, native, fence);
+    if (status == HR_OK) {
+        status = hr_stream_submit(stream, &operation);
+        device->backend->fence_release(*fence);
+    }
+    hr_device_drop(device);
     return status;
 }

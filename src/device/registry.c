@@ -4,7 +4,6 @@
 #include "base/builtin.h"
 #include "base/cache.h"
 #include "base/settings.h"
-#include "base/text.h"
 #include "device/stream.h"
 #include "host/module.h"
 

@@ -1,4 +1,4 @@
-// The sink that leads to the back end, and calls on the host.
+// The sink that leads to the back end.
 #include "device/submit.h"
 
 #include "device/limit.h"
@@ -11,7 +11,7 @@ HR_INLINE hr_status submit_locked(hr_stream *stream, hr_operation *operation) {
         HR_TRY(hr_stream_prepare(stream));
     }
     if (operation->entry) {
-        // Acquires the store in launch/kernel.c, and with it the loaded module.
+        // Acquires the store in launch/module.c, and with it the loaded module.
         command->as.launch.entry = atomic_load_explicit(operation->entry, memory_order_acquire);
         if (HR_UNLIKELY(!command->as.launch.entry)) return HR_STALE_ENTRY;
     }
@@ -65,70 +65,4 @@ hr_status hr_stream_block(hr_stream *stream) {
     hr_point tail = hr_stream_tail(stream);
     HR_TRY(hr_point_wait(tail, HR_FOREVER));
     return hr_point_conclude(tail);
-}
-
-// ---- Calls ----
-
-static void run_call(void *argument) {
-    hr_call *call = argument;
-    hr_point outside = hr_this_thread.inside;
-    hr_this_thread.inside = call->point;
-    call->run(call);
-    hr_this_thread.inside = outside;
-    free(call);
-}
-
-hr_status hr_stream_call(hr_stream *stream, hr_operation *operation, const hr_call *call,
-                         size_t size) {
-    hr_call *copy = malloc(size);
-    if (!copy) return HR_NO_HOST_MEMORY();
-    memcpy(copy, call, size);
-    copy->point.stream = stream;
-    operation->command = (hr_command){.kind = HR_COMMAND_CALL, .as.call = {run_call, copy}};
-    operation->out_number = &copy->point.number;
-    hr_status status = hr_stream_submit(stream, operation);
-    if (status != HR_OK) free(copy);
-    return status;
-}
-
-typedef struct host_call {
-    hr_call call;
-    hr_host_function function;
-    void *user;
-    hr_release_function release;
-} host_call;
-
-static void run_host_function(hr_call *call) {
-    const host_call *host = (const host_call *)call;
-    hr_stream *stream = call->point.stream;
-    hr_this_thread.message = NULL;
-    if (!hr_stream_has_failed(stream) && host->function(host->user) != HR_OK) {
-        hr_stream_fail(stream, call->point.number, "host function", hr_error_message());
-    }
-    if (host->release) host->release(host->user);
-}
-
-hr_status hr_stream_submit_host(hr_stream *stream, hr_operation *operation,
-                                hr_host_function function, void *user,
-                                hr_release_function release) {
-    host_call host = {{.run = run_host_function}, function, user, release};
-    const hr_recorder *recorder = stream->recorder;
-    operation->may_fail = true;
-    hr_status status = recorder ? recorder->call_host(stream, operation, function, user, release)
-                                : hr_stream_call(stream, operation, &host.call, sizeof host);
-    if (status != HR_OK && release) release(user);
-    return status;
-}
-
-hr_status hr_stream_launch_host(hr_stream *stream, hr_host_function function, void *user,
-                                hr_release_function release) {
-    hr_status status = function ? hr_stream_resolve(&stream, NULL)
-                                : HR_ERROR(HR_ERROR_INVALID, "%s: function is NULL", __func__);
-    if (status != HR_OK) {
-        if (release) release(user);
-        return status;
-    }
-    hr_operation operation = {.name = "host function"};
-    HR_TRY(hr_stream_submit_host(stream, &operation, function, user, release));
-    return hr_stream_after_launch(stream);
 }

@@ -1,10 +1,13 @@
 // Virtual memory, through mmap.
 #include "host/pages.h"
 
+#include "base/cpus.h"
 #include "base/text.h"
 
 #include <errno.h>
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 hr_status hr_pages_reserve(uint64_t size, bool huge, void **out_pointer) {
@@ -55,6 +58,21 @@ hr_status hr_pages_allocate(uint64_t size, bool huge, void **out_pointer) {
     hr_status status = hr_pages_commit(*out_pointer, size);
     if (status != HR_OK) hr_pages_free(*out_pointer, size);
     return status;
+}
+
+hr_status hr_affinity_prefer_memory(const hr_cpu_set *numa_nodes) {
+    enum { PREFER_MANY_NODES = 5 }; // MPOL_PREFERRED_MANY, of Linux 5.15
+    HR_REQUIRE(numa_nodes);
+    if (hr_cpu_set_is_empty(numa_nodes))
+        return HR_ERROR(HR_ERROR_INVALID, "no NUMA node was given");
+    // Given several nodes, an older kernel prefers the first.
+    int mode = hr_cpu_set_count(numa_nodes) > 1 ? PREFER_MANY_NODES : MPOL_PREFERRED;
+    if (syscall(SYS_set_mempolicy, mode, numa_nodes->words, HR_MAX_CPUS) == 0 ||
+        syscall(SYS_set_mempolicy, MPOL_PREFERRED, numa_nodes->words, HR_MAX_CPUS) == 0)
+        return HR_OK;
+    int error = errno;
+    hr_fail_errno(error, "cannot prefer the memory of NUMA nodes %s", HR_CPUS(numa_nodes));
+    return error == EINVAL ? HR_ERROR_INVALID : HR_ERROR_UNSUPPORTED;
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)

@@ -1,7 +1,7 @@
 // Copies and fills, and the staging that some copies need.
-#include "launch/launch.h"
-
 #include "device/checker.h"
+#include "device/submit.h"
+#include "memory/buffer.h"
 
 #include <headrace/copy.h>
 

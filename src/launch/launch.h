@@ -1,4 +1,4 @@
-// The steps of a launch or a copy, for the layers that take them apart.
+// The steps of a launch, for the layers that take them apart.
 #ifndef HR_LAUNCH_LAUNCH_H
 #define HR_LAUNCH_LAUNCH_H
 

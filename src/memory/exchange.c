@@ -91,26 +91,6 @@ hr_status hr_native_stream_wait_buffer(void *native, hr_buffer buffer) {
     return follow_uses(record, follow_on_theirs, native);
 }
 
-hr_status hr_stream_wait_native(hr_stream *stream, void *native) {
-    HR_TRY(hr_stream_resolve(&stream, NULL));
-    HR_TRY(hr_stream_require_live(stream, "wait for another library on"));
-    hr_device *device = stream->device;
-    if (!device->backend->native_record) {
-        return HR_ERROR(HR_ERROR_UNSUPPORTED, "%s cannot wait for a stream that it has not adopted",
-                        device->name);
-    }
-    HR_TRY(hr_device_hold(device));
-    hr_operation operation = {.command.kind = HR_COMMAND_WAIT};
-    hr_fence *fence = &operation.command.as.wait.fence;
-    hr_status status = device->backend->native_record(device->handle, native, fence);
-    if (status == HR_OK) {
-        status = hr_stream_submit(stream, &operation);
-        device->backend->fence_release(*fence);
-    }
-    hr_device_drop(device);
-    return status;
-}
-
 // ---- Foreign addresses ----
 
 hr_status hr_device_locate(const char *type, hr_address address, hr_device **out_device) {
