@@ -54,7 +54,7 @@ static const char *read_cpu(token text, uint64_t *out_cpu) {
     text = trimmed(text);
     size_t length = (size_t)(text.end - text.start);
     if (hr_parse_natural(text.start, length, HR_MAX_CPUS - 1, out_cpu)) return NULL;
-    bool is_number = length > 0 && strspn(text.start, "0123456789") >= length;
+    bool is_number = length > 0 && strspn(text.start, HR_DIGITS) >= length;
     return is_number ? "is past the last CPU that Linux can have"
                      : "is not a number, or a range such as 0-3";
 }

@@ -13,8 +13,8 @@ typedef enum hr_lock_rank {
     // Not taken. For a lock that may be held across a wait, a driver's call or a user's function:
     // any of those may be waiting for the thread that forks.
     HR_RANK_NONE,
-    HR_RANK_OUTER, // held around calls to the library's own public functions
-    HR_RANK_MODULES,
+    HR_RANK_OUTER,   // held around calls to the library's own public functions
+    HR_RANK_MODULES, // and any other hr_roster
     HR_RANK_SPACE,
     HR_RANK_DEVICE, // the leaves of device.h
     HR_RANK_OBSERVERS,

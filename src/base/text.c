@@ -6,8 +6,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#define DIGITS "0123456789"
-
 bool hr_parse_natural(const char *text, size_t length, uint64_t most, uint64_t *out_value) {
     uint64_t value = 0;
     for (size_t i = 0; i < length; i++) {
@@ -41,9 +39,9 @@ hr_status hr_parse_size(const char *text, uint64_t *out_bytes) {
     HR_REQUIRE(text);
     HR_REQUIRE(out_bytes);
     const char *whole = text + strspn(text, " ");
-    size_t whole_length = strspn(whole, DIGITS);
+    size_t whole_length = strspn(whole, HR_DIGITS);
     const char *fraction = whole + whole_length + (whole[whole_length] == '.');
-    size_t fraction_length = strspn(fraction, DIGITS);
+    size_t fraction_length = strspn(fraction, HR_DIGITS);
     const char *unit = fraction + fraction_length + strspn(fraction + fraction_length, " ");
     size_t unit_length = strcspn(unit, " ");
     int shift = unit_shift(unit, unit_length);

@@ -8,6 +8,7 @@
 bool hr_parse_natural(const char *text, size_t length, uint64_t most, uint64_t *out_value);
 
 #define HR_BLANKS " \t\r\n"
+#define HR_DIGITS "0123456789"
 
 // Moves `*text` past `prefix`, if it starts with that.
 static inline bool hr_skip_prefix(const char **text, const char *prefix) {

@@ -129,6 +129,8 @@ void hr_device_drop(hr_device *device) {
     hr_mutex_unlock(&device->lifecycle_lock);
 }
 
+// ---- Parts ----
+
 hr_status hr_device_get_part(hr_device *device, hr_part_kind kind, size_t size,
                              void (*init)(hr_device_part *part, hr_device *device),
                              hr_device_part **out_part) {
@@ -143,6 +145,16 @@ hr_status hr_device_get_part(hr_device *device, hr_part_kind kind, size_t size,
     hr_mutex_unlock(&device->lock);
     *out_part = part;
     return part ? HR_OK : HR_NO_HOST_MEMORY();
+}
+
+void hr_roster_init(hr_device_part *part, hr_device *device,
+                    hr_status (*give_back)(hr_device_part *part)) {
+    hr_roster *roster = (hr_roster *)part;
+    part->give_back = give_back;
+    roster->device = device;
+    hr_list_init(&roster->members);
+    hr_device_guard(device, &roster->guard,
+                    (hr_fork_guard){.lock = &roster->lock, .rank = HR_RANK_MODULES});
 }
 
 // ---- Waiting ----

@@ -29,6 +29,15 @@ typedef struct hr_device_part {
     hr_status (*give_back)(struct hr_device_part *part);    // all that it has of the driver's
 } hr_device_part;
 
+// A part that lists the objects that hold something of the driver's, in order to take that back.
+typedef struct hr_roster {
+    hr_device_part part;
+    hr_device *device;
+    hr_mutex lock; // held across calls to the back end
+    hr_fork_guard guard;
+    hr_link members; // lock
+} hr_roster;
+
 // In the order in which they give back.
 typedef enum hr_part_kind {
     HR_PART_GRAPHS,
@@ -112,6 +121,10 @@ void hr_device_drop(hr_device *device);
 hr_status hr_device_get_part(hr_device *device, hr_part_kind kind, size_t size,
                              void (*init)(hr_device_part *part, hr_device *device),
                              hr_device_part **out_part);
+
+// For an `init` whose part is an hr_roster.
+void hr_roster_init(hr_device_part *part, hr_device *device,
+                    hr_status (*give_back)(hr_device_part *part));
 
 static inline hr_device_part *hr_device_peek_part(hr_device *device, hr_part_kind kind) {
     // Acquires the release in hr_device_get_part.

@@ -4,19 +4,10 @@
 #include "device/retire.h"
 #include "device/submit.h"
 
-// The stamps that hold a handle of the driver's, so that releasing the device can take it back.
-typedef struct stamp_part {
-    hr_device_part part;
-    hr_device *device;
-    hr_mutex lock;
-    hr_fork_guard guard;
-    hr_link stamps; // lock
-} stamp_part;
-
 struct hr_stamp {
     hr_refcount references;
     uint64_t host_time; // written by its call, and read once that has ended
-    stamp_part *owner;  // NULL for the host's stamps
+    hr_roster *owner;   // NULL for the host's stamps
     hr_link link;       // owner->lock; listed while it has a handle
     void *handle;       // owner->lock
 };
@@ -31,26 +22,21 @@ static void drop_handle(hr_stamp *stamp) {
 }
 
 static hr_status give_back(hr_device_part *part) {
-    stamp_part *owner = (stamp_part *)part;
+    hr_roster *owner = (hr_roster *)part;
     hr_mutex_lock(&owner->lock);
-    HR_LIST_EACH (hr_stamp, stamp, &owner->stamps, link) drop_handle(stamp);
+    HR_LIST_EACH (hr_stamp, stamp, &owner->members, link) drop_handle(stamp);
     hr_mutex_unlock(&owner->lock);
     return HR_OK;
 }
 
 static void init_part(hr_device_part *part, hr_device *device) {
-    stamp_part *owner = (stamp_part *)part;
-    part->give_back = give_back;
-    owner->device = device;
-    hr_list_init(&owner->stamps);
-    hr_device_guard(device, &owner->guard,
-                    (hr_fork_guard){.lock = &owner->lock, .rank = HR_RANK_MODULES});
+    hr_roster_init(part, device, give_back);
 }
 
 static hr_status record_on_device(hr_stream *stream, hr_stamp *stamp) {
     hr_device *device = stream->device;
     hr_device_part *part;
-    HR_TRY(hr_device_get_part(device, HR_PART_STAMPS, sizeof(stamp_part), init_part, &part));
+    HR_TRY(hr_device_get_part(device, HR_PART_STAMPS, sizeof(hr_roster), init_part, &part));
     HR_TRY(hr_device_hold(device));
     void *handle = NULL;
     hr_mutex_lock(&stream->submit_lock);
@@ -62,10 +48,10 @@ static hr_status record_on_device(hr_stream *stream, hr_stamp *stamp) {
         hr_device_drop(device);
         return status;
     }
-    stamp->owner = (stamp_part *)part;
+    stamp->owner = (hr_roster *)part;
     hr_mutex_lock(&stamp->owner->lock);
     stamp->handle = handle;
-    hr_list_insert_before(&stamp->owner->stamps, &stamp->link);
+    hr_list_insert_before(&stamp->owner->members, &stamp->link);
     hr_mutex_unlock(&stamp->owner->lock);
     return HR_OK;
 }
@@ -125,7 +111,7 @@ void hr_stamp_release(hr_stamp *stamp) {
 }
 
 hr_status hr_stamp_elapsed(hr_stamp *start, hr_stamp *end, double *out_milliseconds) {
-    stamp_part *owner = start->owner;
+    hr_roster *owner = start->owner;
     if (!owner) {
         *out_milliseconds = (double)(int64_t)(end->host_time - start->host_time) / HR_MILLISECOND;
         return HR_OK;

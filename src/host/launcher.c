@@ -25,7 +25,7 @@ static const char *variable(const char *name) {
 
 // Reads the digits at `*text`, and moves past them.
 static bool take_number(const char **text, int *out_number) {
-    size_t length = strspn(*text, "0123456789");
+    size_t length = strspn(*text, HR_DIGITS);
     uint64_t number;
     if (!hr_parse_natural(*text, length, INT32_MAX, &number)) return false;
     *text += length;

@@ -9,7 +9,6 @@
 #include <sys/shm.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 static bool is_attached(const void *memory) { return (intptr_t)memory != -1; }
@@ -64,7 +63,7 @@ bool hr_life_has_ended(int life) {
 // ---- Sleeping ----
 
 void hr_shared_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t timeout) {
-    struct timespec time = {(time_t)(timeout / HR_SECOND), (long)(timeout % HR_SECOND)};
+    struct timespec time = hr_timespec(timeout);
     syscall(SYS_futex, word, FUTEX_WAIT, expected, &time);
 }
 

@@ -9,22 +9,13 @@ typedef struct loaded_code {
     void *handle;
 } loaded_code;
 
-// A device's modules. One lock covers them all, and is not held while compiling.
-typedef struct module_part {
-    hr_device_part part;
-    hr_device *device;
-    hr_mutex lock;
-    hr_fork_guard guard;
-    hr_link loaded; // lock; the modules that have code
-} module_part;
-
 // Invariant: its symbols have entries only while it has code.
 struct hr_module {
     hr_refcount references;
-    module_part *owner;
+    hr_roster *owner;    // of all the device's modules; its lock is not held while compiling
     hr_module_desc desc; // it owns the strings and the data
     loaded_code *code;   // owner->lock
-    hr_link link;        // owner->lock
+    hr_link link;        // owner->lock; listed while it has code
     hr_link symbols;     // owner->lock
 };
 
@@ -58,7 +49,7 @@ static hr_status load(const hr_module *module, loaded_code **out_code) {
 
 // On success the owner is locked, and the module has code.
 static hr_status lock_loaded(hr_module *module) {
-    module_part *owner = module->owner;
+    hr_roster *owner = module->owner;
     HR_TRY(hr_device_check_process(owner->device));
     hr_mutex_lock(&owner->lock);
     while (!module->code) {
@@ -70,7 +61,7 @@ static hr_status lock_loaded(hr_module *module) {
             unload(code);
         } else {
             module->code = code;
-            hr_list_insert_before(&owner->loaded, &module->link);
+            hr_list_insert_before(&owner->members, &module->link);
         }
     }
     return HR_OK;
@@ -86,12 +77,12 @@ static loaded_code *take_code(hr_module *module) {
 }
 
 static hr_status give_back(hr_device_part *part) {
-    module_part *owner = (module_part *)part;
+    hr_roster *owner = (hr_roster *)part;
     for (;;) {
         loaded_code *code = NULL;
         hr_mutex_lock(&owner->lock);
-        if (!hr_list_is_empty(&owner->loaded)) {
-            code = take_code(HR_CONTAINER_OF(owner->loaded.next, hr_module, link));
+        if (!hr_list_is_empty(&owner->members)) {
+            code = take_code(HR_CONTAINER_OF(owner->members.next, hr_module, link));
         }
         hr_mutex_unlock(&owner->lock);
         if (!code) return HR_OK;
@@ -102,12 +93,7 @@ static hr_status give_back(hr_device_part *part) {
 }
 
 static void init_part(hr_device_part *part, hr_device *device) {
-    module_part *owner = (module_part *)part;
-    part->give_back = give_back;
-    owner->device = device;
-    hr_list_init(&owner->loaded);
-    hr_device_guard(device, &owner->guard,
-                    (hr_fork_guard){.lock = &owner->lock, .rank = HR_RANK_MODULES});
+    hr_roster_init(part, device, give_back);
 }
 
 // ---- Modules ----
@@ -142,11 +128,11 @@ hr_status hr_module_create(hr_device *device, const hr_module_desc *desc, hr_mod
     }
     HR_TRY(hr_device_resolve(&device));
     hr_device_part *part;
-    HR_TRY(hr_device_get_part(device, HR_PART_MODULES, sizeof(module_part), init_part, &part));
+    HR_TRY(hr_device_get_part(device, HR_PART_MODULES, sizeof(hr_roster), init_part, &part));
 
     hr_module *module = malloc(sizeof *module);
     if (!module) return HR_NO_HOST_MEMORY();
-    *module = (hr_module){.references = 1, .owner = (module_part *)part};
+    *module = (hr_module){.references = 1, .owner = (hr_roster *)part};
     hr_list_init(&module->symbols);
     hr_status status = copy_desc(&module->desc, &wanted);
     if (status == HR_OK) status = lock_loaded(module);

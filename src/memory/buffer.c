@@ -115,10 +115,9 @@ hr_status hr_buffer_wrap_with(const hr_wrap_desc *desc, hr_buffer *out_buffer) {
 hr_status hr_buffer_retain(hr_buffer buffer) {
     hr_buffer_record *record;
     HR_TRY(hr_buffer_lock(buffer, &record));
-    bool has_room = record->references < UINT32_MAX;
-    record->references += has_room;
+    hr_status status = hr_record_retain(record);
     hr_mutex_unlock(&record->space->lock);
-    return has_room ? HR_OK : HR_ERROR(HR_ERROR_STATE, "the buffer has too many references");
+    return status;
 }
 
 static hr_status get_info(hr_buffer buffer, hr_buffer_info *info, bool with_address) {

@@ -59,7 +59,7 @@ size_t hr_record_chunk_count(void);
 
 // The record that the handle would have, live or not, or NULL.
 static inline hr_buffer_record *hr_record_at(hr_buffer buffer) {
-    // Acquires the store in hr_records_stock.
+    // Acquires the store in add_chunk.
     hr_buffer_record *chunk = atomic_load_explicit(
         &hr_record_chunks[(buffer.id >> HR_RECORD_CHUNK_BITS) % HR_RECORD_CHUNKS],
         memory_order_acquire);
@@ -103,7 +103,7 @@ static inline const char *hr_record_tag(const hr_buffer_record *record) {
 }
 
 static inline bool hr_record_is_on_host(const hr_buffer_record *record) {
-    return record->space->is_pinned || hr_device_can(record->space->device, HR_CAN_HOST_ACCESS);
+    return hr_space_is_on_host(record->space);
 }
 
 static inline bool hr_record_is_read_only(const hr_buffer_record *record) {
@@ -147,7 +147,7 @@ static inline hr_status hr_span_resolve(hr_span span, unsigned mode, hr_place *o
 // hr_buffer_find in one space, with no message. It takes the lock.
 bool hr_space_find(hr_space *space, hr_address address, hr_span *out_span);
 
-// ---- Making records, with the space locked ----
+// ---- A record's life, with the space locked ----
 
 // Makes sure that the next `count` records, and their tags, can be had.
 hr_status hr_records_stock(hr_space *space, size_t count, const char *tag);
@@ -163,6 +163,14 @@ static inline hr_buffer hr_record_publish(hr_buffer_record *record) {
     record->last_id += (uint64_t)1 << HR_RECORD_INDEX_BITS;
     atomic_store_explicit(&record->id, record->last_id, memory_order_release);
     return (hr_buffer){record->last_id};
+}
+
+static inline hr_status hr_record_retain(hr_buffer_record *record) {
+    if (record->references == UINT32_MAX) {
+        return HR_ERROR(HR_ERROR_STATE, "the buffer has too many references");
+    }
+    record->references++;
+    return HR_OK;
 }
 
 static inline void hr_record_recycle(hr_buffer_record *record) {

@@ -11,15 +11,10 @@
 // ---- Loans ----
 
 static hr_status lend_locked(hr_buffer_record *record) {
-    if (record->references == UINT32_MAX) {
-        return HR_ERROR(HR_ERROR_STATE, "the buffer has too many references");
-    }
-    if (record->pool) {
-        HR_TRY(hr_pool_require_unpaused(record->pool));
-        record->pool->loans++;
-    }
-    record->references++;
+    if (record->pool) HR_TRY(hr_pool_require_unpaused(record->pool));
+    HR_TRY(hr_record_retain(record));
     record->loans++;
+    if (record->pool) record->pool->loans++;
     return HR_OK;
 }
 

@@ -20,8 +20,7 @@ static void collect_hazards(hr_device *device) {
 }
 
 void hr_marks_init(hr_space *space) {
-    bool is_on_host = space->is_pinned || hr_device_can(space->device, HR_CAN_HOST_ACCESS);
-    space->is_marked = is_on_host && hr_has_memory_tool();
+    space->is_marked = hr_space_is_on_host(space) && hr_has_memory_tool();
     if (space->is_marked) space->device->after_wait = collect_hazards;
 }
 

@@ -53,6 +53,10 @@ typedef struct hr_space {
 // The in_child of a space's guard.
 void hr_space_inherit(hr_fork_guard *guard);
 
+static inline bool hr_space_is_on_host(const hr_space *space) {
+    return space->is_pinned || hr_device_can(space->device, HR_CAN_HOST_ACCESS);
+}
+
 // Whether it draws on the device's own supply, as the pinned memory of a device that is the host
 // does.
 static inline bool hr_space_is_devices(const hr_space *space) {
