@@ -4,7 +4,7 @@
 #include <float.h>
 
 typedef struct valley {
-    hr_range range;
+    hr_stretch range;
     uint64_t floor;
     uint64_t wall; // the lower of the floors beside it, if a waiting item reaches there; else sky
 } valley;
@@ -100,7 +100,7 @@ static double score_of(const hr_brancher *self, uint32_t section, int32_t choice
 static bool find_urgent(hr_brancher *self, const valley *place, double *best_score,
                         uint32_t *out_section) {
     hr_skyline *skyline = self->skyline;
-    hr_range range = place->range;
+    hr_stretch range = place->range;
     uint32_t from = skyline->first_from[range.begin], to = skyline->first_from[range.end];
     uint64_t next_level = place->wall;
     memset(self->delta + range.begin, 0, (range.end - range.begin + 1) * sizeof *self->delta);
@@ -143,7 +143,7 @@ static uint32_t find_spanning(const hr_skyline *skyline, const valley *place) {
 static void list_choices(hr_brancher *self, const valley *place, hr_branch *branch,
                          uint32_t *out_choices) {
     hr_skyline *skyline = self->skyline;
-    hr_range range = place->range;
+    hr_stretch range = place->range;
     uint32_t from = skyline->first_from[range.begin], to = skyline->first_from[range.end];
     uint32_t count = 0;
     // If the section is empty at the floor, its lowest item rests on the wall or on another item.
@@ -151,7 +151,7 @@ static void list_choices(hr_brancher *self, const valley *place, hr_branch *bran
     for (uint32_t i = from; i < to; i++) {
         if (!can_rest(self, i, place->floor)) continue;
         const hr_item *item = &skyline->model->items[i];
-        if (hr_ranges_meet(hr_range_of(item), hr_range_at(branch->section))) {
+        if (hr_stretches_meet(hr_stretch_of(item), hr_stretch_at(branch->section))) {
             uint64_t loose_ends = (item->begin != range.begin) + (item->end != range.end);
             uint64_t key = (self->prefers_corners ? loose_ends << 32 : 0) | self->rank[i];
             self->sorted[count++] = (hr_keyed){key, i};
@@ -168,7 +168,7 @@ static void list_choices(hr_brancher *self, const valley *place, hr_branch *bran
     skyline->steps += 3 * (to - from) + 10 * count + 40;
 }
 
-bool hr_brancher_choose(hr_brancher *self, hr_range scope, hr_branch *out_branch,
+bool hr_brancher_choose(hr_brancher *self, hr_stretch scope, hr_branch *out_branch,
                         uint32_t *out_choices) {
     const hr_section *sections = self->skyline->sections;
     double best_score = DBL_MAX;
@@ -186,8 +186,8 @@ bool hr_brancher_choose(hr_brancher *self, hr_range scope, hr_branch *out_branch
     self->skyline->steps += scope.end - scope.begin;
     if (best_score == DBL_MAX) return false;
 
-    out_branch->basis = (hr_range){best.range.begin - (sections[best.range.begin].crossing > 0),
-                                   best.range.end + (sections[best.range.end].crossing > 0)};
+    out_branch->basis = (hr_stretch){best.range.begin - (sections[best.range.begin].crossing > 0),
+                                     best.range.end + (sections[best.range.end].crossing > 0)};
     out_branch->choice_count = 1;
     out_choices[0] = find_spanning(self->skyline, &best);
     if (out_choices[0] == HR_PLAN_NONE) list_choices(self, &best, out_branch, out_choices);

@@ -13,7 +13,7 @@ typedef struct hr_branch {
     uint32_t section;
     uint32_t choice_count;
     uint64_t skip_level; // how far the section stays empty, for the choice HR_PLAN_NONE
-    hr_range basis;      // the sections whose state makes these choices the only ones
+    hr_stretch basis;    // the sections whose state makes these choices the only ones
 } hr_branch;
 
 // How much a section's floor counts in its urgency.
@@ -41,7 +41,7 @@ void hr_brancher_blame(hr_brancher *self, uint32_t section);
 
 // Branches on the most urgent section in `scope`, which no waiting item crosses the ends of. Stores
 // the choices, best first, in room for one more than there are items. False if nothing waits there.
-bool hr_brancher_choose(hr_brancher *self, hr_range scope, hr_branch *out_branch,
+bool hr_brancher_choose(hr_brancher *self, hr_stretch scope, hr_branch *out_branch,
                         uint32_t *out_choices);
 
 #endif

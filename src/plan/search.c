@@ -51,7 +51,7 @@ static bool commit(hr_search *self) {
     self->depth = 0;
     while (begin < count && !sections[begin].rest) begin++;
     if (begin == count) return false;
-    self->part = hr_range_at(begin);
+    self->part = hr_stretch_at(begin);
     while (sections[self->part.end].crossing) self->part.end++;
     return true;
 }
@@ -100,11 +100,11 @@ static bool take_back(hr_search *self) {
     hr_skyline *skyline = &self->skyline;
     decision *last = &self->decisions[self->depth - 1];
     uint32_t item = self->choices[last->first + last->tried - 1];
-    hr_range moved = item == HR_PLAN_NONE ? hr_range_at(last->branch.section)
-                                          : hr_range_of(&skyline->model->items[item]);
+    hr_stretch moved = item == HR_PLAN_NONE ? hr_stretch_at(last->branch.section)
+                                            : hr_stretch_of(&skyline->model->items[item]);
     hr_skyline_undo(skyline, last->mark);
-    if (!hr_ranges_meet(skyline->conflict, moved)) return false;
-    last->branch.basis = hr_ranges_hull(last->branch.basis, skyline->conflict);
+    if (!hr_stretches_meet(skyline->conflict, moved)) return false;
+    last->branch.basis = hr_stretches_hull(last->branch.basis, skyline->conflict);
     return true;
 }
 
@@ -125,7 +125,7 @@ static bool advance(hr_search *self, uint64_t *dead_ends) {
 }
 
 static void go_back_to(hr_search *self, size_t mark) {
-    self->skyline.conflict = (hr_range){0, 0}; // nothing to explain
+    self->skyline.conflict = (hr_stretch){0, 0}; // nothing to explain
     hr_skyline_undo(&self->skyline, mark);
 }
 
@@ -149,7 +149,7 @@ hr_status hr_search_attempt(hr_search *self, uint64_t ceiling, uint64_t steps) {
     hr_contest *contest = self->contest;
     if (ceiling != self->skyline.ceiling) {
         self->certain = 0;
-        self->part = (hr_range){0, 0};
+        self->part = (hr_stretch){0, 0};
         go_back_to(self, 0);
         self->skyline.ceiling = ceiling;
     }

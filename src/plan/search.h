@@ -13,7 +13,8 @@ typedef struct hr_search {
     uint32_t *choices; // of those decisions, one after another
     size_t choice_capacity;
     size_t certain; // the length of the trail that is right whatever comes after
-    hr_range part;  // being searched; no waiting item crosses its ends, and all before it is placed
+    hr_stretch
+        part; // being searched; no waiting item crosses its ends, and all before it is placed
     uint64_t runs;
 } hr_search;
 

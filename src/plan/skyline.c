@@ -84,7 +84,7 @@ static void set_floor(hr_skyline *self, uint32_t index, uint64_t floor, change_k
 }
 
 // Lists in `nearby` the items that meet `range` and whose `low` is under `level`.
-static uint32_t find_nearby(hr_skyline *self, hr_range range, uint64_t level) {
+static uint32_t find_nearby(hr_skyline *self, hr_stretch range, uint64_t level) {
     uint32_t count = 0, *nearby = self->nearby;
     uint32_t first = self->cover_start[range.begin], last = self->cover_start[range.begin + 1];
     for (uint32_t k = first; k < last; k++) {
@@ -101,7 +101,7 @@ static uint32_t find_nearby(hr_skyline *self, hr_range range, uint64_t level) {
 }
 
 // Whether a waiting item would fit into bytes that are to stay empty, which no settled plan allows.
-static bool leaves_a_hole(hr_skyline *self, hr_range raised) {
+static bool leaves_a_hole(hr_skyline *self, hr_stretch raised) {
     uint32_t count = find_nearby(self, raised, HR_PLACED);
     for (uint32_t k = 0; k < count; k++) {
         const hr_item *item = &self->model->items[self->nearby[k]];
@@ -112,7 +112,7 @@ static bool leaves_a_hole(hr_skyline *self, hr_range raised) {
             self->steps++;
         }
         if (bottom + item->size <= top) {
-            self->conflict = hr_range_of(item);
+            self->conflict = hr_stretch_of(item);
             return true;
         }
     }
@@ -135,11 +135,11 @@ static uint64_t least_low(hr_skyline *self, uint32_t index) {
 
 // The floor of `range` has risen to `level`: lifts the items there, and then the floors under them.
 // `raised` is what has been left empty so far.
-static bool propagate(hr_skyline *self, hr_range range, uint64_t level, hr_range raised) {
+static bool propagate(hr_skyline *self, hr_stretch range, uint64_t level, hr_stretch raised) {
     uint32_t count = find_nearby(self, range, level);
     for (uint32_t k = 0; k < count; k++) {
         set_low(self, self->nearby[k], level, ITEM_LIFTED);
-        range = hr_ranges_hull(range, hr_range_of(&self->model->items[self->nearby[k]]));
+        range = hr_stretches_hull(range, hr_stretch_of(&self->model->items[self->nearby[k]]));
     }
     for (uint32_t s = range.begin; s < range.end; s++) {
         const hr_section *section = &self->sections[s];
@@ -147,10 +147,10 @@ static bool propagate(hr_skyline *self, hr_range range, uint64_t level, hr_range
         if (floor == section->floor) continue;
         set_floor(self, s, floor, SECTION_RAISED);
         if (floor + section->rest > self->ceiling) {
-            self->conflict = hr_range_at(s);
+            self->conflict = hr_stretch_at(s);
             return false;
         }
-        raised = hr_ranges_hull(raised, hr_range_at(s));
+        raised = hr_stretches_hull(raised, hr_stretch_at(s));
     }
     return raised.begin > raised.end || !leaves_a_hole(self, raised);
 }
@@ -169,12 +169,12 @@ bool hr_skyline_place(hr_skyline *self, uint32_t index) {
         section->crossing -= s > item->begin;
     }
     self->steps += 4 * (item->end - item->begin);
-    return propagate(self, hr_range_of(item), top, (hr_range){UINT32_MAX, 0});
+    return propagate(self, hr_stretch_of(item), top, (hr_stretch){UINT32_MAX, 0});
 }
 
 bool hr_skyline_skip(hr_skyline *self, uint32_t section, uint64_t level) {
     set_floor(self, section, level, SECTION_MOVED);
-    return propagate(self, hr_range_at(section), level, hr_range_at(section));
+    return propagate(self, hr_stretch_at(section), level, hr_stretch_at(section));
 }
 
 // A section rose to `level` because each of its items reached a floor that high. The nearest such
@@ -189,7 +189,7 @@ static void explain_rise(hr_skyline *self, uint32_t index, uint64_t level) {
 
     bool needs_left = sections[right].floor < level, needs_right = sections[left].floor < level;
     if (!needs_left && !needs_right) {
-        uint32_t count = find_nearby(self, hr_range_at(index), HR_PLACED);
+        uint32_t count = find_nearby(self, hr_stretch_at(index), HR_PLACED);
         for (uint32_t k = 0; k < count; k++) {
             needs_left |= self->model->items[self->nearby[k]].end <= right;
             needs_right |= self->model->items[self->nearby[k]].begin > left;
@@ -200,8 +200,8 @@ static void explain_rise(hr_skyline *self, uint32_t index, uint64_t level) {
                      hr_subtract_or_zero(right + 1, self->conflict.end);
         needs_right = !needs_left;
     }
-    hr_range cause = {needs_left ? left : index, (needs_right ? right : index) + 1};
-    self->conflict = hr_ranges_hull(self->conflict, cause);
+    hr_stretch cause = {needs_left ? left : index, (needs_right ? right : index) + 1};
+    self->conflict = hr_stretches_hull(self->conflict, cause);
 }
 
 static void restore_section(hr_skyline *self, const change *entry) {
@@ -212,7 +212,8 @@ static void restore_section(hr_skyline *self, const change *entry) {
     section->solid = entry->top == HR_PLAN_NONE
                          ? 0
                          : self->offsets[entry->top] + self->model->items[entry->top].size;
-    if (entry->kind == SECTION_RAISED && hr_ranges_meet(self->conflict, hr_range_at(entry->index)))
+    if (entry->kind == SECTION_RAISED &&
+        hr_stretches_meet(self->conflict, hr_stretch_at(entry->index)))
         explain_rise(self, entry->index, level);
 }
 

@@ -9,22 +9,25 @@
 
 #define HR_PLACED UINT64_MAX
 
-typedef struct hr_range {
+// The sections [begin, end).
+typedef struct hr_stretch {
     uint32_t begin, end;
-} hr_range;
+} hr_stretch;
 
-static inline hr_range hr_range_of(const hr_item *item) {
-    return (hr_range){item->begin, item->end};
+static inline hr_stretch hr_stretch_of(const hr_item *item) {
+    return (hr_stretch){item->begin, item->end};
 }
 
-static inline hr_range hr_range_at(uint32_t section) { return (hr_range){section, section + 1}; }
+static inline hr_stretch hr_stretch_at(uint32_t section) {
+    return (hr_stretch){section, section + 1};
+}
 
-static inline bool hr_ranges_meet(hr_range a, hr_range b) {
+static inline bool hr_stretches_meet(hr_stretch a, hr_stretch b) {
     return a.begin < b.end && b.begin < a.end;
 }
 
-static inline hr_range hr_ranges_hull(hr_range a, hr_range b) {
-    return (hr_range){a.begin < b.begin ? a.begin : b.begin, a.end > b.end ? a.end : b.end};
+static inline hr_stretch hr_stretches_hull(hr_stretch a, hr_stretch b) {
+    return (hr_stretch){a.begin < b.begin ? a.begin : b.begin, a.end > b.end ? a.end : b.end};
 }
 
 // solid <= floor, and floor + rest <= the ceiling. The bytes from `solid` to `floor` stay empty.
@@ -46,7 +49,7 @@ typedef struct hr_skyline {
     uint64_t *offsets;    // per placed item
 
     // After a move has failed: sections whose state alone rules out every settled plan.
-    hr_range conflict;
+    hr_stretch conflict;
 
     uint32_t *first_from;  // per section, and one more: the first item that starts there or later
     uint32_t *cover_start; // per section, and one more: where its items start in `cover`
