@@ -46,7 +46,7 @@ typedef struct hr_space {
     hr_link pools;
     hr_pool_counts departed; // of the pools that are gone
     size_t wrapped_buffers;
-    hr_link leaving; // hr_region; see hr_segments_return
+    hr_link leaving; // hr_region; empty while the lock is free, see hr_segments_return
     hr_fork_guard guard;
 } hr_space;
 

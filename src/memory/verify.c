@@ -92,6 +92,7 @@ static hr_status verify_ledgers(hr_pool *pool, const tally *sums) {
 }
 
 static hr_status verify(hr_pool *pool) {
+    EXPECT(hr_list_is_empty(&pool->space->leaving)); // or someone forgot hr_segments_return
     tally sums = {0};
     HR_ARENAS_EACH (arena, pool) {
         HR_LIST_EACH (hr_region, region, &arena->regions, link) {
