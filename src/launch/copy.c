@@ -2,6 +2,7 @@
 #include "device/checker.h"
 #include "device/submit.h"
 #include "memory/buffer.h"
+#include "memory/place.h"
 
 #include <headrace/copy.h>
 
@@ -46,6 +47,19 @@ static bool can_reach(const hr_device *device, hr_place place) {
            (hr_record_is_on_host(place.record) && !device->backend->host_allocate);
 }
 
+// Gives the handle of a side that is a device's. A pool's memory already holds its device, but
+// wrapped memory may be the first use of one.
+static hr_status hold_side(hr_place place, bool is_devices, void **out_handle) {
+    if (!is_devices) return HR_OK;
+    if (!place.record->pool) HR_TRY(hr_device_hold(device_of(place)));
+    *out_handle = device_of(place)->handle;
+    return HR_OK;
+}
+
+static void drop_side(hr_place place, bool is_devices) {
+    if (is_devices && !place.record->pool) hr_device_drop(device_of(place));
+}
+
 // The stream's device can reach both places, or else the host can.
 static hr_status copy_once(hr_stream *stream, hr_place target, hr_place source) {
     uint64_t size = source.access.size;
@@ -65,18 +79,16 @@ static hr_status copy_once(hr_stream *stream, hr_place target, hr_place source) 
         host_copy copy = {{.run = run_host_copy}, accesses[0].address, accesses[1].address, size};
         return hr_stream_call(stream, &operation, &copy.call, sizeof copy);
     }
-    // Wrapped memory holds no device, so this may be the first use of one.
-    HR_TRY(hr_device_hold(device_of(target)));
-    hr_status status = hr_device_hold(device_of(source));
+    hr_copy_command *copy = &operation.command.as.copy;
+    operation.command.kind = HR_COMMAND_COPY;
+    *copy = (hr_copy_command){accesses[0].address, accesses[1].address, .size = size};
+    HR_TRY(hold_side(target, to_device, &copy->target_device));
+    hr_status status = hold_side(source, from_device, &copy->source_device);
     if (status == HR_OK) {
-        operation.command.kind = HR_COMMAND_COPY;
-        operation.command.as.copy = (hr_copy_command){
-            accesses[0].address, accesses[1].address, to_device ? device_of(target)->handle : NULL,
-            from_device ? device_of(source)->handle : NULL, size};
         status = hr_stream_submit(stream, &operation);
-        hr_device_drop(device_of(source));
+        drop_side(source, from_device);
     }
-    hr_device_drop(device_of(target));
+    drop_side(target, to_device);
     return status;
 }
 
@@ -85,14 +97,14 @@ static hr_status copy_once(hr_stream *stream, hr_place target, hr_place source) 
 // Pinned memory of `device` for up to `size` bytes, which the host may touch at once. It may be
 // less, so that two stages fit in the pinned pool's limit.
 static hr_status stage_create(hr_device *device, uint64_t size, hr_place *out_stage) {
-    hr_buffer_desc desc = {.struct_size = sizeof desc, .tag = "staging"};
+    hr_pool *pool;
     uint64_t limit;
-    HR_TRY(hr_pinned_pool(device, &desc.pool));
-    HR_TRY(hr_pool_get_option(desc.pool, HR_POOL_LIMIT, &limit));
+    HR_TRY(hr_pinned_pool(device, &pool));
+    HR_TRY(hr_pool_get_option(pool, HR_POOL_LIMIT, &limit));
     uint64_t most = hr_max(hr_round_down(limit / 2, HR_BUFFER_ALIGNMENT), HR_BUFFER_ALIGNMENT);
     hr_buffer buffer;
-    HR_TRY(hr_buffer_allocate_with(&desc, hr_min(hr_min(size, STAGE_SIZE), most), &buffer));
-    HR_TELL_CHECKER(exposes, buffer);
+    size = hr_min(hr_min(size, STAGE_SIZE), most);
+    HR_TRY(hr_pool_allocate_aside(pool, size, "staging", true, &buffer));
     return hr_span_resolve(hr_whole(buffer), 0, out_stage);
 }
 
@@ -112,7 +124,7 @@ static hr_status relay(hr_stream *writer, hr_stream *reader, hr_place target, hr
         HR_TRY(hr_stream_wait_stream(writer, reader));
         HR_TRY(copy_between(writer, part_of(target, done, stage.access.size), staged));
     }
-    return hr_stream_wait_stream(reader, writer);
+    return HR_OK;
 }
 
 // At least one of the places is on the stream's device, or on the host.
@@ -138,6 +150,7 @@ static hr_status copy_between(hr_stream *stream, hr_place target, hr_place sourc
                                : relay(stream, mover, target, source, stage);
         stage_release(stage);
     }
+    if (status == HR_OK && target_is_far) status = hr_stream_wait_stream(stream, mover);
     hr_stream_release(far_stream);
     return status;
 }
@@ -234,7 +247,9 @@ hr_status hr_copy_from_host(hr_stream *stream, hr_span target, const void *sourc
     bool keeps_up = true;
     for (uint64_t done = 0, turn = 0; done < size; turn ^= 1) {
         if (done && keeps_up && hr_point_poll(earlier_work)) {
-            keeps_up = hr_point_wait(ends[turn], STAGE_PATIENCE) == HR_OK;
+            hr_status waited = hr_point_wait(ends[turn], STAGE_PATIENCE);
+            if (waited == HR_ERROR_INTERRUPTED) return waited;
+            keeps_up = waited == HR_OK;
         }
         hr_place stage;
         HR_TRY(stage_create(stream->device, size - done, &stage));

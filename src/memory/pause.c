@@ -8,8 +8,8 @@
 #include "device/checker.h"
 #include "device/submit.h"
 #include "memory/buffer.h"
-#include "memory/cache.h"
 #include "memory/marks.h"
+#include "memory/place.h"
 
 // Calls `visit` for each of the pool's regions, until it fails.
 static hr_status each_region(hr_pool *pool, hr_status (*visit)(hr_region *region, void *context),
@@ -97,9 +97,10 @@ static hr_status move_region(hr_region *region, void *context) {
 static hr_status move_contents(hr_pool *pool, bool is_saving) {
     hr_device *device = pool->space->device;
     mover self = {.is_saving = is_saving};
-    hr_buffer_desc desc = {.struct_size = sizeof desc, .tag = "staging"};
-    HR_TRY(hr_pinned_pool(device, &desc.pool));
-    HR_TRY(hr_buffer_allocate_with(&desc, pool->arenas[HR_ARENA_LARGE].page_size, &self.stage));
+    hr_pool *pinned;
+    uint64_t size = pool->arenas[HR_ARENA_LARGE].page_size;
+    HR_TRY(hr_pinned_pool(device, &pinned));
+    HR_TRY(hr_pool_allocate_aside(pinned, size, "staging", true, &self.stage));
     hr_status status = hr_stream_create(device, 0, &self.stream);
     if (status == HR_OK) status = each_region(pool, move_region, &self);
     hr_buffer_release(self.stage);

@@ -15,7 +15,7 @@ typedef struct hr_request {
     bool never_waits;    // fails rather than wait for pending memory
 } hr_request;
 
-// A buffer in host order for another library's use, of which no capture takes notice.
+// A buffer in host order, to be used by its address, of which no capture takes notice.
 hr_status hr_pool_allocate_aside(hr_pool *pool, size_t size, const char *tag, bool may_wait,
                                  hr_buffer *out_buffer);
 
