@@ -1,8 +1,10 @@
-// From a name, or from none, to a device.
+// From a name, an address or nothing to a device.
 #include "base/settings.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "device/registry.h"
+
+#include <headrace/exchange.h>
 
 static const struct {
     const char *alias, *type;
@@ -61,6 +63,20 @@ static hr_status read_selected_index(const char *type, uint64_t *out_index) {
                     list);
 }
 
+static hr_status device_at(const hr_platform *platform, uint64_t index, hr_device **out_device) {
+    int count = platform->device_count;
+    if (count == 0) {
+        return HR_ERROR(HR_ERROR_NOT_FOUND, "there is no %s device: %s", platform->type,
+                        platform->absence);
+    }
+    if (index >= (uint64_t)count) {
+        return HR_ERROR(HR_ERROR_NOT_FOUND, "there is no %s:%" PRIu64 "; the last is %s:%d",
+                        platform->type, index, platform->type, count - 1);
+    }
+    *out_device = &platform->devices[index];
+    return HR_OK;
+}
+
 hr_status hr_device_find(const char *name, hr_device **out_device) {
     HR_REQUIRE(name);
     HR_REQUIRE(out_device);
@@ -73,20 +89,25 @@ hr_status hr_device_find(const char *name, hr_device **out_device) {
     hr_platform *platform;
     HR_TRY(find_platform(name, (size_t)(colon - name), &platform));
     if (!*colon) HR_TRY(read_selected_index(platform->type, &index));
+    hr_status status = device_at(platform, index, out_device);
+    if (*colon || platform->device_count == 0) return status;
+    return hr_explain(status, "FLAGS_selected_%ss", platform->type);
+}
 
-    int count = platform->device_count;
-    if (count == 0) {
-        return HR_ERROR(HR_ERROR_NOT_FOUND, "there is no %s device: %s", platform->type,
-                        platform->absence);
+hr_status hr_device_locate(const char *type, hr_address address, hr_device **out_device) {
+    HR_REQUIRE(type);
+    HR_REQUIRE(out_device);
+    hr_platform *platform;
+    hr_device *first;
+    HR_TRY(find_platform(type, strlen(type), &platform));
+    HR_TRY(device_at(platform, 0, &first));
+    if (!platform->backend.memory_locate) {
+        return HR_ERROR(HR_ERROR_UNSUPPORTED, "%s cannot tell whose memory an address is", type);
     }
-    if (index >= (uint64_t)count) {
-        hr_fail(HR_ERROR_NOT_FOUND, "there is no %s:%" PRIu64 "; the last is %s:%d", platform->type,
-                index, platform->type, count - 1);
-        if (!*colon) hr_explain(HR_ERROR_NOT_FOUND, "FLAGS_selected_%ss", platform->type);
-        return HR_ERROR_NOT_FOUND;
-    }
-    *out_device = &platform->devices[index];
-    return HR_OK;
+    HR_TRY(hr_device_check_process(first));
+    int index;
+    HR_TRY(platform->backend.memory_locate(address, &index));
+    return device_at(platform, (uint64_t)index, out_device);
 }
 
 hr_status hr_device_count(const char *type, int *out_count, const char **out_reason) {

@@ -21,6 +21,17 @@ static void drop_handle(hr_stamp *stamp) {
     hr_device_drop(stamp->owner->device);
 }
 
+static void destroy(void *object) {
+    hr_stamp *stamp = object;
+    if (stamp->owner) {
+        if (stamp->owner->device->is_left_behind) return;
+        hr_mutex_lock(&stamp->owner->lock);
+        drop_handle(stamp);
+        hr_mutex_unlock(&stamp->owner->lock);
+    }
+    free(stamp);
+}
+
 static hr_status give_back(hr_device_part *part) {
     hr_roster *owner = (hr_roster *)part;
     hr_mutex_lock(&owner->lock);
@@ -38,11 +49,14 @@ static hr_status record_on_device(hr_stream *stream, hr_stamp *stamp) {
     hr_device_part *part;
     HR_TRY(hr_device_get_part(device, HR_PART_STAMPS, sizeof(hr_roster), init_part, &part));
     HR_TRY(hr_device_hold(device));
+    // The stamp takes a number, for its event's point. A back end that counts work would never
+    // reach one that it was not given, so there a command behind the stamp takes it.
+    bool counts_work = hr_device_can(device, HR_CAN_COUNT_WORK);
     void *handle = NULL;
     hr_mutex_lock(&stream->submit_lock);
     hr_status status = hr_stream_open_queue(stream);
     if (status == HR_OK) status = device->backend->stamp_record(stream->queue, &handle);
-    if (status == HR_OK) stream->submitted++;
+    if (status == HR_OK && !counts_work) stream->submitted++;
     hr_mutex_unlock(&stream->submit_lock);
     if (status != HR_OK) {
         hr_device_drop(device);
@@ -53,7 +67,7 @@ static hr_status record_on_device(hr_stream *stream, hr_stamp *stamp) {
     stamp->handle = handle;
     hr_list_insert_before(&stamp->owner->members, &stamp->link);
     hr_mutex_unlock(&stamp->owner->lock);
-    return HR_OK;
+    return counts_work ? hr_stream_take_number(stream) : HR_OK;
 }
 
 typedef struct stamp_call {
@@ -82,20 +96,9 @@ hr_status hr_stamp_record(hr_stream *stream, hr_stamp **out_stamp) {
     if (status == HR_OK) {
         *out_stamp = stamp;
     } else {
-        free(stamp);
+        destroy(stamp);
     }
     return status;
-}
-
-static void destroy(void *object) {
-    hr_stamp *stamp = object;
-    if (stamp->owner) {
-        if (stamp->owner->device->is_left_behind) return;
-        hr_mutex_lock(&stamp->owner->lock);
-        drop_handle(stamp);
-        hr_mutex_unlock(&stamp->owner->lock);
-    }
-    free(stamp);
 }
 
 void hr_stamp_retain(hr_stamp *stamp) { hr_refcount_retain(&stamp->references); }

@@ -1,5 +1,5 @@
 // DLPack tensors, made from loans and turned into wrapped buffers.
-#include "base/text.h"
+#include "device/registry.h"
 #include "memory/buffer.h"
 
 #include <headrace/dlpack.h>
@@ -30,14 +30,13 @@ hr_status hr_dlpack_find_device(hr_dlpack_place place, hr_device **out_device) {
         place.type == HR_DLPACK_ROCM_HOST)
         return hr_device_find("cpu", out_device);
     int32_t wanted = place.type == HR_DLPACK_CUDA_MANAGED ? HR_DLPACK_CUDA : place.type;
-    const char *type;
-    for (size_t i = 0; wanted != 0 && (type = hr_backend_name(i)); i++) {
-        char name[sizeof(*out_device)->name] = "";
-        hr_append(name, sizeof name, "%s:%" PRId32, type, place.index);
-        hr_device *device;
-        if (hr_device_find(name, &device) != HR_OK || device->properties.dlpack_type != wanted)
+    HR_TRY(hr_registry_start());
+    for (hr_platform *each = hr_registry_first(); wanted != 0 && each; each = each->next) {
+        HR_TRY(hr_platform_enumerate(each));
+        if (place.index < 0 || place.index >= each->device_count ||
+            each->devices[place.index].properties.dlpack_type != wanted)
             continue;
-        *out_device = device;
+        *out_device = &each->devices[place.index];
         return HR_OK;
     }
     return HR_ERROR(HR_ERROR_UNSUPPORTED,

@@ -1,12 +1,10 @@
 // Loans of buffers, and their order with other libraries' streams.
 #include "device/checker.h"
-#include "device/submit.h"
+#include "device/recorder.h"
 #include "memory/buffer.h"
 
 #include <headrace/buffer.h>
 #include <headrace/exchange.h>
-
-#include <stdio.h>
 
 // ---- Loans ----
 
@@ -84,21 +82,4 @@ hr_status hr_native_stream_wait_buffer(void *native, hr_buffer buffer) {
     hr_buffer_record *record;
     HR_TRY(hr_buffer_resolve(buffer, &record));
     return follow_uses(record, follow_on_theirs, native);
-}
-
-// ---- Foreign addresses ----
-
-hr_status hr_device_locate(const char *type, hr_address address, hr_device **out_device) {
-    HR_REQUIRE(type);
-    HR_REQUIRE(out_device);
-    hr_device *any;
-    HR_TRY(hr_device_find(type, &any));
-    if (!any->backend->memory_locate) {
-        return HR_ERROR(HR_ERROR_UNSUPPORTED, "%s cannot tell whose memory an address is", type);
-    }
-    int index;
-    HR_TRY(any->backend->memory_locate(address, &index));
-    char name[sizeof any->name];
-    snprintf(name, sizeof name, "%s:%d", any->backend->type, index);
-    return hr_device_find(name, out_device);
 }
