@@ -22,8 +22,9 @@ HR_API hr_status hr_calloc(hr_pool *pool, size_t count, size_t item_size, void *
 // if there is room, so that many small steps take linear time. A failure changes nothing.
 HR_API hr_status hr_realloc(void **pointer, size_t size);
 
-// NULL does nothing. This and hr_realloc return HR_ERROR_NOT_FOUND, cheaply, for a pointer that is
-// no pool's, so that a hook can pass it on to the allocator that came before.
+// NULL does nothing. For any other pointer that is no pool's, this returns HR_ERROR_NOT_FOUND,
+// cheaply, so that a hook can pass it on to the allocator that came before. So does hr_realloc,
+// and for NULL too.
 HR_API hr_status hr_free(void *pointer);
 
 // ---- Device memory, on another library's streams ----

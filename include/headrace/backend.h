@@ -262,7 +262,8 @@ typedef struct hr_backend {
     void (*host_free)(void *device, void *pointer, uint64_t size);
 
     // HR_CAN_TIME. A stamp notes when the queue reaches it. stamp_elapsed is called only when both
-    // have been reached. A stamp may be released at any time before its device is closed.
+    // have been reached. A stamp is no command, and has no number. It may be released at any time
+    // before its device is closed.
     hr_status (*stamp_record)(void *queue, void **out_stamp);
     hr_status (*stamp_elapsed)(void *start, void *end, double *out_milliseconds);
     void (*stamp_release)(void *stamp);

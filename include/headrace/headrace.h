@@ -3,14 +3,15 @@
 // These rules hold for every call, and the other headers do not repeat them.
 //
 // Errors     A call that can fail returns hr_status and leaves its cause in hr_error_message().
-//            The library never aborts, exits or prints.
+//            The library never aborts, exits or prints unasked.
 // Ownership  Creators own, accessors lend: release what `create`, `allocate`, `wrap` or `take`
 //            gave you, and retain anything else that you want to keep. Releasing is always legal,
 //            since whatever queued work still needs lives until that work is done. Releasing NULL
 //            does nothing.
 // Threads    Every call may be made from any thread at any time.
-// Defaults   A NULL device is the calling thread's current device. A NULL stream is the thread's
-//            current stream on the device of the call's other arguments, if they have one.
+// Defaults   In a call that returns hr_status, a NULL device is the calling thread's current
+//            device, and a NULL stream is the thread's current stream on the device of the call's
+//            other arguments, if they have one. Accessors need the handle itself.
 // Growth     A struct that starts with `struct_size` may gain fields. Zero it and set that field
 //            to its sizeof.
 #ifndef HEADRACE_HEADRACE_H

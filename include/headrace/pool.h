@@ -34,7 +34,7 @@ typedef struct hr_pool_desc {
     const char *name;              // for messages; copied; may be NULL
     hr_allocate_function allocate; // both or neither; neither means the device's own memory
     hr_free_function free;
-    void *user; // given to `release`, unless that is NULL, after the last `free`
+    void *user; // for `release`, which is called after the last `free`; not if creation fails
     hr_release_function release;
 } hr_pool_desc;
 

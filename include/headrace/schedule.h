@@ -29,8 +29,7 @@ typedef struct hr_scheduled_node {
     uint32_t stream; // from 1, the one launched on; each runs its nodes in id order
     const hr_graph_node *dependencies; // what it must follow
     size_t dependency_count;
-    const hr_graph_node
-        *waits; // the nodes of other streams that its stream waits for just before it
+    const hr_graph_node *waits; // other streams' nodes that its own waits for just before it
     size_t wait_count;
 } hr_scheduled_node;
 

@@ -26,8 +26,8 @@ typedef enum hr_site_depth {
 HR_API void hr_site_want(hr_site_depth depth);
 HR_API void hr_site_unwant(hr_site_depth depth);
 
-// Where the calling thread's present call was made. While any sites are wanted it
-// waits for nothing, so observers may call it, and the two below.
+// Where the calling thread's present call was made. While any sites are wanted it waits for
+// nothing, so observers may call it, as they may hr_site_caller and hr_site_source.
 HR_API const hr_site *hr_site_here(hr_site_depth depth);
 
 // NULL after the outermost frame.

@@ -33,7 +33,7 @@ HR_API hr_status hr_default_stream(hr_device *device, hr_stream **out_stream);
 HR_API hr_status hr_current_stream(hr_device *device, hr_stream **out_stream);
 
 // Makes `stream` current on its device, for the calling thread, which retains it meanwhile. It
-// adds no order between the streams.
+// adds no order between the streams. NULL is refused.
 HR_API hr_status hr_set_current_stream(hr_stream *stream);
 
 HR_API hr_device *hr_stream_device(const hr_stream *stream);

@@ -8,8 +8,7 @@
 typedef struct hr_number_style {
     char decimal_mark; // that an earlier number has shown, or 0
     bool has_commas;   // between its cells
-    bool
-        is_mixed; // both marks have been decimal ones, as when a spreadsheet keeps a column as text
+    bool is_mixed;     // both have been decimal marks, as when a spreadsheet keeps a column as text
 } hr_number_style;
 
 typedef struct hr_number {

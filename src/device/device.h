@@ -59,7 +59,7 @@ typedef enum hr_binding_kind {
 // holds; every queue, region of memory and loaded module is one.
 struct hr_device {
     const hr_backend *backend;
-    hr_submit_function submit[HR_COMMAND_KINDS]; // the back end's, by hr_command_kind
+    hr_submit_function submit[HR_COMMAND_KINDS]; // the back end's, by kind; limit.c sends limits
     int index;
     size_t ordinal; // among all devices
     char name[HR_TYPE_NAME_SIZE + 12];

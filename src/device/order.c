@@ -124,8 +124,8 @@ hr_status hr_stream_follow_mark(hr_stream *stream, const hr_mark *mark) {
 }
 
 hr_status hr_stream_wait_stream(hr_stream *stream, hr_stream *other) {
-    HR_REQUIRE(other);
     HR_TRY(hr_stream_resolve(&stream, NULL));
+    if (!other) HR_TRY(hr_current_stream(stream->device, &other));
     hr_mark mark = {0};
     hr_status status = hr_stream_mark(other, &mark);
     if (status == HR_OK) status = hr_stream_follow_mark(stream, &mark);

@@ -97,8 +97,7 @@ struct hr_pool {
     hr_pool_desc desc;   // fixed; it owns `name`
     bool maps_pages;     // fixed
     bool needs_slack;    // its allocator has returned a misaligned segment
-    bool is_frugal;      // it has segments, and a limit or a driver that has run short; see
-                         // hr_gap_is_lavish
+    bool is_frugal;      // it has segments, and a limit or a shortage; see hr_gap_is_lavish
     hr_refcount holders; // of this struct and the allocator: itself, and its leaving segments
     hr_link link;
     hr_arena arenas[HR_ARENA_COUNT];
