@@ -1,5 +1,5 @@
 // Recording a run: what the pools were asked, for hr_trace_create_from_file, and when each command
-// ran, for Perfetto. docs/recording.md has both formats, and the settings that need no call.
+// ran, for Perfetto. docs/recording.md describes both, and the settings that need no call.
 #ifndef HEADRACE_RECORD_H
 #define HEADRACE_RECORD_H
 
