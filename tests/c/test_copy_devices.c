@@ -82,6 +82,17 @@ TEST(an_upload_to_a_free_stream_pins_two_stages) {
     drop(target);
 }
 
+TEST(the_current_streams_capture_keeps_no_stage_of_another_streams_copy) {
+    hr_pool *pinned;
+    assert_ok(hr_pinned_pool(cpu(), &pinned));
+    int32_t value = 7;
+    hr_buffer target = new_buffer(sizeof value);
+    assert_ok(hr_capture_begin(NULL, new_graph()));
+    assert_ok(hr_copy_from_host(new_stream(), hr_whole(target), &value, sizeof value));
+    assert_int_equal(stats_of(pinned).live_buffers, 0);
+    assert_ok(hr_capture_end(NULL));
+}
+
 TEST(a_stream_of_neither_side_is_refused) {
     use_sim("");
     hr_buffer a = take_on((side){"sim:0", false}, 4), b = take_on((side){"sim:1", false}, 4);

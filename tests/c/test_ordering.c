@@ -40,6 +40,11 @@ static int32_t value_seen(void (*scenario)(scene *), bool with_wait) {
 
 SCENARIO(waiting_for_a_stream) { THE_WAIT(hr_stream_wait_stream(self->consumer, self->producer)); }
 
+SCENARIO(waiting_for_the_current_stream) {
+    assert_ok(hr_set_current_stream(self->producer));
+    THE_WAIT(hr_stream_wait_stream(self->consumer, NULL));
+}
+
 SCENARIO(waiting_for_an_event) {
     assert_ok(hr_event_record(self->event, self->producer));
     THE_WAIT(hr_stream_wait_event(self->consumer, self->event));
