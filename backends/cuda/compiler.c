@@ -1,8 +1,8 @@
 // Runs NVRTC, with kernel.h from memory.
 #include "compiler.h"
 
-#include "base/cache.h"
 #include "base/text.h"
+#include "host/module_cache.h"
 #include "rtc.h"
 
 enum { MOST_OPTIONS = 256, SHORT_TEXT_SIZE = 64 };
@@ -88,13 +88,13 @@ hr_status hr_cuda_compile(const hr_module_desc *desc, int driver_major, int arch
               nvrtc.architecture == architecture ? "sm" : "compute", nvrtc.architecture);
     hr_append(target, sizeof target, "NVRTC %d.%d %s", nvrtc.major, nvrtc.minor, option);
 
-    hr_cache_entry entry;
-    hr_cache_locate(desc, target, &entry);
-    if (hr_cache_load(&entry, out_image)) return HR_OK;
+    hr_module_cache_entry entry;
+    hr_module_cache_locate(desc, target, &entry);
+    if (hr_module_cache_load(&entry, out_image)) return HR_OK;
     char *options = strdup(desc->options);
     if (!options) return HR_NO_HOST_MEMORY();
     hr_status status = compile(&nvrtc, desc, options, option, out_image);
     free(options);
-    if (status == HR_OK) hr_cache_store(&entry, out_image->data, out_image->size);
+    if (status == HR_OK) hr_module_cache_store(&entry, out_image->data, out_image->size);
     return status;
 }

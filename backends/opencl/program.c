@@ -1,8 +1,8 @@
 // Drives the driver's compiler.
 #include "program.h"
 
-#include "base/cache.h"
 #include "base/text.h"
+#include "host/module_cache.h"
 
 #include <stdio.h>
 
@@ -95,14 +95,14 @@ static hr_status build_source(const hr_cl_device *device, const hr_module_desc *
 
 // ---- The cache ----
 
-static void store(const hr_cache_entry *entry, cl_program program) {
+static void store(const hr_module_cache_entry *entry, cl_program program) {
     size_t size = 0;
     if (entry->path.text[0])
         hr_cl.GetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, HR_CL_INTO(size));
     unsigned char *binary = size > 0 ? malloc(size) : NULL;
     if (binary &&
         hr_cl.GetProgramInfo(program, CL_PROGRAM_BINARIES, HR_CL_INTO(binary)) == CL_SUCCESS) {
-        hr_cache_store(entry, binary, size);
+        hr_module_cache_store(entry, binary, size);
     }
     free(binary);
 }
@@ -114,10 +114,10 @@ hr_status hr_cl_program_build(const hr_cl_device *device, const hr_module_desc *
     }
     char target[HR_CL_TARGET_SIZE];
     hr_cl_device_describe_target(device, target);
-    hr_cache_entry entry;
-    hr_cache_locate(desc, target, &entry);
+    hr_module_cache_entry entry;
+    hr_module_cache_locate(desc, target, &entry);
     hr_bytes cached;
-    if (hr_cache_load(&entry, &cached)) {
+    if (hr_module_cache_load(&entry, &cached)) {
         hr_status status = build_binary(device, (unsigned char *)cached.data, cached.size,
                                         desc->options, out_program);
         free(cached.data);

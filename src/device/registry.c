@@ -2,10 +2,10 @@
 #include "device/registry.h"
 
 #include "base/builtin.h"
-#include "base/cache.h"
 #include "base/settings.h"
 #include "device/stream.h"
 #include "host/module.h"
+#include "host/module_cache.h"
 
 #include <headrace/buffer.h>
 

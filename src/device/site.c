@@ -172,11 +172,11 @@ hr_source_line hr_site_source(const hr_site *site) {
     if (!frame->address) return frame->source;
     const hr_site *resolved = frame->resolved;
     if (!resolved) {
-        hr_symbol symbol;
+        hr_code_place place;
         const char *call = (const char *)frame->address - 1;
-        hr_symbol_find(call, !hr_this_thread.is_observing, &symbol);
+        hr_symbols_find(call, !hr_this_thread.is_observing, &place);
         frame->resolved = resolved =
-            hr_site_of_source((hr_source_line){symbol.file.text, symbol.function, symbol.line});
+            hr_site_of_source((hr_source_line){place.file.text, place.function, place.line});
     }
     return resolved ? resolved->source : NO_SOURCE;
 }

@@ -1,9 +1,9 @@
 // Runs the C compiler in a scratch folder, with no shell.
 #include "host/compiler.h"
 
-#include "base/cache.h"
 #include "base/settings.h"
 #include "base/text.h"
+#include "host/module_cache.h"
 #include "host/resources.h"
 
 #include <errno.h>

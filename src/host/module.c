@@ -1,10 +1,10 @@
 // Loads host modules, from the cache where it can.
 #include "host/module.h"
 
-#include "base/cache.h"
 #include "base/library.h"
 #include "base/text.h"
 #include "host/compiler.h"
+#include "host/module_cache.h"
 
 static hr_status open_image(const void *data, size_t size, void **out_module) {
     hr_path folder, path;
@@ -22,13 +22,13 @@ hr_status hr_host_module_load(const hr_module_desc *desc, void **out_module) {
 
     char target[HR_COMPILER_TARGET_SIZE];
     hr_compiler_describe_target(target);
-    hr_cache_entry entry;
-    hr_cache_locate(desc, target, &entry);
+    hr_module_cache_entry entry;
+    hr_module_cache_locate(desc, target, &entry);
     hr_bytes image;
-    bool is_cached = hr_cache_load(&entry, &image);
+    bool is_cached = hr_module_cache_load(&entry, &image);
     if (!is_cached) {
         HR_TRY(hr_compiler_run(desc, &image));
-        is_cached = hr_cache_store(&entry, image.data, image.size);
+        is_cached = hr_module_cache_store(&entry, image.data, image.size);
     }
     // From the cache's own file if possible, where debuggers and profilers can find its symbols.
     hr_status status = HR_OK;

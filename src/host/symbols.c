@@ -54,13 +54,13 @@ static void replace(char *buffer, size_t capacity, const char *text) {
     hr_append(buffer, capacity, "%s", text);
 }
 
-static void read_unit(entry *unit, uint64_t address, hr_symbol *symbol) {
+static void read_unit(entry *unit, uint64_t address, hr_code_place *place) {
     void *line = dw.getsrc_die(unit, address);
     const char *file = line ? dw.linesrc(line, NULL, NULL) : NULL;
     int number = 0;
     if (!file || dw.lineno(line, &number) != 0) return;
-    replace(symbol->file.text, sizeof symbol->file.text, file);
-    symbol->line = (uint32_t)number;
+    replace(place->file.text, sizeof place->file.text, file);
+    place->line = (uint32_t)number;
 
     entry *scopes = NULL;
     int count = dw.getscopes(unit, address, &scopes);
@@ -68,14 +68,14 @@ static void read_unit(entry *unit, uint64_t address, hr_symbol *symbol) {
         int tag = dw.tag(&scopes[i]);
         if (tag != TAG_SUBPROGRAM && tag != TAG_INLINED_SUBROUTINE) continue;
         const char *name = dw.diename(&scopes[i]);
-        if (name) replace(symbol->function, sizeof symbol->function, name);
+        if (name) replace(place->function, sizeof place->function, name);
         break;
     }
     free(scopes);
 }
 
 // Tries each unit, since not every compiler writes an index of their addresses.
-static void read_module(const char *path, uint64_t address, hr_symbol *symbol) {
+static void read_module(const char *path, uint64_t address, hr_code_place *place) {
     int file = has_libdw ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     if (file < 0) return;
     void *dwarf = dw.begin(file, DWARF_READ);
@@ -84,7 +84,7 @@ static void read_module(const char *path, uint64_t address, hr_symbol *symbol) {
          dwarf && dw.nextcu(dwarf, at, &next, &header_size, NULL, NULL, NULL) == 0; at = next) {
         entry unit;
         if (!dw.offdie(dwarf, at + header_size, &unit) || dw.haspc(&unit, address) != 1) continue;
-        read_unit(&unit, address, symbol);
+        read_unit(&unit, address, place);
         break;
     }
     if (dwarf) dw.end(dwarf);
@@ -110,9 +110,9 @@ static int find_module(struct dl_phdr_info *module, size_t size, void *argument)
     return 0;
 }
 
-void hr_symbol_find(const void *code, bool may_wait, hr_symbol *out_symbol) {
-    *out_symbol = (hr_symbol){0};
-    char *file = out_symbol->file.text;
+void hr_symbols_find(const void *code, bool may_wait, hr_code_place *out_place) {
+    *out_place = (hr_code_place){0};
+    char *file = out_place->file.text;
     module_search search = {.address = (uintptr_t)code};
     if (!dl_iterate_phdr(find_module, &search)) {
         hr_append(file, sizeof(hr_path), "%p", code);
@@ -123,7 +123,7 @@ void hr_symbol_find(const void *code, bool may_wait, hr_symbol *out_symbol) {
               search.address);
     Dl_info info;
     if (may_wait && dladdr(code, &info) && info.dli_sname) {
-        replace(out_symbol->function, sizeof out_symbol->function, info.dli_sname);
+        replace(out_place->function, sizeof out_place->function, info.dli_sname);
     }
-    read_module(*path ? path : "/proc/self/exe", search.address, out_symbol);
+    read_module(*path ? path : "/proc/self/exe", search.address, out_place);
 }

@@ -4,17 +4,17 @@
 
 #include "base/file.h"
 
-typedef struct hr_symbol {
+typedef struct hr_code_place {
     hr_path file; // without debug information, "module+0xoffset"
     char function[256];
     uint32_t line;
-} hr_symbol;
+} hr_code_place;
 
 // Loads libdw, if it is installed. It must precede the first search.
 void hr_symbols_prepare(void);
 
 // Fills in as much as can be learnt. Only the loader names a function that has no debug
 // information, and asking it waits for any library that another thread is loading.
-void hr_symbol_find(const void *code, bool may_wait, hr_symbol *out_symbol);
+void hr_symbols_find(const void *code, bool may_wait, hr_code_place *out_place);
 
 #endif

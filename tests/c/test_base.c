@@ -1,11 +1,11 @@
 // The containers, text and files of src/base.
 #include "support.h"
 
-#include "base/cache.h"
 #include "base/list.h"
 #include "base/settings.h"
 #include "base/text.h"
 #include "base/tree.h"
+#include "host/module_cache.h"
 
 // ---- Growable structs and arrays ----
 
@@ -172,35 +172,36 @@ TEST(a_file_comes_back_whole_and_terminated) {
     }
 }
 
-static hr_cache_entry entry_for(const char *source, const char *options, const char *target) {
+static hr_module_cache_entry entry_for(const char *source, const char *options,
+                                       const char *target) {
     assert_ok(hr_settings_load());
     hr_module_desc desc = {.data = source, .size = strlen(source), .options = options};
-    hr_cache_entry entry;
-    hr_cache_locate(&desc, target, &entry);
+    hr_module_cache_entry entry;
+    hr_module_cache_locate(&desc, target, &entry);
     return entry;
 }
 
 TEST(a_cache_entry_depends_on_each_input_and_on_where_they_divide) {
     const char *inputs[][3] = {{"a", "b", "c"}, {"x", "b", "c"}, {"a", "x", "c"},
                                {"a", "b", "x"}, {"ab", "", "c"}, {"a", "", "bc"}};
-    hr_cache_entry stored = entry_for("a", "b", "c");
-    assert_true(hr_cache_store(&stored, "code", 4));
+    hr_module_cache_entry stored = entry_for("a", "b", "c");
+    assert_true(hr_module_cache_store(&stored, "code", 4));
     for (size_t i = 0; i < COUNT(inputs); i++) {
-        hr_cache_entry entry = entry_for(inputs[i][0], inputs[i][1], inputs[i][2]);
+        hr_module_cache_entry entry = entry_for(inputs[i][0], inputs[i][1], inputs[i][2]);
         hr_bytes bytes = {0};
-        assert_int_equal(hr_cache_load(&entry, &bytes), i == 0);
+        assert_int_equal(hr_module_cache_load(&entry, &bytes), i == 0);
         if (i == 0) assert_string_equal(bytes.data, "code");
         free(bytes.data);
     }
 }
 
 TEST(a_cache_entry_with_one_changed_byte_is_a_miss) {
-    hr_cache_entry entry = entry_for("a", "", "");
-    assert_true(hr_cache_store(&entry, "code", 4));
+    hr_module_cache_entry entry = entry_for("a", "", "");
+    assert_true(hr_module_cache_store(&entry, "code", 4));
     FILE *file = fopen(entry.path.text, "r+");
     assert_true(file && fputc('m', file) == 'm' && fclose(file) == 0);
     hr_bytes bytes;
-    assert_false(hr_cache_load(&entry, &bytes));
+    assert_false(hr_module_cache_load(&entry, &bytes));
 }
 
 TEST(a_module_that_may_include_the_users_files_is_not_cached) {

@@ -68,10 +68,10 @@ static void plan_affinity(void) {
 TEST(hwloc) { hide_each("hwloc_", plan_affinity); }
 
 static void find_own_line(void) {
-    hr_symbol symbol;
+    hr_code_place place;
     hr_symbols_prepare();
-    hr_symbol_find(__builtin_return_address(0), true, &symbol);
-    assert_contains(symbol.file.text, *hidden ? "test_lacking+0x" : "test_lacking.c");
+    hr_symbols_find(__builtin_return_address(0), true, &place);
+    assert_contains(place.file.text, *hidden ? "test_lacking+0x" : "test_lacking.c");
 }
 
 TEST(libdw) { hide_each("dwarf_", find_own_line); }

@@ -1,5 +1,5 @@
 // Files named by a hash of what was compiled.
-#include "base/cache.h"
+#include "host/module_cache.h"
 
 #include "base/settings.h"
 
@@ -34,7 +34,8 @@ static bool find_folder(hr_path *out_folder) {
     return home && *home == '/' && hr_path_format(out_folder, "%s/.cache/headrace", home) == HR_OK;
 }
 
-void hr_cache_locate(const hr_module_desc *desc, const char *target, hr_cache_entry *out_entry) {
+void hr_module_cache_locate(const hr_module_desc *desc, const char *target,
+                            hr_module_cache_entry *out_entry) {
     digest hash = absorb(FNV_BASIS, desc->data, desc->size);
     hash = absorb(hash, desc->options, strlen(desc->options));
     hash = absorb(hash, target, strlen(target));
@@ -49,7 +50,7 @@ void hr_cache_locate(const hr_module_desc *desc, const char *target, hr_cache_en
     }
 }
 
-bool hr_cache_load(const hr_cache_entry *entry, hr_bytes *out_bytes) {
+bool hr_module_cache_load(const hr_module_cache_entry *entry, hr_bytes *out_bytes) {
     hr_bytes file;
     if (!entry->path.text[0] || hr_file_read(entry->path.text, &file) != HR_OK) return false;
     if (file.size > sizeof(digest)) {
@@ -65,7 +66,7 @@ bool hr_cache_load(const hr_cache_entry *entry, hr_bytes *out_bytes) {
     return false;
 }
 
-bool hr_cache_store(const hr_cache_entry *entry, const void *data, size_t size) {
+bool hr_module_cache_store(const hr_module_cache_entry *entry, const void *data, size_t size) {
     digest checksum = absorb(FNV_BASIS, data, size);
     return entry->path.text[0] &&
            hr_file_write(entry->path.text, data, size, &checksum, sizeof checksum) == HR_OK;
