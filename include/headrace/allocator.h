@@ -42,7 +42,7 @@ HR_API hr_status hr_allocator_create(hr_pool *pool, hr_drain_function drain, voi
                                      hr_allocator **out_allocator);
 
 // Free all its allocations first. It drains the device if it has graph memory.
-HR_API void hr_allocator_destroy(hr_allocator *allocator);
+HR_API void hr_allocator_release(hr_allocator *allocator);
 
 // For use on `stream`, from now until it is freed. Size 0 gives address 0.
 HR_API hr_status hr_allocator_allocate(hr_allocator *allocator, void *stream, size_t size,

@@ -81,7 +81,7 @@ HR_API hr_status hr_dlpack_find_device(hr_dlpack_place place, hr_device **out_de
 // ---- Arrays ----
 
 // Of an array that is exported or imported.
-#define HR_DLPACK_MOST_DIMENSIONS 64
+#define HR_DLPACK_MAX_DIMENSIONS 64
 
 // Elements in row-major order, with no gaps, from the start of a span.
 typedef struct hr_dlpack_array {

@@ -66,12 +66,12 @@ static PyObject *export_legacy(const hr_dlpack_array *array) {
     return capsule;
 }
 
-// Reads a tuple into room for HR_DLPACK_MOST_DIMENSIONS.
+// Reads a tuple into room for HR_DLPACK_MAX_DIMENSIONS.
 static bool read_shape(PyObject *tuple, int64_t *shape, int32_t *out_ndim) {
     Py_ssize_t ndim = PyTuple_Size(tuple);
-    if (ndim > HR_DLPACK_MOST_DIMENSIONS) {
+    if (ndim > HR_DLPACK_MAX_DIMENSIONS) {
         PyErr_Format(PyExc_BufferError, "at most %d dimensions can be shared, not %zd",
-                     HR_DLPACK_MOST_DIMENSIONS, ndim);
+                     HR_DLPACK_MAX_DIMENSIONS, ndim);
     }
     for (Py_ssize_t axis = 0; axis < ndim && !PyErr_Occurred(); axis++) {
         shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(tuple, axis));
@@ -81,7 +81,7 @@ static bool read_shape(PyObject *tuple, int64_t *shape, int32_t *out_ndim) {
 }
 
 PyObject *buffer_to_capsule(PyObject *self, PyObject *args) {
-    int64_t shape[HR_DLPACK_MOST_DIMENSIONS];
+    int64_t shape[HR_DLPACK_MAX_DIMENSIONS];
     hr_dlpack_array array = {.struct_size = sizeof array, .dtype.lanes = 1, .shape = shape};
     PyObject *extents;
     int is_versioned, is_copy;
@@ -180,14 +180,14 @@ PyMethodDef exchange_functions[] = {
 typedef struct host_loan {
     hr_buffer buffer; // none until it is lent
     char format[4];
-    Py_ssize_t shape[HR_DLPACK_MOST_DIMENSIONS], strides[HR_DLPACK_MOST_DIMENSIONS];
+    Py_ssize_t shape[HR_DLPACK_MAX_DIMENSIONS], strides[HR_DLPACK_MAX_DIMENSIONS];
 } host_loan;
 
 // Turns a view of plain bytes into one of an Array's elements.
 static bool describe_elements(PyObject *array, Py_buffer *view, host_loan *loan, int flags) {
     PyObject *layout = call_package("headrace._exchange", "host_layout", "(O)", array), *extents;
     const char *format;
-    int64_t shape[HR_DLPACK_MOST_DIMENSIONS];
+    int64_t shape[HR_DLPACK_MAX_DIMENSIONS];
     int32_t ndim;
     bool is_read =
         layout &&

@@ -276,7 +276,7 @@ hr_status hr_allocator_release_graph_pool(hr_allocator *allocator, hr_graph_pool
     return unlock(allocator, release_graph_pool(allocator, id));
 }
 
-void hr_allocator_destroy(hr_allocator *allocator) {
+void hr_allocator_release(hr_allocator *allocator) {
     if (!allocator) return;
     HR_LIST_EACH (capture, each, &allocator->captures, link) forget_capture(each);
     HR_LIST_EACH (hr_graph_pool, each, &allocator->graph_pools, link) each->references = 0;

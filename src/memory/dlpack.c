@@ -55,9 +55,9 @@ static hr_status count_bytes(hr_dlpack_dtype dtype, int32_t ndim, const int64_t 
         return HR_ERROR(HR_ERROR_UNSUPPORTED, "elements of %u lanes of %u bits are not whole bytes",
                         dtype.lanes, dtype.bits);
     }
-    if (ndim < 0 || ndim > HR_DLPACK_MOST_DIMENSIONS) {
+    if (ndim < 0 || ndim > HR_DLPACK_MAX_DIMENSIONS) {
         return HR_ERROR(HR_ERROR_INVALID, "a tensor has 0 to %d dimensions, not %" PRId32,
-                        HR_DLPACK_MOST_DIMENSIONS, ndim);
+                        HR_DLPACK_MAX_DIMENSIONS, ndim);
     }
     if (ndim > 0 && !shape) return HR_ERROR(HR_ERROR_INVALID, "the tensor's shape is NULL");
     int64_t size = (int64_t)element_size(dtype);

@@ -21,7 +21,7 @@ static hr_status drain(void *user) {
 static void tear_down(void *user) {
     (void)user;
     assert_cuda(cuCtxSynchronize);
-    hr_allocator_destroy(allocator);
+    hr_allocator_release(allocator);
     assert_ok(hr_device_release(gpu(0))); // fails if a buffer is left
     assert_cuda(cuStreamDestroy, first);
     assert_cuda(cuStreamDestroy, second);

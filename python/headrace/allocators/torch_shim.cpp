@@ -114,7 +114,7 @@ hr_allocator *allocator_of(int index) {
     if (known) return known;
     check(hr_allocator_create(pool_of(index), drain, (void *)intptr_t(index), &made));
     if (allocators[index].compare_exchange_strong(known, made)) return made;
-    hr_allocator_destroy(made);
+    hr_allocator_release(made);
     return known;
 }
 
