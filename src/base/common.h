@@ -51,7 +51,8 @@ hr_status hr_explain(hr_status status, const char *format, ...)
 hr_status hr_fail_errno(int code, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 // Copy a struct that starts with `struct_size` from or to a caller who may have been compiled
-// with fewer or more fields. Missing fields read as zero; unknown ones must be zero.
+// with fewer or more fields. Missing fields read as zero; unknown ones must be zero. So a new
+// field starts past the old sizeof, and never in its padding, which callers may leave unset.
 hr_status hr_struct_read(void *ours, size_t our_size, const void *theirs, const char *type);
 hr_status hr_struct_write(void *theirs, const void *ours, size_t our_size, const char *type);
 
