@@ -218,7 +218,7 @@ static hr_status wait_once(hr_point point, uint64_t spin, uint64_t timeout) {
     return status == HR_ERROR_TIMEOUT ? status : HR_OK;
 }
 
-hr_status hr_point_wait_spinning(hr_point point, uint64_t spin, uint64_t timeout) {
+static hr_status wait_spinning(hr_point point, uint64_t spin, uint64_t timeout) {
     if (hr_point_has_ended(point)) return HR_OK;
     hr_point inside = hr_this_thread.inside;
     if (inside.stream == point.stream) {
@@ -247,7 +247,7 @@ hr_status hr_point_wait_spinning(hr_point point, uint64_t spin, uint64_t timeout
 }
 
 hr_status hr_point_wait(hr_point point, uint64_t timeout) {
-    return hr_point_wait_spinning(point, hr_spin_time(), timeout);
+    return wait_spinning(point, hr_spin_time(), timeout);
 }
 
 void hr_point_outwait(hr_point point) {
@@ -278,7 +278,7 @@ static hr_status conclude(hr_point point) {
 }
 
 hr_status hr_point_synchronize(hr_point point, uint64_t spin, uint64_t timeout) {
-    HR_TRY(hr_point_wait_spinning(point, spin, timeout));
+    HR_TRY(wait_spinning(point, spin, timeout));
     return conclude(point);
 }
 

@@ -153,8 +153,7 @@ bool hr_point_poll(hr_point point);
 // Asks hr_set_interrupt_check's function, unless this is a host function. No lock is held.
 bool hr_wait_is_interrupted(void);
 
-// Waits for the point to end, well or badly. `spin` bounds the spinning before it sleeps.
-hr_status hr_point_wait_spinning(hr_point point, uint64_t spin, uint64_t timeout);
+// Waits for the point to end, well or badly.
 hr_status hr_point_wait(hr_point point, uint64_t timeout);
 
 // For when the caller's memory is about to go: it is not interrupted, and while no fence can be
@@ -170,6 +169,7 @@ void hr_point_announce(hr_point point);
 hr_status hr_point_conclude(hr_point point);
 
 // The user's own waits and questions, which also conclude, and which the checker counts as order.
+// `spin` bounds the spinning before it sleeps.
 hr_status hr_point_synchronize(hr_point point, uint64_t spin, uint64_t timeout);
 hr_status hr_point_query(hr_point point, bool *out_done);
 
