@@ -10,7 +10,7 @@ typedef enum hr_status {
     HR_OK = 0,
     HR_ERROR_INVALID = 1,       // a value is malformed, out of range or stale
     HR_ERROR_SIGNATURE = 2,     // the arguments do not match the kernel's parameters
-    HR_ERROR_NOT_FOUND = 3,     // no such device, kernel, file or setting
+    HR_ERROR_NOT_FOUND = 3,     // no such device, kernel, library or setting
     HR_ERROR_STATE = 4,         // a valid request that cannot be met just now
     HR_ERROR_UNSUPPORTED = 5,   // the device lacks the capability
     HR_ERROR_OUT_OF_MEMORY = 6, // of the device, the host or a pool's limit
@@ -19,7 +19,7 @@ typedef enum hr_status {
     HR_ERROR_COMPILE = 9,      // the message holds the compiler's log
     HR_ERROR_EXECUTION = 10,   // queued work failed; see hr_stream_clear_error
     HR_ERROR_DEVICE_LOST = 11, // the device failed for good
-    HR_ERROR_SYSTEM = 12,      // the driver or the operating system refused
+    HR_ERROR_SYSTEM = 12,      // the driver or the system refused, as for an absent file
     HR_ERROR_QUEUE_FULL = 13,  // from back ends to the core only; users never see it
 } hr_status;
 

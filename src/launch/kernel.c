@@ -85,7 +85,9 @@ hr_status hr_kernel_create(hr_device *device, const hr_kernel_desc *desc, hr_ker
     hr_status status = init(kernel, &wanted);
     if (status != HR_OK) {
         destroy(kernel);
-        return hr_explain(status, "kernel '%s'", wanted.name);
+        // A module that lacks it has named it already.
+        bool is_named = wanted.module && status == HR_ERROR_NOT_FOUND;
+        return is_named ? status : hr_explain(status, "kernel '%s'", wanted.name);
     }
     kernel->user = wanted.user;
     kernel->release = wanted.release;

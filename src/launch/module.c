@@ -26,6 +26,12 @@ static void unload(void *object) {
     free(code);
 }
 
+static bool lacks_kernel_header(const hr_module_desc *desc) {
+    const char *text = desc->data;
+    return desc->format == HR_MODULE_SOURCE && !strstr(text, "kernel.h") &&
+           (strstr(text, "HR_KERNEL") || strstr(text, "HR_GROUP_KERNEL"));
+}
+
 static hr_status load(const hr_module *module, loaded_code **out_code) {
     hr_device *device = module->owner->device;
     HR_TRY(hr_device_hold(device));
@@ -34,7 +40,11 @@ static hr_status load(const hr_module *module, loaded_code **out_code) {
     if (status != HR_OK) {
         hr_device_drop(device);
         // A compiler's log names the module itself.
-        if (status != HR_ERROR_COMPILE) hr_explain(status, "%s", module->desc.name);
+        if (status != HR_ERROR_COMPILE) {
+            hr_explain(status, "%s", module->desc.name);
+        } else if (lacks_kernel_header(&module->desc)) {
+            hr_explain(status, "the source uses kernel.h without #include <headrace/kernel.h>");
+        }
         return status;
     }
     *out_code = malloc(sizeof **out_code);
