@@ -82,6 +82,12 @@ TEST(an_error_comes_with_the_compilers_log) {
     assert_fails(create(desc, &module), HR_ERROR_COMPILE, "no-such-option");
 }
 
+TEST(a_missing_header_is_named) {
+    hr_module *module;
+    hr_module_desc desc = {.data = "HR_KERNEL(k, HR_I32(n)) {}"};
+    assert_fails(create(desc, &module), HR_ERROR_COMPILE, "without #include <headrace/kernel.h>");
+}
+
 TEST(a_missing_function_is_reported_before_any_launch) {
     hr_module *module;
     hr_module_desc desc = {.data = "int absent(void); int f(void) { return absent(); }"};
