@@ -60,9 +60,7 @@ static hr_status add_pool(hr_snapshot *snapshot, hr_pool *pool) {
 }
 
 static int by_address(const void *a, const void *b) {
-    hr_address first = ((const hr_block_info *)a)->address;
-    hr_address second = ((const hr_block_info *)b)->address;
-    return (first > second) - (first < second);
+    return hr_compare(((const hr_block_info *)a)->address, ((const hr_block_info *)b)->address);
 }
 
 hr_status hr_snapshot_create(hr_pool *pool, hr_snapshot **out_snapshot) {

@@ -83,7 +83,7 @@ static hr_status read_row(hr_plan_file *file, hr_table *table) {
 static int compare_rows(const void *left, const void *right, void *ids) {
     const row *a = left, *b = right;
     int order = strcmp((char *)ids + a->id, (char *)ids + b->id);
-    return order ? order : (a->line > b->line) - (a->line < b->line);
+    return order ? order : hr_compare(a->line, b->line);
 }
 
 // An offset is of no use if its id could mean either of two buffers.
