@@ -7,7 +7,6 @@
 #include "calls.h"
 
 #define LIBRARY "libnccl.so.2"
-#define LONGEST_SLEEP HR_MILLISECOND
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define DECLARE(name, result, parameters) result(*name) parameters;
@@ -80,7 +79,6 @@ static hr_status ask(communicator *self, const char *what, bool *out_is_busy) {
 
 // Waits until the latest call has taken effect.
 static hr_status settle(communicator *self, const char *what) {
-    enum { SLEEP_FRACTION = 8 };
     for (uint64_t start = hr_now();;) {
         bool is_busy;
         HR_TRY(ask(self, what, &is_busy));
@@ -91,7 +89,7 @@ static hr_status settle(communicator *self, const char *what) {
                             "rank %d timed out after %g s, waiting for other ranks to %s",
                             self->rank, (double)self->timeout / HR_SECOND, what);
         }
-        if (waited > hr_spin_time()) hr_sleep(hr_min(waited / SLEEP_FRACTION, LONGEST_SLEEP));
+        if (waited > hr_spin_time()) hr_sleep(hr_poll_gap(waited));
     }
 }
 

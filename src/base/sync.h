@@ -19,6 +19,13 @@ static inline struct timespec hr_timespec(uint64_t duration) {
 uint64_t hr_now(void);
 void hr_sleep(uint64_t duration);
 
+#define HR_LONGEST_POLL_GAP HR_MILLISECOND
+
+// The sleep between two polls, once `waited` has passed. A wait ends up to that much too late.
+static inline uint64_t hr_poll_gap(uint64_t waited) {
+    return hr_min(waited / 32, HR_LONGEST_POLL_GAP);
+}
+
 // Neither reads the clock for 0 or HR_FOREVER, which stand for themselves.
 uint64_t hr_deadline_after(uint64_t timeout);
 uint64_t hr_time_until(uint64_t deadline);

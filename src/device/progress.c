@@ -5,7 +5,6 @@
 #include "device/stream.h"
 
 #define INTERRUPT_CHECK_PERIOD (50 * HR_MILLISECOND)
-#define LONGEST_POLL_GAP HR_MILLISECOND
 
 // Past this many, recording a fence also collects old ones, which bounds the driver's objects by
 // the work in flight.
@@ -189,9 +188,8 @@ bool hr_wait_is_interrupted(void) {
     return interrupted && !hr_this_thread.inside.stream && interrupted();
 }
 
-// For drivers with no timed wait. Each nap is a fraction of the time waited so far.
+// For drivers with no timed wait.
 static hr_status poll_until_reached(const hr_fence_loan *loan, uint64_t spin, uint64_t timeout) {
-    enum { NAP_FRACTION = 32 }; // a wait ends up to this part of its length too late
     for (uint64_t start = hr_now();;) {
         bool reached = false;
         HR_TRY(loan->stream->device->backend->fence_query(loan->fence, &reached));
@@ -199,7 +197,7 @@ static hr_status poll_until_reached(const hr_fence_loan *loan, uint64_t spin, ui
         uint64_t waited = hr_now() - start;
         if (waited >= timeout) return HR_ERROR_TIMEOUT;
         if (waited < spin) continue;
-        hr_sleep(hr_min(hr_min(waited / NAP_FRACTION, LONGEST_POLL_GAP), timeout - waited));
+        hr_sleep(hr_min(hr_poll_gap(waited), timeout - waited));
     }
 }
 
@@ -251,7 +249,7 @@ hr_status hr_point_wait(hr_point point, uint64_t timeout) {
 }
 
 void hr_point_outwait(hr_point point) {
-    while (hr_point_wait(point, HR_FOREVER) != HR_OK) hr_sleep(LONGEST_POLL_GAP);
+    while (hr_point_wait(point, HR_FOREVER) != HR_OK) hr_sleep(HR_LONGEST_POLL_GAP);
 }
 
 hr_status hr_points_wait(const hr_points *points, uint64_t timeout) {

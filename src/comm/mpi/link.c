@@ -4,10 +4,6 @@
 #include <sched.h>
 #include <stdio.h>
 
-// A sleep is this fraction of the wait so far, which bounds what it can add, up to a limit.
-enum { SLEEP_FRACTION = 8 };
-#define LONGEST_SLEEP HR_MILLISECOND
-
 // Smaller trays slow long transfers down.
 enum { TRAY_SIZE = 1 << 20, LEAST_TRAY_PER_RANK = 4096 };
 
@@ -93,7 +89,7 @@ hr_status hr_mpi_pause(hr_mpi_link *link, const hr_mpi_wait *wait) {
         return HR_ERROR(HR_ERROR_TIMEOUT, "rank %d timed out after %g s, waiting for %s",
                         link->rank, (double)link->timeout / HR_SECOND, whom);
     }
-    hr_sleep(hr_min(waited / SLEEP_FRACTION, LONGEST_SLEEP));
+    hr_sleep(hr_poll_gap(waited));
     return HR_OK;
 }
 
