@@ -23,6 +23,7 @@ DRIVER = """
 import ctypes, threading
 from ctypes import byref, c_size_t, c_void_p
 
+MIB = 1 << 20
 SIZE = 16 * MIB
 driver, pool = ctypes.CDLL("libcuda.so.1"), hr.Device("gpu:0").pool
 usage = lambda: pool.verify() or pool.memory_stats().current
