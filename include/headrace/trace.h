@@ -40,10 +40,9 @@ typedef enum hr_trace_kind {
 
     HR_TRACE_TRIM = 13,        // pool `subject` was trimmed to `value` bytes
     HR_TRACE_POOL_OPTION = 14, // pool `subject` had hr_pool_option `option` set to `value`
-    HR_TRACE_RESERVED = 15,    // pool `subject` now held `value` bytes
 
-    HR_TRACE_STEP = 16, // an iteration ended; text `subject` may name it
-    HR_TRACE_MARK = 17, // the program's own note, text `subject`
+    HR_TRACE_STEP = 15, // an iteration ended; text `subject` may name it
+    HR_TRACE_MARK = 16, // the program's own note, text `subject`
 } hr_trace_kind;
 
 typedef struct hr_trace_event {

@@ -20,22 +20,16 @@ static bool is_held(const hr_trace_block *block, size_t event_count, bool with_r
     return block->allocated < event_count && end >= event_count;
 }
 
-static hr_status find_reserved(const hr_trace *trace, size_t event_count, uint64_t *out_bytes) {
-    uint64_t *of_pool = HR_NEW_ARRAY(uint64_t, trace->pool_count), sum = 0;
-    if (!of_pool) return HR_NO_HOST_MEMORY();
+static uint64_t find_reserved(const hr_trace *trace, size_t event_count) {
+    uint64_t sum = 0;
     for (const hr_trace_event *event = trace->events; event_count-- > 0; event++) {
         if (event->kind == HR_TRACE_SEGMENT_ALLOCATE || event->kind == HR_TRACE_MAP) {
             sum += trace->ranges[event->subject].size;
         } else if (event->kind == HR_TRACE_SEGMENT_FREE || event->kind == HR_TRACE_UNMAP) {
             sum = hr_subtract_or_zero(sum, trace->ranges[event->subject].size);
-        } else if (event->kind == HR_TRACE_RESERVED) {
-            sum += event->value - of_pool[event->subject];
-            of_pool[event->subject] = event->value;
         }
     }
-    free(of_pool);
-    *out_bytes = sum;
-    return HR_OK;
+    return sum;
 }
 
 hr_status hr_holdings_create(const hr_trace *trace, size_t event_count, bool with_released,
@@ -46,8 +40,7 @@ hr_status hr_holdings_create(const hr_trace *trace, size_t event_count, bool wit
         return HR_ERROR(HR_ERROR_INVALID, "the trace has %zu events, not %zu", trace->event_count,
                         event_count);
     }
-    hr_holdings found = {0};
-    HR_TRY(find_reserved(trace, event_count, &found.recorded_reserved_bytes));
+    hr_holdings found = {.recorded_reserved_bytes = find_reserved(trace, event_count)};
     size_t count = 0;
     for (size_t i = 0; i < trace->block_count; i++) {
         count += is_held(&trace->blocks[i], event_count, with_released);

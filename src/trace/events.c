@@ -180,7 +180,6 @@ static hr_status describe(hr_trace_builder *self, const hr_trace_entry *entry,
         return stream_of(self, entry->stream, &event->stream);
     case HR_TRACE_TRIM:
     case HR_TRACE_POOL_OPTION:
-    case HR_TRACE_RESERVED:
         HR_TRY(pool_of(self, entry->pool, &index));
         event->subject = index;
         return HR_OK;

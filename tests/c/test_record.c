@@ -36,7 +36,7 @@ static void assert_events(const hr_trace *trace, const char *expected) {
     char letters[64] = "";
     assert_true(trace->event_count < sizeof letters);
     for (size_t i = 0; i < trace->event_count; i++) {
-        letters[i] = "af?uSsMm!w?c?to?.#"[trace->events[i].kind];
+        letters[i] = "af?uSsMm!w?c?to.#"[trace->events[i].kind];
     }
     assert_string_equal(letters, expected);
 }

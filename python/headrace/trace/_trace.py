@@ -32,9 +32,8 @@ class Kind(enum.IntEnum):
     COMMAND = 12
     TRIM = 13
     POOL_OPTION = 14
-    RESERVED = 15
-    STEP = 16
-    MARK = 17
+    STEP = 15
+    MARK = 16
 
 
 class Flag(enum.IntFlag):
