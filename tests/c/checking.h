@@ -33,13 +33,9 @@ static inline hr_check_stats check_stats(void) {
 }
 
 // Kernels that declare an access and make none, so that a racy test has no real race.
-static inline void touch_nothing(const hr_value *arguments, hr_tile *tile) {
-    (void)arguments, (void)tile;
-}
-
 static inline hr_kernel *new_idle_kernel(const char *name, const char *signature) {
     return new_kernel(
-        (hr_kernel_desc){.name = name, .signature = signature, .function = touch_nothing});
+        (hr_kernel_desc){.name = name, .signature = signature, .function = idle_kernel});
 }
 
 // Returns once the stream's work has ended and the runtime has seen that, by a way that tells the

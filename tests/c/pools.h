@@ -4,27 +4,18 @@
 
 #include "support.h"
 
-static inline void release_device(void *device) { assert_ok(hr_device_release(device)); }
-
 // Makes sim the current device. Releasing it at the end shows up leaks, and unmapped busy pages.
 static inline hr_device *use_sim(const char *options) {
     setenv("HEADRACE_SIM", options, 1);
-    hr_device *device;
-    assert_ok(hr_device_find("sim", &device));
+    hr_device *device = device_named("sim");
     hr_set_device(device);
     defer(release_device, device);
     return device;
 }
 
-static inline void release_pool(void *pool) { hr_pool_release(pool); }
-static inline void release_side_stream(void *stream) { hr_stream_release(stream); }
+static inline hr_stream *side_stream(void) { return new_stream_on(NULL, 0); }
 
-static inline hr_stream *side_stream(void) {
-    hr_stream *stream;
-    assert_ok(hr_stream_create(NULL, 0, &stream));
-    defer(release_side_stream, stream);
-    return stream;
-}
+static inline void release_pool(void *pool) { hr_pool_release(pool); }
 
 static inline hr_pool *new_pool(void) {
     hr_pool *pool;

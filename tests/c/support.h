@@ -24,12 +24,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
+#define GIB ((size_t)1 << 30)
 
 // Timeouts: for what must happen, and for what must not.
 #define PATIENCE UINT64_C(30000000000)
@@ -52,6 +54,11 @@ _Noreturn void fail_at(const char *file, int line, const char *format, ...)
 // Runs function(argument) as a case within a case, and returns its exit status, or 128 plus the
 // signal that ended it. The caller must not have started a device.
 int run_in_subprocess(void (*function)(const void *), const void *argument);
+
+// Runs the statement that follows in a forked child, which must neither fail nor hang.
+#define IN_A_CHILD for (pid_t child_ = fork(); is_child(child_); _exit(EXIT_SUCCESS))
+
+bool is_child(pid_t forked);
 
 // Calls function(argument) when the case ends, latest first.
 void defer(void (*function)(void *), void *argument);
@@ -101,6 +108,10 @@ void gate_open(gate *self);
 // Waits until `count` threads in all have arrived.
 void gate_await(gate *self, int count);
 
+// gate_pass, as a host function and as a driver's callback.
+hr_status pass_gate(void *self);
+void pass_gate_callback(void *self);
+
 // Queues a host function that passes a new gate.
 gate *hold(hr_stream *stream);
 
@@ -108,12 +119,25 @@ gate *hold(hr_stream *stream);
 // Those from new_* are released when the case ends. The CPU is then released too, which fails the
 // case if it has leaked a buffer.
 
+hr_device *device_named(const char *name);
 hr_device *cpu(void);
 hr_stream *new_stream(void);
+hr_stream *new_stream_on(hr_device *device, int priority);
 hr_event *new_event(unsigned flags);
 hr_graph *new_graph(void);
+hr_module *new_module_on(hr_device *device, const char *source);
 hr_kernel *new_kernel(hr_kernel_desc desc); // sets struct_size
-hr_buffer new_buffer(size_t size);          // zeroed, and used by no queued work
+hr_kernel *new_kernel_on(hr_device *device, hr_kernel_desc desc);
+hr_buffer new_buffer(size_t size); // zeroed, and used by no queued work
+
+// For `defer`, with objects that are made in other ways.
+void release_device(void *device);
+void release_stream(void *stream);
+void release_event(void *event);
+void release_graph(void *graph);
+void release_trace(void *trace);
+void release_buffer(void *object); // from object_of
+static inline void *object_of(hr_buffer buffer) { return (void *)(uintptr_t)buffer.id; }
 
 hr_buffer_info info_of(hr_buffer buffer);
 void *contents(hr_buffer buffer);
@@ -129,8 +153,25 @@ void poison(hr_stream *stream, const char *cause);
 hr_status count_call(void *counter);
 void count_release(void *counter);
 
+// A kernel, a native call and a host function that do nothing.
+void idle_kernel(const hr_value *arguments, hr_tile *tile);
+hr_status idle_native(const hr_native_call *call);
+hr_status idle_call(void *unused);
+
 pthread_t start_thread(void *(*function)(void *), void *argument);
 void *join_thread(pthread_t thread);
 int thread_count(void);
+int entries_in(const char *folder); // whose names start with no dot
+
+// ---- Random programs ----
+
+// A 64-bit linear congruential generator, of which the high bits are used.
+static inline uint64_t random_below(uint64_t *state, uint64_t bound) {
+    *state = *state * 6364136223846793005U + 1442695040888963407U;
+    return (*state >> 33) % bound;
+}
+
+// How many seeds to try: `usual`, unless TEST_SEEDS asks for another number.
+uint64_t seed_count(uint64_t usual);
 
 #endif

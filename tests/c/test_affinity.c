@@ -5,7 +5,6 @@
 #include <linux/mempolicy.h>
 #include <sched.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 TEST(a_list_is_read_and_written_as_linux_writes_it) {
@@ -90,11 +89,9 @@ static void assert_threads_have(const char *name, int count, const hr_cpu_set *e
     assert_int_equal(count, 0);
 }
 
-static void nothing(const hr_value *arguments, hr_tile *tile) { (void)arguments, (void)tile; }
-
 static void start_stream_and_workers(void) {
     hr_stream *stream = new_stream();
-    hr_kernel_desc desc = {.name = "nothing", .signature = "", .function = nothing};
+    hr_kernel_desc desc = {.name = "nothing", .signature = "", .function = idle_kernel};
     assert_ok(hr_launch(stream, new_kernel(desc), 100, NULL, 0));
     finish(stream);
 }
@@ -153,11 +150,7 @@ TEST(an_enrolled_thread_follows_its_role_until_it_ends) {
 TEST(a_forked_child_binds_none_of_its_parents_threads) {
     pick_two_cpus();
     start_stream_and_workers();
-    pid_t child = fork();
-    if (child == 0) _exit(hr_affinity_bind(HR_ROLE_ALL, &first));
-    int status;
-    assert_int_equal(waitpid(child, &status, 0), child);
-    assert_int_equal(status, 0);
+    IN_A_CHILD assert_ok(hr_affinity_bind(HR_ROLE_ALL, &first));
     assert_threads_have("hr-stream", 1, &inherited);
 }
 

@@ -1,26 +1,12 @@
 // Buffers: their handles, their descriptions and their life in stream order. How a pool places
 // them is in test_pool*.c.
 #include "kernels.h"
-
-static hr_buffer allocate(hr_stream *stream, size_t size) {
-    hr_buffer buffer;
-    assert_ok(hr_buffer_allocate(stream, size, &buffer));
-    return buffer;
-}
-
-static hr_buffer allocate_with(hr_buffer_desc desc, size_t size) {
-    desc.struct_size = sizeof desc;
-    hr_buffer buffer;
-    assert_ok(hr_buffer_allocate_with(&desc, size, &buffer));
-    return buffer;
-}
-
-static void release(hr_buffer buffer) { assert_ok(hr_buffer_release(buffer)); }
+#include "pools.h"
 
 TEST(a_buffer_describes_itself) {
     hr_pool *pool;
     assert_ok(hr_default_pool(NULL, &pool));
-    hr_buffer buffer = allocate(NULL, 513);
+    hr_buffer buffer = take(NULL, 513);
     hr_buffer_info info = info_of(buffer);
     assert_ptr_equal(info.device, cpu());
     assert_ptr_equal(info.pool, pool);
@@ -29,7 +15,7 @@ TEST(a_buffer_describes_itself) {
     assert_int_equal(info.size, 513);
     assert_int_equal(info.allocated_size, 1024);
     assert_string_equal(info.tag, "");
-    release(buffer);
+    drop(buffer);
 }
 
 TEST(an_older_and_shorter_info_is_not_overrun) {
@@ -49,13 +35,13 @@ TEST(a_struct_whose_size_was_not_set_is_refused) {
 }
 
 TEST(an_empty_buffer_is_valid) {
-    hr_buffer buffer = allocate(NULL, 0);
+    hr_buffer buffer = take(NULL, 0);
     assert_int_not_equal(buffer.id, 0);
     assert_int_equal(info_of(buffer).address, 0);
     assert_int_equal(info_of(buffer).allocated_size, 0);
     launch_over(NULL, KERNEL(set), buffer, 1);
     assert_ok(hr_buffer_synchronize(buffer, PATIENCE));
-    release(buffer);
+    drop(buffer);
 }
 
 TEST(a_tag_is_copied_and_alignment_is_kept) {
@@ -63,12 +49,12 @@ TEST(a_tag_is_copied_and_alignment_is_kept) {
     new_buffer(1);
     for (size_t alignment = 1; alignment <= 16 * MIB; alignment *= 16) {
         tag[0] = 'w';
-        hr_buffer buffer = allocate_with((hr_buffer_desc){.alignment = alignment, .tag = tag}, 10);
+        hr_buffer buffer = take_with((hr_buffer_desc){.alignment = alignment, .tag = tag}, 10);
         tag[0] = 'h';
         assert_string_equal(info_of(buffer).tag, "weights");
         assert_int_equal(info_of(buffer).address % alignment, 0);
         assert_int_equal(info_of(buffer).address % HR_BUFFER_ALIGNMENT, 0);
-        release(buffer);
+        drop(buffer);
     }
 }
 
@@ -101,7 +87,7 @@ TEST(contiguous_buffers_lie_back_to_back_and_are_released_one_by_one) {
     for (size_t i = 0; i < COUNT(sizes); i++) {
         assert_int_equal(info_of(pieces[i]).address, start + offsets[i]);
         assert_int_equal(info_of(pieces[i]).size, sizes[i]);
-        release(pieces[i]);
+        drop(pieces[i]);
         assert_int_equal(memory_stats().current.allocated, left[i]);
     }
 }
@@ -117,16 +103,16 @@ static void assert_not_live(hr_buffer buffer) {
 }
 
 TEST(a_handle_is_live_until_its_last_release_and_never_again) {
-    hr_buffer buffer = allocate(NULL, 4);
+    hr_buffer buffer = take(NULL, 4);
     assert_ok(hr_buffer_retain(buffer));
-    release(buffer);
+    drop(buffer);
     assert_int_equal(info_of(buffer).size, 4);
-    release(buffer);
+    drop(buffer);
     assert_not_live(buffer);
     for (int i = 0; i < 1000; i++) {
-        hr_buffer successor = allocate(NULL, 4);
+        hr_buffer successor = take(NULL, 4);
         assert_not_live(buffer);
-        release(successor);
+        drop(successor);
     }
 }
 
@@ -140,7 +126,7 @@ TEST(a_made_up_handle_is_an_error) {
 
 TEST(an_address_leads_to_its_buffer) {
     new_buffer(KIB);
-    hr_buffer buffer = allocate(NULL, 1000);
+    hr_buffer buffer = take(NULL, 1000);
     hr_address address = info_of(buffer).address;
     hr_span span;
     const size_t offsets[] = {0, 10, 999};
@@ -152,7 +138,7 @@ TEST(an_address_leads_to_its_buffer) {
     }
     assert_fails(hr_buffer_find(NULL, address + 1000, &span), HR_ERROR_NOT_FOUND, "0x");
     assert_fails(hr_buffer_find(NULL, (uintptr_t)&span, &span), HR_ERROR_NOT_FOUND, "0x");
-    release(buffer);
+    drop(buffer);
     assert_fails(hr_buffer_find(NULL, address, &span), HR_ERROR_NOT_FOUND, "0x");
 }
 
@@ -170,7 +156,7 @@ TEST(wrapped_memory_is_given_back_once_its_uses_have_ended) {
     hr_stream *stream = new_stream();
     gate *held = hold(stream);
     launch_over(stream, KERNEL(set), buffer, 6);
-    release(buffer);
+    drop(buffer);
     finish(NULL);
     assert_int_equal(releases, 0);
     gate_open(held);
@@ -209,29 +195,29 @@ TEST(synchronize_waits_for_the_uses_on_every_stream_and_for_nothing_else) {
 
 // Leaves a released block that `stream` has yet to write, and returns its address.
 static hr_address leave_pending(hr_stream *stream, hr_pool *pool) {
-    hr_buffer buffer = allocate_with((hr_buffer_desc){.stream = stream, .pool = pool}, KIB);
+    hr_buffer buffer = take_with((hr_buffer_desc){.stream = stream, .pool = pool}, KIB);
     hr_address address = info_of(buffer).address;
     hold(stream);
     assert_ok(hr_fill(stream, hr_whole(buffer), 1));
-    release(buffer);
+    drop(buffer);
     return address;
 }
 
 static hr_address next_address(hr_buffer_desc desc) {
-    hr_buffer buffer = allocate_with(desc, KIB);
+    hr_buffer buffer = take_with(desc, KIB);
     hr_address address = info_of(buffer).address;
-    release(buffer);
+    drop(buffer);
     return address;
 }
 
 TEST(memory_is_reused_by_a_stream_once_it_follows_the_last_use) {
     hr_stream *first = new_stream(), *second = new_stream();
     hr_address address = leave_pending(first, NULL);
-    hr_buffer early = allocate(second, KIB);
+    hr_buffer early = take(second, KIB);
     assert_int_not_equal(info_of(early).address, address);
     assert_ok(hr_stream_wait_stream(second, first));
     assert_int_equal(next_address((hr_buffer_desc){.stream = second}), address);
-    release(early);
+    drop(early);
 }
 
 TEST(host_ordered_memory_is_clear_of_queued_work) {
@@ -253,11 +239,11 @@ TEST(pinned_memory_is_always_host_ordered) {
 
 TEST(a_recorded_stream_covers_work_up_to_the_release) {
     hr_stream *hidden = new_stream();
-    hr_buffer buffer = allocate(NULL, KIB);
+    hr_buffer buffer = take(NULL, KIB);
     assert_ok(hr_buffer_record_stream(buffer, hidden));
     gate *held = hold(hidden);
     assert_times_out(hr_buffer_synchronize(buffer, MOMENT));
-    release(buffer);
+    drop(buffer);
     hold(hidden);
     assert_int_equal(memory_stats().current.pending, KIB);
     gate_open(held);

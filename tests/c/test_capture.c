@@ -261,11 +261,6 @@ TEST(a_capture_takes_its_block_from_the_pool_of_its_temporaries_and_survives_its
 
 // ---- Forks and joins ----
 
-static hr_status pass_gate_call(void *which) {
-    gate_pass(which);
-    return HR_OK;
-}
-
 TEST(a_fork_runs_beside_its_origin_and_the_join_follows_both) {
     hr_stream *side = new_stream();
     hr_event *fork = new_event(HR_EVENT_TIMING), *join = new_event(0);
@@ -276,7 +271,7 @@ TEST(a_fork_runs_beside_its_origin_and_the_join_follows_both) {
     assert_ok(hr_stream_wait_event(side, fork));
     assert_true(hr_stream_is_capturing(side));
     for (int i = 0; i < 2; i++) {
-        assert_ok(hr_stream_launch_host(i ? side : NULL, pass_gate_call, gates[i], NULL));
+        assert_ok(hr_stream_launch_host(i ? side : NULL, pass_gate, gates[i], NULL));
     }
     assert_ok(hr_event_record(join, side));
     assert_ok(hr_stream_wait_event(NULL, join));

@@ -1,44 +1,8 @@
 // The checker's reports. Each scenario has a bug and a twin that is corrected, and runs both with
 // its first stream held up and with that stream's work long over.
-#include "checking.h"
+#include "scenes.h"
 
-enum { SIZE = 1024 };
-
-static hr_stream *one, *two;
-static hr_kernel *reader, *writer, *updater, *mover;
-static bool is_fixed, is_held;
-
-static void set_up(void) {
-    one = new_stream();
-    two = new_stream();
-    reader = new_idle_kernel("reader", "in x");
-    writer = new_idle_kernel("writer", "out x");
-    updater = new_idle_kernel("updater", "inout x");
-    mover = new_idle_kernel("mover", "out y, in x");
-    assert_ok(hr_check_start());
-}
-
-static void run(hr_stream *stream, hr_kernel *kernel, hr_span span) {
-    assert_ok(hr_launch(stream, kernel, 1, HR_ARGS(hr_arg_span(span))));
-    if (!is_held) let_finish(stream);
-}
-
-static hr_buffer allocate(hr_stream *stream, unsigned flags) {
-    hr_buffer_desc desc = {
-        .struct_size = sizeof desc, .stream = stream, .flags = flags, .tag = "logits"};
-    hr_buffer buffer;
-    assert_ok(hr_buffer_allocate_with(&desc, SIZE, &buffer));
-    return buffer;
-}
-
-static hr_buffer wrap(hr_address address, size_t size, atomic_int *releases) {
-    hr_buffer buffer;
-    assert_ok(
-        hr_buffer_wrap(cpu(), address, size, releases, releases ? count_release : NULL, &buffer));
-    return buffer;
-}
-
-static void release(hr_buffer buffer) { assert_ok(hr_buffer_release(buffer)); }
+static bool is_fixed;
 
 static void wait_if_fixed(void) {
     if (is_fixed) assert_ok(hr_stream_wait_stream(two, one));
@@ -102,7 +66,7 @@ SCENARIO(a_read_after_a_write) {
         assert_contains(report->text, "'writer' writes on stream 1 of cpu, at ");
         assert_contains(report->fix, "make stream 2 of cpu wait for stream 1 of cpu");
     }
-    release(x);
+    drop(x);
 }
 
 SCENARIO(a_write_after_a_read) {
@@ -114,7 +78,7 @@ SCENARIO(a_write_after_a_read) {
     wait_if_fixed();
     run(two, updater, hr_whole(x));
     verdict(HR_CHECK_RACE);
-    release(x);
+    drop(x);
 }
 
 SCENARIO(views_that_share_one_byte) {
@@ -122,7 +86,7 @@ SCENARIO(views_that_share_one_byte) {
     run(one, writer, hr_slice(x, 8, 100));
     run(two, writer, hr_slice(x, is_fixed ? 108 : 107, 100));
     verdict(HR_CHECK_RACE);
-    release(x);
+    drop(x);
 }
 
 SCENARIO(an_event_that_was_recorded_too_early) {
@@ -137,21 +101,21 @@ SCENARIO(an_event_that_was_recorded_too_early) {
     assert_ok(hr_stream_wait_event(two, is_fixed ? late : early));
     run(two, reader, hr_whole(x));
     verdict(HR_CHECK_RACE);
-    release(x);
+    drop(x);
 }
 
 SCENARIO(order_that_only_the_pool_gave) {
     hr_buffer x = allocate(one, 0), scratch = allocate(one, 0);
     run(one, writer, hr_whole(x));
     run(one, writer, hr_whole(scratch));
-    release(scratch);
+    drop(scratch);
     scratch = allocate(one, 0);
     run(two, writer, hr_whole(scratch)); // waits for `one`, for as long as the block is reused
     wait_if_fixed();
     run(two, reader, hr_whole(x));
     verdict(HR_CHECK_RACE);
-    release(x);
-    release(scratch);
+    drop(x);
+    drop(scratch);
 }
 
 SCENARIO(work_on_a_released_stream) {
@@ -165,7 +129,7 @@ SCENARIO(work_on_a_released_stream) {
     if (is_fixed) assert_ok(hr_device_synchronize(cpu(), PATIENCE));
     run(new_stream(), reader, hr_whole(x)); // which could have had its handle
     verdict(HR_CHECK_RACE);
-    release(x);
+    drop(x);
 }
 
 static hr_status read_on_two(void *buffer) {
@@ -180,7 +144,7 @@ SCENARIO(work_that_a_host_function_queues) {
     open_up();
     finish(caller);
     verdict(HR_CHECK_RACE);
-    release(x);
+    drop(x);
 }
 
 SCENARIO(a_host_read) {
@@ -191,7 +155,7 @@ SCENARIO(a_host_read) {
     const hr_check_report *report = verdict(HR_CHECK_RACE);
     if (report) assert_contains(report->fix, "synchronize stream 1 of cpu");
     if (report) assert_null(report->second->device);
-    release(x);
+    drop(x);
 }
 
 SCENARIO(a_host_write) {
@@ -203,7 +167,7 @@ SCENARIO(a_host_write) {
     if (is_fixed) assert_ok(hr_buffer_synchronize(x, PATIENCE));
     assert_ok(hr_check_host_access(contents(x), SIZE, HR_ACCESS_WRITE));
     verdict(HR_CHECK_RACE);
-    release(x);
+    drop(x);
 }
 
 SCENARIO(a_copy_to_the_host_on_another_stream) {
@@ -214,22 +178,18 @@ SCENARIO(a_copy_to_the_host_on_another_stream) {
     if (is_fixed) open_up();
     assert_ok(hr_copy_to_host(two, bytes, hr_whole(x), SIZE, PATIENCE));
     verdict(HR_CHECK_RACE);
-    release(x);
-}
-
-static hr_status call_nothing(const hr_native_call *call) {
-    return call ? HR_OK : HR_ERROR_INVALID;
+    drop(x);
 }
 
 SCENARIO(a_native_call_and_a_copy_from_the_host) {
     hr_buffer x = allocate(one, 0);
     run(one,
-        new_kernel((hr_kernel_desc){.name = "gemm", .signature = "out c", .native = call_nothing}),
+        new_kernel((hr_kernel_desc){.name = "gemm", .signature = "out c", .native = idle_native}),
         hr_whole(x));
     wait_if_fixed();
     assert_ok(hr_copy_from_host(two, hr_slice(x, 9, 3), "abc", 3));
     verdict(HR_CHECK_RACE);
-    release(x);
+    drop(x);
 }
 
 SCENARIO(an_alias_of_a_buffer) {
@@ -239,8 +199,8 @@ SCENARIO(an_alias_of_a_buffer) {
     run(two, reader, hr_whole(alias));
     verdict(HR_CHECK_RACE);
     assert_ok(hr_buffer_record_stream(x, two));
-    release(alias);
-    release(x);
+    drop(alias);
+    drop(x);
 }
 
 static hr_buffer alias_ready_on(hr_buffer buffer, hr_stream *stream) {
@@ -261,7 +221,7 @@ SCENARIO(an_alias_that_is_ready_on_a_stream) {
     if (!is_fixed) run(one, writer, hr_whole(x));
     run(two, reader, hr_whole(alias));
     verdict(HR_CHECK_RACE);
-    release(alias);
+    drop(alias);
 }
 
 SCENARIO(each_wait_for_such_an_alias) {
@@ -275,7 +235,7 @@ SCENARIO(each_wait_for_such_an_alias) {
         if (way == 2) assert_ok(hr_buffer_synchronize(alias, PATIENCE));
         run(two, reader, hr_whole(x));
         verdict(HR_CHECK_RACE);
-        release(alias);
+        drop(alias);
     }
 }
 
@@ -297,37 +257,37 @@ SCENARIO(the_host_writing_a_block_that_is_still_in_use) {
     hr_buffer old = allocate(one, 0);
     hr_address address = info_of(old).address;
     run(one, writer, hr_whole(old));
-    release(old);
+    drop(old);
     hr_buffer x = allocate(one, is_fixed ? HR_BUFFER_HOST_ORDERED : 0);
     if (!is_fixed) assert_int_equal(info_of(x).address, address);
     assert_ok(hr_check_host_access(contents(x), SIZE, HR_ACCESS_WRITE));
     const hr_check_report *report = verdict(HR_CHECK_REUSE);
     if (report) assert_contains(report->text, "its buffer was released at ");
-    release(x);
+    drop(x);
 }
 
 SCENARIO(foreign_work_on_a_block_that_is_still_in_use) {
     hr_buffer old = allocate(one, 0);
     run(one, writer, hr_whole(old));
-    release(old);
+    drop(old);
     hr_buffer x = allocate(one, 0);
     if (is_fixed) assert_ok(hr_buffer_record_stream(x, two));
     assert_ok(hr_check_stream_access(two, "sgemm", info_of(x).address, SIZE, HR_ACCESS_WRITE));
     verdict(HR_CHECK_REUSE);
     assert_ok(hr_buffer_record_stream(x, two));
-    release(x);
+    drop(x);
 }
 
 SCENARIO(foreign_work_that_has_not_waited_for_a_reused_block) {
     hr_buffer old = allocate(one, 0);
     run(one, writer, hr_whole(old));
-    release(old);
+    drop(old);
     hr_buffer x = allocate(one, 0);
     if (is_fixed) assert_ok(hr_stream_wait_buffer(two, x));
     assert_ok(hr_check_stream_access(two, "sgemm", info_of(x).address, SIZE, HR_ACCESS_WRITE));
     verdict(HR_CHECK_REUSE);
     assert_ok(hr_buffer_record_stream(x, two));
-    release(x);
+    drop(x);
 }
 
 SCENARIO(a_forgotten_record_stream) {
@@ -335,24 +295,24 @@ SCENARIO(a_forgotten_record_stream) {
     assert_ok(hr_check_stream_access(one, "sgemm", info_of(old).address, SIZE, HR_ACCESS_WRITE));
     if (!is_held) let_finish(one);
     if (is_fixed) assert_ok(hr_buffer_record_stream(old, one));
-    release(old);
+    drop(old);
     const hr_check_report *report = verdict(HR_CHECK_USE_AFTER_FREE);
     if (report) assert_contains(report->fix, "give stream 1 of cpu to the buffer's record_stream");
     hr_buffer x = allocate(two, 0);
     run(two, writer, hr_whole(x));
     verdict(HR_CHECK_REUSE);
-    release(x);
+    drop(x);
 }
 
 static void wrap_twice(atomic_int *releases) {
     static char memory[SIZE];
     hr_buffer x = wrap((uintptr_t)memory, SIZE, releases);
     run(one, writer, hr_whole(x));
-    release(x);
+    drop(x);
     wait_if_fixed();
     x = wrap((uintptr_t)memory + 10, 10, releases);
     run(two, reader, hr_whole(x));
-    release(x);
+    drop(x);
     verdict(HR_CHECK_REUSE);
 }
 
@@ -372,35 +332,35 @@ SCENARIO(owned_memory_that_is_wrapped_twice) {
 
 SCENARIO(an_alias_that_outlives_its_buffer) {
     hr_buffer x = allocate(one, 0), alias = wrap(info_of(x).address, SIZE, NULL);
-    if (!is_fixed) release(x);
+    if (!is_fixed) drop(x);
     hr_buffer heir = allocate(one, 0);
     run(one, writer, hr_whole(alias));
     const hr_check_report *report = verdict(HR_CHECK_USE_AFTER_FREE);
     if (report) assert_int_equal(report->buffer.id, x.id);
     finish_if_fixed();
-    if (is_fixed) release(x);
-    release(alias);
-    release(heir);
+    if (is_fixed) drop(x);
+    drop(alias);
+    drop(heir);
 }
 
 SCENARIO(a_pointer_that_outlives_its_buffer) {
     hr_buffer x = allocate(one, 0);
     void *pointer = contents(x);
-    if (!is_fixed) release(x);
+    if (!is_fixed) drop(x);
     assert_ok(hr_check_host_access(pointer, 1, HR_ACCESS_WRITE));
     verdict(HR_CHECK_USE_AFTER_FREE);
-    if (is_fixed) release(x);
+    if (is_fixed) drop(x);
 }
 
 SCENARIO(a_released_handle) {
     hr_buffer x = allocate(one, 0);
     if (is_fixed) assert_ok(hr_buffer_retain(x));
-    release(x);
+    drop(x);
     assert_int_equal(hr_fill(one, hr_whole(x), 0), is_fixed ? HR_OK : HR_ERROR_INVALID);
     const hr_check_report *report = verdict(HR_CHECK_USE_AFTER_FREE);
     if (report) assert_contains(report->text, "'logits'");
     if (report) assert_non_null(report->first->site);
-    if (is_fixed) release(x);
+    if (is_fixed) drop(x);
 }
 
 // ---- Reads of what was never written ----
@@ -408,7 +368,7 @@ SCENARIO(a_released_handle) {
 SCENARIO(a_read_of_a_reused_block) {
     hr_buffer x = allocate(one, 0);
     run(one, writer, hr_whole(x));
-    release(x);
+    drop(x);
     x = allocate(one, 0);
     hr_buffer_info info = {.struct_size = sizeof info};
     assert_ok(hr_buffer_describe(x, &info));
@@ -416,7 +376,7 @@ SCENARIO(a_read_of_a_reused_block) {
     if (is_fixed) run(one, writer, hr_slice(x, 7, 1)); // for all that is known, all that it reads
     run(one, updater, hr_whole(x));
     verdict(HR_CHECK_UNWRITTEN);
-    release(x);
+    drop(x);
 }
 
 SCENARIO(a_copy_of_a_partly_written_buffer) {
@@ -426,8 +386,8 @@ SCENARIO(a_copy_of_a_partly_written_buffer) {
     assert_ok(hr_copy(one, hr_whole(y), hr_whole(x)));
     const hr_check_report *report = verdict(HR_CHECK_UNWRITTEN);
     if (report) assert_contains(report->text, "never written bytes [100, 104)");
-    release(x);
-    release(y);
+    drop(x);
+    drop(y);
 }
 
 TEST(a_copy_is_known_by_what_it_is_and_not_by_its_name) {
@@ -450,7 +410,7 @@ SCENARIO(a_kernel_that_reads_what_it_writes) {
     if (is_fixed) memset(contents(x), 0, SIZE);
     assert_ok(hr_launch(one, mover, 1, HR_ARGS(hr_arg_buffer(x), hr_arg_buffer(x))));
     verdict(HR_CHECK_UNWRITTEN);
-    release(x);
+    drop(x);
 }
 
 // ---- Graphs ----
@@ -467,7 +427,7 @@ static hr_graph *capture_step(hr_stream *stream, hr_buffer y, hr_buffer x) {
         hr_span part = hr_slice(y, half * SIZE / 2, SIZE / 2);
         assert_ok(hr_launch(lane, mover, 1, HR_ARGS(hr_arg_buffer(temp), hr_arg_buffer(x))));
         assert_ok(hr_launch(lane, mover, 1, HR_ARGS(hr_arg_span(part), hr_arg_buffer(temp))));
-        release(temp);
+        drop(temp);
     }
     assert_ok(hr_stream_wait_stream(stream, side));
     assert_ok(hr_capture_end(stream));
@@ -504,147 +464,4 @@ SCENARIO(a_graph_run_before_its_input_is_ready) {
     assert_ok(hr_graph_launch(graph, two));
     const hr_check_report *report = verdict(HR_CHECK_RACE);
     if (report) assert_contains(report->fix, "make stream 2 of cpu wait for stream 1 of cpu");
-}
-
-// ---- Reports and switches ----
-
-TEST(a_report_names_the_lines) {
-    set_up();
-    hr_buffer x = new_buffer(SIZE);
-    uint32_t line = __LINE__;
-    assert_ok(hr_launch(one, writer, 1, HR_ARGS(hr_arg_buffer(x))));
-    assert_ok(hr_launch(two, writer, 1, HR_ARGS(hr_arg_buffer(x))));
-    const hr_check_report *report = expect_report(HR_CHECK_RACE);
-    if (!hr_site_source(report->first->site).line) skip_because("libdw is not installed");
-    assert_int_equal(hr_site_source(report->first->site).line, line + 1);
-    assert_int_equal(hr_site_source(report->second->site).line, line + 2);
-    assert_contains(report->text, "test_check.c:");
-}
-
-TEST(repeats_are_counted_in_one_report) {
-    set_up();
-    hr_buffer x = new_buffer(SIZE);
-    for (int i = 0; i < 10; i++) run(i % 2 ? one : two, writer, hr_whole(x));
-    assert_contains(expect_report(HR_CHECK_RACE)->text, "seen 9 times");
-    assert_silent();
-    assert_int_equal(check_stats().errors, 9);
-}
-
-TEST(reports_that_nobody_takes_are_bounded) {
-    set_up();
-    hr_buffer x = new_buffer(SIZE);
-    run(one, writer, hr_whole(x));
-    for (int i = 0; i < HR_CHECK_MAX_REPORTS + 5; i++) {
-        char name[16];
-        (void)snprintf(name, sizeof name, "%d", i);
-        assert_ok(hr_check_stream_access(two, name, info_of(x).address, 1, HR_ACCESS_READ));
-    }
-    assert_int_equal(check_stats().unreported, 5);
-    assert_ok(hr_buffer_record_stream(x, two));
-}
-
-TEST(what_came_before_the_start_is_not_held_against_the_program) {
-    set_up();
-    hr_buffer x = allocate(one, 0);
-    assert_ok(hr_check_stop());
-    assert_false(hr_check_is_on());
-    assert_int_equal(check_stats().records, 0);
-    run(one, writer, hr_whole(x));
-    assert_ok(hr_stream_wait_stream(two, one));
-    assert_ok(hr_check_start());
-    run(two, updater, hr_whole(x));
-    assert_silent();
-    run(one, reader, hr_whole(x));
-    expect_report(HR_CHECK_RACE);
-    release(x);
-}
-
-TEST(starts_nest_and_the_last_stop_frees_what_was_held_back) {
-    static char memory[SIZE];
-    static atomic_int releases;
-    set_up();
-    assert_ok(hr_check_start());
-    hr_buffer x = wrap((uintptr_t)memory, SIZE, &releases);
-    run(one, writer, hr_whole(x));
-    release(x);
-    assert_ok(hr_check_stop());
-    assert_true(hr_check_is_on());
-    assert_int_equal(releases, 0);
-    assert_ok(hr_check_stop());
-    assert_int_equal(releases, 1);
-    assert_fails(hr_check_stop(), HR_ERROR_STATE, "no start");
-}
-
-TEST(memory_that_went_back_to_its_owner_is_new) {
-    static char memory[1000];
-    static atomic_int releases;
-    set_up();
-    for (size_t i = 0; i < sizeof memory; i++) {
-        hr_buffer x = wrap((uintptr_t)memory + i, 1, &releases);
-        run(one, writer, hr_whole(x));
-        release(x);
-    }
-    assert_int_equal(releases, sizeof memory - 256);
-    assert_ok(hr_check_host_access(memory, sizeof memory - 256, HR_ACCESS_WRITE));
-    assert_silent();
-}
-
-TEST(memory_that_a_pool_gave_back_is_anyones) {
-    set_up();
-    hr_buffer x = allocate(one, 0);
-    void *pointer = contents(x);
-    release(x);
-    assert_ok(hr_device_empty_cache(cpu(), NULL));
-    assert_ok(hr_check_host_access(pointer, SIZE, HR_ACCESS_WRITE));
-    assert_silent();
-}
-
-TEST(bad_declarations_are_refused) {
-    char byte = 0;
-    assert_fails(hr_check_host_access(&byte, 1, 0), HR_ERROR_INVALID, "mode");
-    assert_fails(hr_check_host_access(&byte, 1, 4), HR_ERROR_INVALID, "mode");
-    assert_fails(hr_check_host_access(NULL, 1, HR_ACCESS_READ), HR_ERROR_INVALID, "no memory");
-    assert_fails(hr_check_host_access(&byte, SIZE_MAX, HR_ACCESS_READ), HR_ERROR_INVALID,
-                 "no memory");
-    assert_fails(hr_check_stream_access(NULL, NULL, 1, 1, HR_ACCESS_READ), HR_ERROR_INVALID,
-                 "name");
-    assert_fails(hr_check_take_report(NULL), HR_ERROR_INVALID, "NULL");
-}
-
-// ---- Long runs ----
-
-static void skip_unwinding(void) {
-    hr_site_set(hr_site_of_source((hr_source_line){"loop", "", 1}));
-}
-
-TEST(a_run_that_never_synchronizes_keeps_few_records_and_its_sight) {
-    set_up();
-    skip_unwinding();
-    is_held = true; // so that run() does not wait
-    hr_buffer x = new_buffer(SIZE);
-    for (int i = 0; i < 20000; i++) {
-        hr_stream *stream = i % 2 ? one : two;
-        assert_ok(hr_stream_wait_stream(stream, i % 2 ? two : one));
-        hr_buffer temp = allocate(stream, 0);
-        run(stream, writer, hr_whole(temp));
-        run(stream, updater, hr_slice(x, (size_t)i % 16, 100));
-        release(temp);
-    }
-    assert_silent();
-    assert_in_range(check_stats().records, 1, 6000);
-    run(two, reader, hr_whole(x));
-    expect_report(HR_CHECK_RACE);
-}
-
-TEST(a_shadow_that_only_grows_is_dropped_and_says_so) {
-    set_up();
-    skip_unwinding();
-    hr_check_stats stats = {0};
-    for (hr_address address = 16; stats.lapses == 0; address += 16) {
-        assert_ok(hr_check_stream_access(one, "scatter", address, 8, HR_ACCESS_WRITE));
-        stats = check_stats();
-        assert_true(stats.records < 800000);
-    }
-    assert_true(stats.records < 10);
-    assert_silent();
 }

@@ -54,10 +54,7 @@ static hr_buffer buffers[BUFFERS];
 static hr_address addresses[BUFFERS]; // 0 until the program has asked
 static size_t races, unwritten_reads, clean_accesses;
 
-static size_t pick(size_t count) {
-    random_state = random_state * 6364136223846793005U + 1442695040888963407U;
-    return (random_state >> 33) % count;
-}
+static size_t pick(size_t count) { return random_below(&random_state, count); }
 
 #define EXPECT(condition) \
     if (!(condition)) fail_because("seed %d, node %d: not %s", (int)seed, node_count, #condition)
@@ -110,10 +107,6 @@ static node *add_access(int stream, size_t buffer) {
     return self;
 }
 
-static hr_status call_nothing(const hr_native_call *call) {
-    return call ? HR_OK : HR_ERROR_INVALID;
-}
-
 static void launch(int stream, size_t buffer) {
     const node *self = add_access(stream, buffer);
     char name[16];
@@ -122,7 +115,7 @@ static void launch(int stream, size_t buffer) {
                            .name = name,
                            .signature =
                                (const char *[]){"", "in x", "out x", "inout x"}[self->mode],
-                           .native = call_nothing};
+                           .native = idle_native};
     hr_kernel *kernel;
     assert_ok(hr_kernel_create(device, &desc, &kernel));
     hr_span span = hr_slice(buffers[buffer], self->from, self->until - self->from);
@@ -192,10 +185,9 @@ static void step(void) {
 }
 
 static void run_programs(hr_device *on, uint64_t count) {
-    const char *asked = getenv("TEST_SEEDS");
     device = on;
     assert_ok(hr_check_start());
-    for (seed = 1; seed <= (asked ? strtoull(asked, NULL, 10) : count); seed++) {
+    for (seed = 1; seed <= seed_count(count); seed++) {
         random_state = seed;
         node_count = last_of_host = 0;
         memset(last_of_stream, 0, sizeof last_of_stream);

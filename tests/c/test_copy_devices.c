@@ -100,11 +100,9 @@ TEST(a_stream_of_neither_side_is_refused) {
     DROP(a, b);
 }
 
-static void nothing(const hr_value *arguments, hr_tile *tile) { (void)arguments, (void)tile; }
-
 TEST(a_kernel_refuses_memory_that_its_device_cannot_touch) {
     hr_kernel *kernel =
-        new_kernel((hr_kernel_desc){.name = "look", .signature = "in x", .function = nothing});
+        new_kernel((hr_kernel_desc){.name = "look", .signature = "in x", .function = idle_kernel});
     use_sim("");
     hr_buffer far = take(NULL, 4), pinned = take_on((side){"sim:0", true}, 4);
     assert_fails(hr_launch(NULL, kernel, 1, HR_ARGS(hr_arg_buffer(far))), HR_ERROR_INVALID, "look",

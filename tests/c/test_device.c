@@ -1,7 +1,6 @@
 // Finding, describing, choosing, releasing and restarting devices.
 #include "kernels.h"
 
-#include <sys/wait.h>
 #include <unistd.h>
 
 TEST(the_cpu_answers_to_each_spelling) {
@@ -89,7 +88,8 @@ TEST(questions_start_nothing) {
     hr_device *device;
     hr_stream *stream;
     hr_pool *pool;
-    for (size_t i = 0; hr_backend_name(i); i++) assert_ok(hr_device_count("cpu", &count, NULL));
+    assert_non_null(hr_backend_name(0));
+    assert_ok(hr_device_count("cpu", &count, NULL));
     assert_ok(hr_current_device(&device));
     assert_non_null(hr_device_get_properties(device));
     assert_ok(hr_current_stream(device, &stream));
@@ -262,10 +262,8 @@ TEST(a_forked_child_can_release_its_parents_streams) {
         assert_ok(hr_stream_launch_host(streams[i], count_call, &calls, NULL));
         finish(streams[i]);
     }
-    pid_t child = fork();
+    IN_A_CHILD {
+        for (size_t i = 0; i < COUNT(streams); i++) hr_stream_release(streams[i]);
+    }
     for (size_t i = 0; i < COUNT(streams); i++) hr_stream_release(streams[i]);
-    if (child == 0) _exit(0);
-    int status;
-    assert_int_equal(waitpid(child, &status, 0), child);
-    assert_int_equal(status, 0);
 }

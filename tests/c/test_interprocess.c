@@ -7,8 +7,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static void release_event(void *event) { hr_event_release(event); }
-
 static hr_event *open_again(hr_event *event) {
     hr_event_handle handle;
     hr_event *other;

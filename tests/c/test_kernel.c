@@ -1,10 +1,8 @@
 // Kernels: their signatures, their lifetime, and the macros of kernel.h.
 #include "kernels.h"
 
-static void nothing(const hr_value *arguments, hr_tile *tile) { (void)arguments, (void)tile; }
-
 static hr_status create(const char *signature, hr_kernel **out_kernel) {
-    hr_kernel_desc desc = {sizeof desc, "sample", signature, .function = nothing};
+    hr_kernel_desc desc = {sizeof desc, "sample", signature, .function = idle_kernel};
     return hr_kernel_create(NULL, &desc, out_kernel);
 }
 
@@ -73,15 +71,13 @@ TEST(a_kernel_has_from_none_to_the_most_parameters) {
     assert_fails(create(text, &kernel), HR_ERROR_INVALID, "64");
 }
 
-static hr_status no_call(const hr_native_call *call) { return call ? HR_OK : HR_ERROR_INVALID; }
-
 TEST(a_refused_description_is_not_released) {
     atomic_int releases = 0;
     hr_kernel *kernel;
     hr_kernel_desc desc = {sizeof desc, "sample", "", .user = &releases, .release = count_release};
     assert_fails(hr_kernel_create(NULL, &desc, &kernel), HR_ERROR_INVALID, "exactly one");
-    desc.function = nothing;
-    desc.native = no_call;
+    desc.function = idle_kernel;
+    desc.native = idle_native;
     assert_fails(hr_kernel_create(NULL, &desc, &kernel), HR_ERROR_INVALID, "exactly one");
     desc.native = NULL;
     desc.grain = -1;
@@ -95,8 +91,9 @@ TEST(a_refused_description_is_not_released) {
 TEST(a_released_kernel_lives_until_its_launches_have_ended) {
     atomic_int releases = 0;
     hr_kernel *kernel;
-    hr_kernel_desc desc = {sizeof desc,         "sample",          "",
-                           .function = nothing, .user = &releases, .release = count_release};
+    hr_kernel_desc desc = {sizeof desc, "sample", "", .function = idle_kernel};
+    desc.user = &releases;
+    desc.release = count_release;
     assert_ok(hr_kernel_create(NULL, &desc, &kernel));
     hr_stream *streams[] = {new_stream(), new_stream()};
     gate *held[] = {hold(streams[0]), hold(streams[1])};

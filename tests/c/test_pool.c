@@ -2,7 +2,6 @@
 #include "pools.h"
 
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 TEST(the_smallest_gap_that_fits_is_taken_and_the_lowest_of_equals) {
@@ -255,11 +254,7 @@ TEST(the_cpus_memory_is_private_across_a_fork) {
     hr_buffer buffer = take_with((hr_buffer_desc){.flags = HR_BUFFER_HOST_ORDERED}, 3 * MIB);
     volatile char *byte = contents(buffer);
     *byte = 1;
-    pid_t child = fork();
-    if (child == 0) _exit(++*byte);
-    int status;
-    assert_int_equal(waitpid(child, &status, 0), child);
-    assert_int_equal(WEXITSTATUS(status), 2);
+    IN_A_CHILD assert_int_equal(++*byte, 2);
     assert_int_equal(*byte, 1);
     drop(buffer);
 }
@@ -276,6 +271,20 @@ TEST(the_cpus_memory_asks_for_huge_pages) {
     fclose(maps);
     assert_contains(line, " hg");
     drop(buffer);
+}
+
+TEST(under_a_limit_on_addresses_the_pool_leaves_most_to_others) {
+#ifdef HEADRACE_SANITIZED
+    skip_because("sanitizers need all the addresses");
+#endif
+    assert_int_equal(setrlimit(RLIMIT_AS, &(struct rlimit){2048 * MIB, 2048 * MIB}), 0);
+    hr_buffer small = take(NULL, 1), large = take(NULL, 2 * MIB);
+    for (size_t size = 300 * MIB; size < 700 * MIB; size += 50 * MIB) drop(take(NULL, size));
+    assert_ok(hr_device_empty_cache(NULL, NULL));
+    void *volatile others = malloc(1024 * MIB);
+    assert_non_null(others);
+    free(others);
+    DROP(small, large);
 }
 
 // ---- Running out ----
@@ -305,20 +314,6 @@ TEST(the_cpus_pinned_memory_comes_out_of_the_same_supply) {
     assert_ok(hr_device_get_memory_info(NULL, &free_size, &total));
     assert_int_equal(total - free_size, 16 * MIB);
     drop(buffer);
-}
-
-TEST(under_a_limit_on_addresses_the_pool_leaves_most_to_others) {
-#ifdef HEADRACE_SANITIZED
-    skip_because("sanitizers need all the addresses");
-#endif
-    assert_int_equal(setrlimit(RLIMIT_AS, &(struct rlimit){2048 * MIB, 2048 * MIB}), 0);
-    hr_buffer small = take(NULL, 1), large = take(NULL, 2 * MIB);
-    for (size_t size = 300 * MIB; size < 700 * MIB; size += 50 * MIB) drop(take(NULL, size));
-    assert_ok(hr_device_empty_cache(NULL, NULL));
-    void *volatile others = malloc(1024 * MIB);
-    assert_non_null(others);
-    free(others);
-    DROP(small, large);
 }
 
 TEST(running_out_names_pages_that_live_buffers_pin) {

@@ -33,10 +33,7 @@ static hr_pool *pools[2];
 static _Atomic uint32_t last_value;
 static _Atomic uint64_t largest_fit;
 
-static uint64_t draw(user *self, uint64_t bound) {
-    self->random = self->random * 6364136223846793005U + 1442695040888963407U;
-    return (self->random >> 33) % bound;
-}
+static uint64_t draw(user *self, uint64_t bound) { return random_below(&self->random, bound); }
 
 static hr_stream *any_stream(user *self) { return streams[draw(self, STREAMS)]; }
 

@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #define PATH scratch_path("run.hrtrace")
@@ -15,8 +14,6 @@ static hr_recording *start(bool stacks) {
     assert_ok(hr_recording_start(PATH, &options, &recording));
     return recording;
 }
-
-static void release_trace(void *trace) { hr_trace_release(trace); }
 
 static const hr_trace *load_with(const char *path, const hr_trace_options *options) {
     const hr_trace *trace;
@@ -310,15 +307,11 @@ TEST(a_file_has_one_writer) {
 TEST(a_forked_child_leaves_the_file_alone) {
     hr_recording *recording = start(true);
     churn(3);
-    (void)fflush(NULL);
-    pid_t child = fork();
-    if (child == 0) {
+    IN_A_CHILD {
         churn(20000);
-        _exit(hr_recording_flush(recording) != HR_OK || hr_recording_stop(recording) != HR_OK);
+        assert_ok(hr_recording_flush(recording));
+        assert_ok(hr_recording_stop(recording));
     }
-    int status;
-    assert_int_equal(waitpid(child, &status, 0), child);
-    assert_int_equal(status, 0);
     churn(2);
     assert_ok(hr_recording_stop(recording));
     assert_string_equal(warning_of(load(PATH)), "");

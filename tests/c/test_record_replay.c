@@ -28,10 +28,7 @@ typedef struct program {
     size_t outcome_count, failures;
 } program;
 
-static uint64_t draw(program *self, uint64_t bound) {
-    self->random = self->random * 6364136223846793005U + 1442695040888963407U;
-    return (self->random >> 33) % bound;
-}
+static uint64_t draw(program *self, uint64_t bound) { return random_below(&self->random, bound); }
 
 static hr_stream *any_stream(program *self) { return self->streams[draw(self, STREAMS)]; }
 
@@ -216,12 +213,10 @@ static size_t check_script(program wanted, void (*script)(program *)) {
     return failures;
 }
 
-// TEST_SEEDS asks for a longer run.
 static void check_seeds(uint64_t limit, bool runs_short) {
-    const char *wanted = getenv("TEST_SEEDS");
     hr_event *event = new_event(0);
     size_t failures = 0;
-    for (uint64_t seed = 1; seed <= (wanted ? strtoull(wanted, NULL, 10) : SEEDS); seed++) {
+    for (uint64_t seed = 1; seed <= seed_count(SEEDS); seed++) {
         failures +=
             check_script((program){.random = seed, .limit = limit, .event = event}, take_steps);
     }

@@ -1,8 +1,6 @@
 // Replaying traces through our pool and through the models.
 #include "support.h"
 
-#define GIB ((uint64_t)1 << 30)
-
 enum { MOST_BLOCKS = 512, ALLOCATORS = HR_REPLAY_MINDSPORE_VMM + 1 };
 
 // ---- Making traces ----
@@ -19,8 +17,6 @@ enum { MOST_BLOCKS = 512, ALLOCATORS = HR_REPLAY_MINDSPORE_VMM + 1 };
 #define TRACE(features, ...) \
     make_trace(features, (hr_trace_entry[]){__VA_ARGS__}, COUNT(((hr_trace_entry[]){__VA_ARGS__})))
 
-static void release_trace(void *trace) { hr_trace_release(trace); }
-
 static const hr_trace *make_trace(unsigned features, const hr_trace_entry *entries, size_t count) {
     hr_trace_builder *builder;
     const hr_trace *trace;
@@ -32,11 +28,6 @@ static const hr_trace *make_trace(unsigned features, const hr_trace_entry *entri
     return trace;
 }
 
-static uint64_t draw(uint64_t *state, uint64_t below) {
-    *state = *state * 6364136223846793005U + 1442695040888963407U;
-    return (*state >> 33) % below;
-}
-
 // Blocks of every class on three streams, with every kind of order between those.
 static const hr_trace *random_trace(uint64_t seed) {
     enum { EVENTS = 400, NAMES = 24, STREAMS = 3 };
@@ -44,8 +35,10 @@ static const hr_trace *random_trace(uint64_t seed) {
     bool is_live[NAMES] = {0};
     uint64_t numbers[STREAMS] = {0};
     for (size_t i = 0; i < EVENTS; i++) {
-        uint64_t name = draw(&seed, NAMES), on = draw(&seed, STREAMS), roll = draw(&seed, 40);
-        uint64_t other = (on + 1) % STREAMS, size = draw(&seed, 64 * MIB >> 2 * draw(&seed, 5));
+        uint64_t name = random_below(&seed, NAMES), on = random_below(&seed, STREAMS),
+                 roll = random_below(&seed, 40);
+        uint64_t other = (on + 1) % STREAMS,
+                 size = random_below(&seed, 64 * MIB >> 2 * random_below(&seed, 5));
         hr_trace_entry choices[] = {
             EVENT(TRIM, .value = 0),
             WAIT(on, other, numbers[other]),

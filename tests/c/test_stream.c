@@ -161,8 +161,6 @@ TEST(a_host_function_may_queue_work_on_the_cpu) {
     assert_eventually(nested_calls == 2);
 }
 
-static void release_stream(void *stream) { hr_stream_release(stream); }
-
 TEST(a_released_stream_finishes_its_work) {
     hr_buffer buffer = new_buffer(KIB);
     hr_stream *stream;

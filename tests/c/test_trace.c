@@ -92,8 +92,7 @@ TEST(blocks_are_found_however_they_come_and_go) {
     static bool is_live[NAMES];
     hr_trace_builder *builder = new_builder(0);
     for (uint64_t i = 0, state = 1; i < 100000; i++) {
-        state = state * 6364136223846793005U + 1;
-        uint64_t name = (state >> 33) % NAMES;
+        uint64_t name = random_below(&state, NAMES);
         assert_ok(is_live[name]
                       ? ADD(builder, FREE, .block = name, .value = name)
                       : ADD(builder, ALLOCATE, .block = name, .value = name, .size = name));

@@ -119,9 +119,7 @@ TEST(with_an_mpi_of_our_own) {
     const char *names[] = {"sim", "cpu"};
     hr_comm *comm = NULL;
     for (size_t i = 0; i < COUNT(names); i++) {
-        hr_device *device;
-        assert_ok(hr_device_find(names[i], &device));
-        hr_set_device(device);
+        hr_set_device(device_named(names[i]));
         hr_comm_release(comm);
         assert_ok(hr_comm_create(NULL, NULL, &comm));
         run_each_kind(comm);

@@ -46,25 +46,16 @@ CUcontext use_context(int index) {
     return context;
 }
 
-static void drop_stream(void *stream) { hr_stream_release(stream); }
-static void drop_module(void *module) { hr_module_release(module); }
-static void drop_kernel(void *kernel) { hr_kernel_release(kernel); }
-static void drop_buffer(void *id) { assert_ok(hr_buffer_release((hr_buffer){(uintptr_t)id})); }
-static void drop_device(void *device) { assert_ok(hr_device_release(device)); }
-
 // The device is released after all else, which lets the double see what was left behind.
 static hr_device *released_at_end(hr_device *device) {
     static bool is_arranged[2];
-    if (!is_arranged[hr_device_index(device)]) defer(drop_device, device);
+    if (!is_arranged[hr_device_index(device)]) defer(release_device, device);
     is_arranged[hr_device_index(device)] = true;
     return device;
 }
 
 hr_stream *unopened_stream_on(hr_device *device) {
-    hr_stream *stream;
-    assert_ok(hr_stream_create(released_at_end(device), 0, &stream));
-    defer(drop_stream, stream);
-    return stream;
+    return new_stream_on(released_at_end(device), 0);
 }
 
 hr_stream *stream_on(hr_device *device) {
@@ -79,7 +70,7 @@ static hr_buffer allocate(hr_stream *stream, hr_pool *pool, size_t size) {
     hr_buffer_desc desc = {.struct_size = sizeof desc, .pool = pool, .stream = stream};
     hr_buffer buffer;
     assert_ok(hr_buffer_allocate_with(&desc, size, &buffer));
-    defer(drop_buffer, (void *)(uintptr_t)buffer.id);
+    defer(release_buffer, object_of(buffer));
     return buffer;
 }
 
@@ -92,27 +83,16 @@ hr_buffer pinned_on(hr_stream *stream, size_t size) {
 }
 
 hr_module *module_on(hr_device *device, const char *source) {
-    hr_module *module;
-    assert_ok(hr_module_create_from_source(released_at_end(device), source, &module));
-    defer(drop_module, module);
-    return module;
-}
-
-static hr_kernel *kernel_on(hr_device *device, hr_kernel_desc desc) {
-    desc.struct_size = sizeof desc;
-    hr_kernel *kernel;
-    assert_ok(hr_kernel_create(device, &desc, &kernel));
-    defer(drop_kernel, kernel);
-    return kernel;
+    return new_module_on(released_at_end(device), source);
 }
 
 hr_kernel *kernel_in(hr_module *module, const char *name, const char *signature) {
-    return kernel_on(NULL,
-                     (hr_kernel_desc){.name = name, .signature = signature, .module = module});
+    return new_kernel_on(NULL,
+                         (hr_kernel_desc){.name = name, .signature = signature, .module = module});
 }
 
 hr_kernel *native_on(hr_device *device, hr_native_function function, void *user) {
-    return kernel_on(
+    return new_kernel_on(
         device,
         (hr_kernel_desc){.name = "native", .signature = "out y", .native = function, .user = user});
 }

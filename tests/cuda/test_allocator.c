@@ -62,11 +62,9 @@ static hr_memory_usage usage(void) {
     return stats.current;
 }
 
-static void pass_gate(void *held) { gate_pass(held); }
-
 static gate *hold_theirs(CUstream stream) {
     gate *held = new_gate();
-    assert_cuda(cuLaunchHostFunc, stream, pass_gate, held);
+    assert_cuda(cuLaunchHostFunc, stream, pass_gate_callback, held);
     return held;
 }
 

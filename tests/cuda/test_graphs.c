@@ -26,8 +26,6 @@ static hr_status fill_with_20(const hr_native_call *call) {
     return HR_OK;
 }
 
-static void drop_graph(void *graph) { hr_graph_release(graph); }
-
 static void add_nodes(sample *self, hr_kernel *increase, hr_kernel *native) {
     hr_graph *graph = self->graph;
     hr_tensor left, right;
@@ -56,7 +54,7 @@ static sample *new_sample(int lanes) {
     hr_kernel *increase = kernel_in(module_on(gpu(0), portable_kernels), "increase", NULL);
     hr_kernel *native = native_on(gpu(0), fill_with_20, &self);
     assert_ok(hr_graph_create(gpu(0), "sample", &self.graph));
-    defer(drop_graph, self.graph);
+    defer(release_graph, self.graph);
     add_nodes(&self, increase, native);
     assert_ok(hr_graph_set_option(self.graph, HR_GRAPH_DISPATCH, HR_DISPATCH_REPLAY));
     assert_ok(hr_graph_set_option(self.graph, HR_GRAPH_STREAMS, lanes));

@@ -134,6 +134,24 @@ TEST(a_peer_reaches_whole_blocks) {
 
 // ---- What is asked of the driver ----
 
+TEST(a_launch_asks_the_driver_only_for_the_context) {
+    use_context(0);
+    hr_stream *stream = stream_on(gpu(0));
+    hr_kernel *increase = kernel_in(module_on(gpu(0), portable_kernels), "increase", NULL);
+    hr_buffer y = buffer_on(stream, 1);
+    const struct {
+        const char *entry;
+        long calls;
+    } expected[] = {{"cuLaunchKernel", 1},   {"cuCtxGetCurrent", 1},
+                    {"cuCtxPushCurrent", 0}, {"cuThreadExchangeStreamCaptureMode", 0},
+                    {"cuEventRecord", 0},    {"cuStreamIsCapturing", 0}};
+    for (size_t i = 0; i < COUNT(expected); i++) {
+        long before = count(expected[i].entry);
+        assert_ok(hr_launch(stream, increase, 1, HR_ARGS(hr_arg_buffer(y), hr_arg_int(1))));
+        assert_int_equal(count(expected[i].entry) - before, expected[i].calls);
+    }
+}
+
 TEST(events_are_used_again_and_launches_record_none) {
     hr_stream *stream = unopened_stream_on(gpu(0));
     hr_buffer y = buffer_on(stream, 4);
@@ -288,22 +306,4 @@ TEST(one_lost_gpu_fails_those_that_wait_for_it_but_does_not_lose_them) {
     assert_ok(hr_stream_clear_error(well));
     assert_ok(hr_fill(well, hr_whole(y), 2));
     assert_filled(well, y, 2);
-}
-
-TEST(a_launch_asks_the_driver_only_for_the_context) {
-    use_context(0);
-    hr_stream *stream = stream_on(gpu(0));
-    hr_kernel *increase = kernel_in(module_on(gpu(0), portable_kernels), "increase", NULL);
-    hr_buffer y = buffer_on(stream, 1);
-    const struct {
-        const char *entry;
-        long calls;
-    } expected[] = {{"cuLaunchKernel", 1},   {"cuCtxGetCurrent", 1},
-                    {"cuCtxPushCurrent", 0}, {"cuThreadExchangeStreamCaptureMode", 0},
-                    {"cuEventRecord", 0},    {"cuStreamIsCapturing", 0}};
-    for (size_t i = 0; i < COUNT(expected); i++) {
-        long before = count(expected[i].entry);
-        assert_ok(hr_launch(stream, increase, 1, HR_ARGS(hr_arg_buffer(y), hr_arg_int(1))));
-        assert_int_equal(count(expected[i].entry) - before, expected[i].calls);
-    }
 }

@@ -1,7 +1,6 @@
 // Living beside other users of the driver: contexts, streams, pointers and captures. On any driver.
 #include "gpu.h"
 
-#include <sys/wait.h>
 #include <unistd.h>
 
 static bool has_context(int index) {
@@ -92,16 +91,11 @@ TEST(a_thread_keeps_the_context_of_another_gpu) {
 
 TEST(a_forked_child_is_told_why_it_has_no_gpu) {
     hr_device *device = gpu(0);
-    pid_t child = fork();
-    if (child == 0) {
+    IN_A_CHILD {
         uint64_t free_bytes, total;
         assert_fails(hr_device_get_memory_info(device, &free_bytes, &total), HR_ERROR_DEVICE_LOST,
                      "forked");
-        _exit(EXIT_SUCCESS);
     }
-    int status;
-    assert_int_equal(waitpid(child, &status, 0), child);
-    assert_int_equal(status, 0);
 }
 
 // ---- Streams and pointers ----
@@ -160,8 +154,6 @@ TEST(a_stream_and_memory_of_theirs_are_adopted_and_left_alive) {
     share_stream_and_memory(their_stream());
 }
 
-static void pass_gate(void *held) { gate_pass(held); }
-
 TEST(a_busy_stream_may_be_destroyed_once_its_adoption_is_released) {
     use_context(0);
     stream_on(gpu(0));
@@ -170,7 +162,7 @@ TEST(a_busy_stream_may_be_destroyed_once_its_adoption_is_released) {
     gate *held = new_gate();
     assert_cuda(cuStreamCreate, &theirs, CU_STREAM_NON_BLOCKING);
     assert_ok(hr_stream_wrap(gpu(0), theirs, &adopted));
-    assert_cuda(cuLaunchHostFunc, theirs, pass_gate, held);
+    assert_cuda(cuLaunchHostFunc, theirs, pass_gate_callback, held);
     hr_stream_release(adopted);
     destroy_stream(theirs);
     assert_times_out(hr_device_synchronize(gpu(0), MOMENT));

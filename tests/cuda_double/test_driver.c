@@ -3,7 +3,6 @@
 
 #include <dlfcn.h>
 #include <signal.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 static void *entry_point(const char *name, int version) {
@@ -66,10 +65,7 @@ TEST(calls_need_the_driver_and_a_live_context_on_their_thread) {
     use_device(1);
     join_thread(start_thread(allocate, &result));
     assert_refused(result, INVALID_CONTEXT);
-    if (fork() == 0) _exit(cuMemAlloc(&address, 1));
-    int status;
-    wait(&status);
-    assert_refused(WEXITSTATUS(status), NOT_INITIALIZED);
+    IN_A_CHILD assert_refused(cuMemAlloc(&address, 1), NOT_INITIALIZED);
 
     use_device(1);
     CUstream stream = cuda_stream(0);
@@ -166,14 +162,13 @@ TEST(features_can_be_taken_away) {
 }
 
 static void call_cuda(void *result) { allocate(result); }
-static void pass(void *held) { gate_pass(held); }
 
 TEST(host_functions_take_turns_and_may_not_call_cuda) {
     use_device(0);
     CUstream first = cuda_stream(1), second = cuda_stream(1);
     gate *held = new_gate();
     CUresult result = CUDA_SUCCESS;
-    assert_cuda(cuLaunchHostFunc(first, pass, held));
+    assert_cuda(cuLaunchHostFunc(first, pass_gate_callback, held));
     gate_await(held, 1);
     cuda_double_expect_misuse();
     assert_cuda(cuLaunchHostFunc(second, call_cuda, &result));

@@ -39,12 +39,6 @@ static inline hr_pool *own_pool(const hr_pool_desc *desc) {
     return pool;
 }
 
-static inline void *object_of(hr_buffer buffer) { return (void *)(uintptr_t)buffer.id; }
-
-static inline void release_buffer(void *object) {
-    assert_ok(hr_buffer_release((hr_buffer){(uintptr_t)object}));
-}
-
 static inline hr_buffer own_buffer_with(hr_buffer_desc desc, size_t size) {
     hr_buffer buffer;
     desc.struct_size = sizeof desc;
@@ -102,11 +96,6 @@ static inline void expect(hr_stream *stream, hr_buffer buffer, int32_t value) {
     int32_t words[WORDS];
     STEP(hr_copy_to_host(stream, words, hr_whole(buffer), sizeof words, PATIENCE));
     for (size_t i = 0; i < WORDS; i++) assert_int_equal(words[i], value);
-}
-
-static inline hr_status do_nothing(void *unused) {
-    (void)unused;
-    return HR_OK;
 }
 
 #endif

@@ -37,7 +37,7 @@ static void streams(void) {
     STEP(hr_event_record(start, first));
     hold_back(first);
     STEP(hr_fill(first, hr_whole(buffer), 1));
-    STEP(hr_stream_launch_host(first, do_nothing, lend(), give_back));
+    STEP(hr_stream_launch_host(first, idle_call, lend(), give_back));
     STEP(hr_event_record(end, first));
     STEP(start_waiter(&thread, end));
     STEP(hr_stream_wait_event(second, end));
@@ -219,14 +219,12 @@ SWEEP(foreign_memory, cpu)
 
 // ---- Launches and copies ----
 
-static hr_status native_nothing(const hr_native_call *call) { return do_nothing(call->user); }
-
 static void launches(void) {
     hr_kernel *kernel = own_compiled_add(NULL), *native;
     hr_kernel_desc desc = {.struct_size = sizeof desc,
                            .name = "native",
                            .signature = "inout x",
-                           .native = native_nothing,
+                           .native = idle_native,
                            .release = give_back};
     give_back(desc.user = lend());
     STEP(hr_kernel_create(tried, &desc, &native));

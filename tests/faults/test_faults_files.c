@@ -3,7 +3,6 @@
 
 #include "base/file.h"
 
-#include <dirent.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -71,15 +70,6 @@ static void print_little(void *unused, FILE *out) {
     fputs("more than fits", out); // which fails only when the file is closed
 }
 
-static int count_entries(const char *folder) {
-    int count = 0;
-    DIR *listing = opendir(folder);
-    assert_non_null(listing);
-    for (struct dirent *entry; (entry = readdir(listing));) count += entry->d_name[0] != '.';
-    closedir(listing);
-    return count;
-}
-
 TEST(a_write_that_runs_out_of_room_leaves_the_old_file_and_nothing_else) {
     const char *old = scratch_file("old", "kept"), *new = scratch_path("new");
     struct rlimit before, small;
@@ -102,7 +92,7 @@ TEST(a_write_that_runs_out_of_room_leaves_the_old_file_and_nothing_else) {
     assert_ok(hr_file_read(old, &bytes));
     assert_string_equal(bytes.data, "kept");
     free(bytes.data);
-    assert_int_equal(count_entries(scratch_path("")), 1);
+    assert_int_equal(entries_in(scratch_path("")), 1);
 }
 
 #define assert_refused(call, part) \
@@ -117,7 +107,7 @@ TEST(a_path_that_cannot_be_used_is_named) {
     assert_refused(hr_folder_create(scratch_path("folder/file/below")), file);
     setenv("TMPDIR", file, 1);
     assert_refused(hr_scratch_create(&scratch), "TMPDIR");
-    assert_int_equal(count_entries(scratch_path("")), 1);
+    assert_int_equal(entries_in(scratch_path("")), 1);
 
     static char endless[2 * PATH_MAX];
     memset(endless, 'x', sizeof endless - 1);

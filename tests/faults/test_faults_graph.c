@@ -34,7 +34,7 @@ static void run_graph(hr_graph_memory memory, hr_graph_dispatch dispatch) {
         STEP(hr_graph_add_copy(graph, ends[i], between));
     }
     hr_node_desc node = {.struct_size = sizeof node,
-                         .function = do_nothing,
+                         .function = idle_call,
                          .release = give_back,
                          .reads = ends,
                          .read_count = 2};
@@ -96,7 +96,7 @@ static void captured(void) {
     launch_add(side, kernel, y, between, 1);
     STEP(hr_copy(stream, hr_whole(z), hr_whole(between)));
     STEP(hr_stream_wait_stream(stream, side));
-    STEP(hr_stream_launch_host(stream, do_nothing, lend(), give_back));
+    STEP(hr_stream_launch_host(stream, idle_call, lend(), give_back));
     disown(object_of(between));
     LAST_CHANCE(hr_capture_end(stream));
 

@@ -35,7 +35,7 @@ static void affinity(void) {
     const hr_cpu_set *cpus = &hr_affinity_plan_own_share(plan)->cpus;
     STEP(hr_affinity_enrol(HR_ROLE_DATA));
     STEP(hr_affinity_bind(HR_ROLE_ALL, cpus));
-    STEP(hr_stream_launch_host(NULL, do_nothing, NULL, NULL));
+    STEP(hr_stream_launch_host(NULL, idle_call, NULL, NULL));
     STEP(hr_setting_set("capture_skip", "nothing"));
 }
 SWEEP(affinity, cpu)
@@ -44,7 +44,7 @@ static void plug_ins(void) {
     hr_device *device;
     STEP(hr_device_find("sim:1", &device));
     hr_stream *stream = own_stream(device); // it may end the program, so before anything is lent
-    STEP(hr_stream_launch_host(stream, do_nothing, lend(), give_back));
+    STEP(hr_stream_launch_host(stream, idle_call, lend(), give_back));
     assert_null(hr_plugin_refusal(0));
 }
 

@@ -1,24 +1,6 @@
 // What a forked child can do with the library, and with the handles that it inherits.
 #include "graphs.h"
 
-#include <sys/wait.h>
-#include <unistd.h>
-
-// Runs the statement that follows in a child, which must neither fail nor hang.
-#define IN_A_CHILD for (pid_t child_ = fork(); is_child(child_); _exit(EXIT_SUCCESS))
-
-static bool is_child(pid_t child) {
-    assert_true(child >= 0);
-    if (child == 0) {
-        alarm(PATIENCE / 1000000000);
-        return true;
-    }
-    int status;
-    assert_int_equal(waitpid(child, &status, 0), child);
-    assert_int_equal(status, 0);
-    return false;
-}
-
 static void needs_threads_in_children(void) {
 #ifdef __SANITIZE_THREAD__
     skip_because("TSan cannot start threads in the child of a process that has several");
@@ -62,7 +44,7 @@ TEST(children_and_grandchildren_use_the_cpu_afresh) {
         assert_int_equal(thread_count(), 5); // two streams and two workers
         compute_in_a_child(stream);
         assert_ok(hr_device_release(cpu()));
-        assert_int_equal(thread_count(), 1);
+        assert_eventually(thread_count() == 1); // a joined thread is still listed for a moment
     }
     compute_on(stream);
 }
@@ -198,18 +180,13 @@ static void *launch_graph(void *graph) {
     return NULL;
 }
 
-static hr_status pass(void *held) {
-    gate_pass(held);
-    return HR_OK;
-}
-
 TEST(a_graph_that_was_in_use_is_refused) {
     needs_threads_in_children();
     setenv("HEADRACE_LAUNCH_BLOCKING", "1", 1); // so that the launch keeps the graph's lock
     hr_graph *busy = new_graph(), *captured = new_graph();
     hr_stream *stream = new_stream();
     gate *held = new_gate();
-    hr_node_desc desc = {.struct_size = sizeof desc, .function = pass, .user = held};
+    hr_node_desc desc = {.struct_size = sizeof desc, .function = pass_gate, .user = held};
     assert_ok(hr_graph_add_node(busy, &desc));
     pthread_t launcher = start_thread(launch_graph, busy);
     gate_await(held, 1);
@@ -287,8 +264,7 @@ static void fork_among_threads(hr_device *device, void (*in_child)(crowd *shared
     assert_ok(hr_buffer_allocate(NULL, KIB, &shared.kept));
     pthread_t threads[3];
     for (size_t i = 0; i < COUNT(threads); i++) threads[i] = start_thread(keep_busy, &shared);
-    const char *forks = getenv("FORKS");
-    for (long i = forks ? strtol(forks, NULL, 10) : 60; i > 0; i--) {
+    for (int i = 0; i < 60; i++) {
         IN_A_CHILD in_child(&shared);
     }
     shared.is_over = true;
@@ -312,12 +288,6 @@ TEST(a_fork_may_come_while_other_threads_are_in_the_library) {
 
 #define assert_left_behind(call) assert_fails(call, HR_ERROR_DEVICE_LOST, "forked", "spawn")
 
-static hr_device *find(const char *name) {
-    hr_device *device;
-    assert_ok(hr_device_find(name, &device));
-    return device;
-}
-
 static void find_it_left_behind(crowd *shared) {
     hr_buffer buffer;
     uint64_t released;
@@ -333,7 +303,9 @@ static void find_it_left_behind(crowd *shared) {
     compute_on(NULL);
 }
 
-TEST(a_busy_plug_in_is_left_behind) { fork_among_threads(find("sim"), find_it_left_behind); }
+TEST(a_busy_plug_in_is_left_behind) {
+    fork_among_threads(device_named("sim"), find_it_left_behind);
+}
 
 static void release_all(hr_buffer buffer, hr_kernel *kernel, hr_module *module, hr_stream *stream) {
     assert_ok(hr_buffer_release(buffer));
@@ -344,7 +316,7 @@ static void release_all(hr_buffer buffer, hr_kernel *kernel, hr_module *module, 
 
 static void check_handles_of(const char *name) {
     needs_threads_in_children();
-    hr_set_device(find(name));
+    hr_set_device(device_named(name));
     hr_module *module;
     hr_kernel *kernel;
     hr_stream *stream;
@@ -388,17 +360,17 @@ TEST(a_gpus_handles_fail_clearly_and_can_be_released) {
 }
 
 TEST(opencl_is_refused_even_if_it_was_only_counted) {
-    hr_set_device(find("opencl"));
+    hr_set_device(device_named("opencl"));
     IN_A_CHILD assert_left_behind(hr_stream_launch_host(NULL, count_call, NULL, NULL));
 }
 
 TEST(a_plug_in_goes_or_stays_as_a_whole) {
     needs_threads_in_children();
-    hr_device *first = find("sim:0");
+    hr_device *first = device_named("sim:0");
     hr_set_device(first);
     atomic_int calls = 0;
     assert_ok(hr_stream_launch_host(NULL, count_call, &calls, NULL));
-    hr_set_device(find("sim:1"));
+    hr_set_device(device_named("sim:1"));
     IN_A_CHILD assert_left_behind(hr_stream_launch_host(NULL, count_call, &calls, NULL));
     assert_ok(hr_device_release(first));
     IN_A_CHILD {

@@ -5,7 +5,6 @@
 #include "device/registry.h"
 #include "memory/pool.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <sys/mman.h>
@@ -162,14 +161,6 @@ static void run_program(void) {
     verify_pools();
 }
 
-static int count_files(void) {
-    DIR *files = opendir("/proc/self/fd");
-    int count = 0;
-    while (files && readdir(files)) count++;
-    if (files) closedir(files);
-    return count;
-}
-
 // Drivers keep some of their own. The library names its threads.
 static bool has_our_threads(void) {
     glob_t names;
@@ -194,14 +185,14 @@ static void check_teardown(int files) {
     }
     assert_int_equal(tokens_out, 0);
     assert_int_equal(mapped_bytes(), mapped_before);
-    assert_int_equal(count_files(), files);
+    assert_int_equal(entries_in("/proc/self/fd"), files);
     assert_eventually(!has_our_threads());
 }
 
 static void run_trial(const void *argument) {
     present = argument;
     alarm(PATIENCE / 1000000000);
-    int files = count_files();
+    int files = entries_in("/proc/self/fd");
     // A lost context can free nothing.
     if (present->mode != FAULT_LOSS) setenv("CUDA_DOUBLE_LEAKS", "1", 1);
 

@@ -21,7 +21,7 @@ static cl_uint references_to(cl_context context) {
 
 // Each of PoCL's objects holds a reference to its context. So this finds the leaks that the
 // sanitizer, which is told to overlook PoCL's allocations, cannot.
-static void release_device(void *device) {
+static void release_and_find_leaks(void *device) {
     hr_stream *stream;
     void *queue;
     cl_context context;
@@ -38,37 +38,23 @@ static void release_device(void *device) {
 hr_device *opencl(void) {
     static hr_device *device;
     if (!device) {
-        assert_ok(hr_device_find("opencl", &device));
+        device = device_named("opencl");
         hr_set_device(device);
-        defer(release_device, device);
+        defer(release_and_find_leaks, device);
     }
     return device;
 }
 
-static void drop_stream(void *stream) { hr_stream_release(stream); }
-static void drop_module(void *module) { hr_module_release(module); }
-static void drop_kernel(void *kernel) { hr_kernel_release(kernel); }
-
-static void drop_buffer(void *buffer) {
-    assert_ok(hr_buffer_release(*(hr_buffer *)buffer));
-    free(buffer);
-}
-
-hr_stream *stream_on(hr_device *device) {
-    hr_stream *stream;
-    assert_ok(hr_stream_create(device, 0, &stream));
-    defer(drop_stream, stream);
-    return stream;
-}
+hr_stream *stream_on(hr_device *device) { return new_stream_on(device, 0); }
 
 hr_buffer zeros(size_t size) {
     opencl();
-    hr_buffer *buffer = malloc(sizeof *buffer);
-    assert_ok(hr_buffer_allocate(NULL, size, buffer));
-    defer(drop_buffer, buffer);
-    assert_ok(hr_fill(NULL, hr_whole(*buffer), 0));
+    hr_buffer buffer;
+    assert_ok(hr_buffer_allocate(NULL, size, &buffer));
+    defer(release_buffer, object_of(buffer));
+    assert_ok(hr_fill(NULL, hr_whole(buffer), 0));
     finish(NULL);
-    return *buffer;
+    return buffer;
 }
 
 hr_buffer upload(const void *data, size_t size) {
@@ -87,28 +73,17 @@ int32_t first_int(hr_stream *stream, hr_buffer buffer) {
     return value;
 }
 
-hr_module *compile(const char *source) {
-    hr_module *module;
-    assert_ok(hr_module_create_from_source(opencl(), source, &module));
-    defer(drop_module, module);
-    return module;
-}
-
-static hr_kernel *make_kernel(hr_kernel_desc desc) {
-    desc.struct_size = sizeof desc;
-    hr_kernel *kernel;
-    assert_ok(hr_kernel_create(opencl(), &desc, &kernel));
-    defer(drop_kernel, kernel);
-    return kernel;
-}
+hr_module *compile(const char *source) { return new_module_on(opencl(), source); }
 
 hr_kernel *kernel_in(hr_module *module, const char *name, const char *signature) {
-    return make_kernel((hr_kernel_desc){.name = name, .signature = signature, .module = module});
+    return new_kernel_on(opencl(),
+                         (hr_kernel_desc){.name = name, .signature = signature, .module = module});
 }
 
 hr_kernel *native_call(const char *signature, hr_native_function function, void *user) {
-    return make_kernel((hr_kernel_desc){
-        .name = "native", .signature = signature, .native = function, .user = user});
+    return new_kernel_on(
+        opencl(), (hr_kernel_desc){
+                      .name = "native", .signature = signature, .native = function, .user = user});
 }
 
 hr_kernel *increase_kernel(void) {

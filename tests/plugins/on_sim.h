@@ -2,40 +2,17 @@
 #ifndef HEADRACE_TESTS_ON_SIM_H
 #define HEADRACE_TESTS_ON_SIM_H
 
-#include "support.h"
+#include "pools.h"
 
 static hr_device *sim;
 
-static inline void release_sim(void *unused) {
-    (void)unused;
-    assert_ok(hr_device_release(sim));
-}
-
-static inline void start(const char *variable) {
-    setenv("HEADRACE_SIM", variable, 1);
-    assert_ok(hr_device_find("sim", &sim));
-    hr_set_device(sim);
-    defer(release_sim, NULL);
-}
+static inline void start(const char *variable) { sim = use_sim(variable); }
 
 static inline void configure(const char *option, const char *value) {
     assert_ok(hr_device_configure(sim, option, value));
 }
 
-static inline void release_stream(void *stream) { hr_stream_release(stream); }
-
-static inline hr_stream *sim_stream(int priority) {
-    hr_stream *stream;
-    assert_ok(hr_stream_create(sim, priority, &stream));
-    defer(release_stream, stream);
-    return stream;
-}
-
-static inline hr_buffer allocate(size_t size) {
-    hr_buffer buffer;
-    assert_ok(hr_buffer_allocate(NULL, size, &buffer));
-    return buffer;
-}
+static inline hr_stream *sim_stream(int priority) { return new_stream_on(sim, priority); }
 
 static inline hr_status queue_nothing(hr_stream *stream) {
     static atomic_int calls;

@@ -4,14 +4,12 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-#define GIB ((size_t)1 << 30)
-
 // ---- Memory ----
 
 __attribute__((no_sanitize("address", "thread"))) static void read_from_host(const void *unused) {
     (void)unused;
     start("");
-    hr_buffer buffer = allocate(512);
+    hr_buffer buffer = take(NULL, 512);
     assert_ok(hr_fill(NULL, hr_whole(buffer), 1));
     finish(NULL);
     signal(SIGSEGV, SIG_DFL);
@@ -25,7 +23,7 @@ TEST(the_host_faults_on_device_memory) {
 
 TEST(a_bad_address_loses_the_device_until_it_is_released) {
     start("");
-    hr_buffer real = allocate(512), stray;
+    hr_buffer real = take(NULL, 512), stray;
     assert_ok(hr_buffer_wrap(sim, info_of(real).address + 64 * MIB, 512, NULL, NULL, &stray));
     assert_ok(hr_fill(NULL, hr_whole(stray), 1));
     assert_fails(hr_stream_synchronize(NULL, PATIENCE), HR_ERROR_DEVICE_LOST, "used the address");
@@ -40,7 +38,7 @@ TEST(capacity) {
     start("capacity=64MiB");
     assert_int_equal(hr_device_get_properties(sim)->total_memory, 64 * MIB);
     configure("capacity", "8MiB");
-    hr_buffer all = allocate(8 * MIB), more;
+    hr_buffer all = take(NULL, 8 * MIB), more;
     uint64_t free_bytes, total;
     assert_ok(hr_device_get_memory_info(sim, &free_bytes, &total));
     assert_true(free_bytes == 0 && total == 8 * MIB);
@@ -57,7 +55,7 @@ static long peak_resident_bytes(void) {
 TEST(address_only_needs_no_memory) {
     start("capacity=80GiB,address_only=on");
     long before = peak_resident_bytes();
-    hr_buffer a = allocate(39 * GIB), b = allocate(39 * GIB), more;
+    hr_buffer a = take(NULL, 39 * GIB), b = take(NULL, 39 * GIB), more;
     assert_ok(hr_fill(NULL, hr_whole(a), 1));
     assert_ok(hr_copy(NULL, hr_whole(b), hr_whole(a)));
     launch_logger(NULL, 1, NULL);
@@ -140,6 +138,29 @@ TEST(reordering_shows_a_missing_wait_and_honours_a_present_one) {
     assert_int_equal(count_overtakings(true), 0);
 }
 
+static long sleeps_so_far(void) {
+    struct rusage usage;
+    assert_int_equal(getrusage(RUSAGE_SELF, &usage), 0);
+    return usage.ru_nvcsw;
+}
+
+// If each marker woke every blocked queue, they would sleep STREAMS / 2 times each.
+TEST(a_marker_wakes_only_the_queues_that_wait_for_it) {
+    enum { STREAMS = 300 };
+    start("");
+    hr_stream *last = sim_stream(0);
+    gate *held = hold(last);
+    for (int i = 0; i < STREAMS; i++) {
+        hr_stream *next = sim_stream(0);
+        assert_ok(hr_stream_wait_stream(next, last));
+        last = next;
+    }
+    long before = sleeps_so_far();
+    gate_open(held);
+    finish(last);
+    assert_in_range(sleeps_so_far() - before, 0, 20 * STREAMS);
+}
+
 // ---- Setting options ----
 
 TEST(the_variable_sets_all_devices_or_one) {
@@ -198,27 +219,4 @@ TEST(a_bad_option_is_explained) {
     assert_fails(hr_device_configure(sim, "size", "1"), HR_ERROR_NOT_FOUND, "'size'", "capacity");
     assert_fails(hr_device_configure(sim, "map_pages", "off"), HR_ERROR_STATE, "HEADRACE_SIM");
     assert_fails(hr_device_configure(sim, "devices", "4"), HR_ERROR_STATE, "HEADRACE_SIM");
-}
-
-static long sleeps_so_far(void) {
-    struct rusage usage;
-    assert_int_equal(getrusage(RUSAGE_SELF, &usage), 0);
-    return usage.ru_nvcsw;
-}
-
-// If each marker woke every blocked queue, they would sleep STREAMS / 2 times each.
-TEST(a_marker_wakes_only_the_queues_that_wait_for_it) {
-    enum { STREAMS = 300 };
-    start("");
-    hr_stream *last = sim_stream(0);
-    gate *held = hold(last);
-    for (int i = 0; i < STREAMS; i++) {
-        hr_stream *next = sim_stream(0);
-        assert_ok(hr_stream_wait_stream(next, last));
-        last = next;
-    }
-    long before = sleeps_so_far();
-    gate_open(held);
-    finish(last);
-    assert_in_range(sleeps_so_far() - before, 0, 20 * STREAMS);
 }

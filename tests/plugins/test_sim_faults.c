@@ -13,22 +13,12 @@ TEST(a_fault_strikes_the_nth_call_once_or_from_then_on) {
     assert_ok(queue_nothing(NULL));
 }
 
-static hr_status pass(void *held) {
-    gate_pass(held);
-    return HR_OK;
-}
-
-static hr_status do_nothing(const hr_native_call *call) {
-    (void)call;
-    return HR_OK;
-}
-
 // Makes every kind of call but `allocate`, which it makes instead of `reserve` and `map` where
 // there are no pages. It stops at the first failure, and releases the device.
 static hr_status use_everything(void) {
     hr_stream *first = sim_stream(0), *second = sim_stream(0);
     hr_kernel_desc desc = {
-        .struct_size = sizeof desc, .name = "native", .signature = "i32 x", .native = do_nothing};
+        .struct_size = sizeof desc, .name = "native", .signature = "i32 x", .native = idle_native};
     hr_buffer a = {0}, b = {0};
     hr_module *module = NULL;
     hr_kernel *kernel = NULL, *native = NULL;
@@ -44,7 +34,7 @@ static hr_status use_everything(void) {
     THEN(hr_fill(first, hr_whole(a), 3));
     THEN(hr_launch(first, kernel, 1, HR_ARGS(hr_arg_buffer(a))));
     THEN(hr_launch(first, native, 1, HR_ARGS(hr_arg_int(0))));
-    THEN(hr_stream_launch_host(first, pass, held, NULL)); // so that the wait is needed
+    THEN(hr_stream_launch_host(first, pass_gate, held, NULL)); // so that the wait is needed
     THEN(hr_event_record(new_event(HR_EVENT_TIMING), first));
     THEN(hr_stream_wait_stream(second, first));
     gate_open(held);

@@ -50,12 +50,10 @@ static void fill(hr_address address, uint64_t size) {
     assert_ok(sim->queue_fill(queue, &command));
 }
 
-static void pass(void *held) { gate_pass(held); }
-
 static gate *hold_queue(void) {
     gate *held = new_gate();
-    assert_ok(
-        sim->queue_call(queue, &(hr_command){.kind = HR_COMMAND_CALL, .as.call = {pass, held}}));
+    assert_ok(sim->queue_call(
+        queue, &(hr_command){.kind = HR_COMMAND_CALL, .as.call = {pass_gate_callback, held}}));
     return held;
 }
 

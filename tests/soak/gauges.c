@@ -3,7 +3,6 @@
 
 #include "device/registry.h"
 
-#include <dirent.h>
 #include <malloc.h>
 #include <unistd.h>
 
@@ -64,15 +63,6 @@ void register_counted_sim(void) {
     table.pages_unmap = pages_unmap;
     assert_ok(hr_registry_start());
     assert_ok(hr_registry_add(&table, NULL, &(hr_platform *){NULL}));
-}
-
-static int64_t entries_in(const char *path) {
-    DIR *folder = opendir(path);
-    if (!folder) fail_because("cannot read %s", path);
-    int64_t count = 0;
-    for (struct dirent *entry; (entry = readdir(folder));) count += entry->d_name[0] != '.';
-    closedir(folder);
-    return count;
 }
 
 static int64_t resident_kib(void) {

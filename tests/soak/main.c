@@ -33,12 +33,6 @@ static _Atomic uint64_t next_seed;
 
 // ---- Threads ----
 
-static pthread_t start(void *(*function)(void *), void *load) {
-    pthread_t thread;
-    if (pthread_create(&thread, NULL, function, load)) fail_because("cannot start a thread");
-    return thread;
-}
-
 static void *live_long(void *load) {
     work(load, next_seed++, UINT64_MAX);
     return NULL;
@@ -51,7 +45,7 @@ static void *live_briefly(void *load) {
 
 // Each life has a new thread, since the library keeps state for each.
 static void *live_often(void *load) {
-    while (operations_done < operations_wanted) pthread_join(start(live_briefly, load), NULL);
+    while (operations_done < operations_wanted) join_thread(start_thread(live_briefly, load));
     return NULL;
 }
 
@@ -147,9 +141,10 @@ int main(int count, char **arguments) {
     uint64_t began = now();
     pthread_t threads[WORKERS];
     for (size_t i = 0; i < WORKERS; i++)
-        threads[i] = start(i % SIM_WORKERS ? live_long : live_often, &loads[i < SIM_WORKERS]);
+        threads[i] =
+            start_thread(i % SIM_WORKERS ? live_long : live_often, &loads[i < SIM_WORKERS]);
     for (size_t part = 0; part < PARTS; part++) watch(part);
-    for (size_t i = 0; i < WORKERS; i++) pthread_join(threads[i], NULL);
+    for (size_t i = 0; i < WORKERS; i++) join_thread(threads[i]);
     printf("%" PRIu64 " operations by %" PRIu64 " workers took %.1f s.\n",
            (uint64_t)operations_done, (uint64_t)next_seed, (double)(now() - began) / 1e9);
 

@@ -32,10 +32,7 @@ typedef struct worker {
     hr_graph *graphs[WORKER_GRAPHS]; // each increases the counter that has its index
 } worker;
 
-static size_t below(worker *self, size_t bound) {
-    self->random = self->random * 6364136223846793005U + 1442695040888963407U;
-    return (size_t)(self->random >> 33) % bound;
-}
+static size_t below(worker *self, size_t bound) { return random_below(&self->random, bound); }
 
 static hr_span first_byte(hr_buffer buffer) { return hr_slice(buffer, 0, 1); }
 
@@ -111,8 +108,6 @@ static void launch_graph(worker *self, size_t index) {
     self->counters[index].value += LAUNCHES_PER_GRAPH;
 }
 
-static hr_status do_nothing(void *user) { return (void)user, HR_OK; }
-
 static void check(worker *self, const counter *each) {
     uint8_t value;
     DO(hr_copy_to_host(stream_of(self, each), &value, hr_whole(each->buffer), 1, HR_FOREVER));
@@ -134,7 +129,7 @@ static void step(worker *self) {
     } else if (choice < 3950) {
         replace_event(self, index % WORKER_EVENTS);
     } else if (choice < 4000) {
-        DO(hr_stream_launch_host(stream_of(self, each), do_nothing, NULL, NULL));
+        DO(hr_stream_launch_host(stream_of(self, each), idle_call, NULL, NULL));
     } else if (choice < 4088) {
         launch_graph(self, index % WORKER_GRAPHS);
     } else if (choice < 4094) {
@@ -188,9 +183,8 @@ static void touch_pool(hr_device *device) {
 }
 
 workload workload_on(const char *device_name, leak mistake) {
-    workload load = {.leak = mistake};
+    workload load = {.device = device_named(device_name), .leak = mistake};
     hr_kernel_desc desc = HR_KERNEL_DESC(increase);
-    assert_ok(hr_device_find(device_name, &load.device));
     assert_ok(hr_kernel_create(load.device, &desc, &load.increase));
     touch_pool(load.device);
     return load;

@@ -3,24 +3,31 @@
 
 #include <dirent.h>
 
-hr_device *cpu(void) {
+hr_device *device_named(const char *name) {
     hr_device *device;
-    assert_ok(hr_device_find("cpu", &device));
+    assert_ok(hr_device_find(name, &device));
     return device;
 }
 
-static void release_stream(void *stream) { hr_stream_release(stream); }
-static void release_event(void *event) { hr_event_release(event); }
-static void release_graph(void *graph) { hr_graph_release(graph); }
-static void release_kernel(void *kernel) { hr_kernel_release(kernel); }
-static void release_buffer(void *id) { assert_ok(hr_buffer_release((hr_buffer){(uintptr_t)id})); }
+hr_device *cpu(void) { return device_named("cpu"); }
 
-hr_stream *new_stream(void) {
+void release_device(void *device) { assert_ok(hr_device_release(device)); }
+void release_stream(void *stream) { hr_stream_release(stream); }
+void release_event(void *event) { hr_event_release(event); }
+void release_graph(void *graph) { hr_graph_release(graph); }
+void release_trace(void *trace) { hr_trace_release(trace); }
+void release_buffer(void *object) { assert_ok(hr_buffer_release((hr_buffer){(uintptr_t)object})); }
+static void release_module(void *module) { hr_module_release(module); }
+static void release_kernel(void *kernel) { hr_kernel_release(kernel); }
+
+hr_stream *new_stream_on(hr_device *device, int priority) {
     hr_stream *stream;
-    assert_ok(hr_stream_create(cpu(), 0, &stream));
+    assert_ok(hr_stream_create(device, priority, &stream));
     defer(release_stream, stream);
     return stream;
 }
+
+hr_stream *new_stream(void) { return new_stream_on(cpu(), 0); }
 
 hr_event *new_event(unsigned flags) {
     hr_event *event;
@@ -36,19 +43,28 @@ hr_graph *new_graph(void) {
     return graph;
 }
 
-hr_kernel *new_kernel(hr_kernel_desc desc) {
+hr_module *new_module_on(hr_device *device, const char *source) {
+    hr_module *module;
+    assert_ok(hr_module_create_from_source(device, source, &module));
+    defer(release_module, module);
+    return module;
+}
+
+hr_kernel *new_kernel_on(hr_device *device, hr_kernel_desc desc) {
     desc.struct_size = sizeof desc;
     hr_kernel *kernel;
-    assert_ok(hr_kernel_create(cpu(), &desc, &kernel));
+    assert_ok(hr_kernel_create(device, &desc, &kernel));
     defer(release_kernel, kernel);
     return kernel;
 }
+
+hr_kernel *new_kernel(hr_kernel_desc desc) { return new_kernel_on(cpu(), desc); }
 
 hr_buffer new_buffer(size_t size) {
     hr_buffer_desc desc = {.struct_size = sizeof desc, .flags = HR_BUFFER_HOST_ORDERED};
     hr_buffer buffer;
     assert_ok(hr_buffer_allocate_with(&desc, size, &buffer));
-    defer(release_buffer, (void *)(uintptr_t)buffer.id);
+    defer(release_buffer, object_of(buffer));
     if (size) memset(contents(buffer), 0, size);
     return buffer;
 }
@@ -90,6 +106,10 @@ hr_status count_call(void *counter) {
     return HR_OK;
 }
 
+void idle_kernel(const hr_value *arguments, hr_tile *tile) { (void)arguments, (void)tile; }
+hr_status idle_native(const hr_native_call *call) { return (void)call, HR_OK; }
+hr_status idle_call(void *unused) { return (void)unused, HR_OK; }
+
 pthread_t start_thread(void *(*function)(void *), void *argument) {
     pthread_t thread;
     assert_int_equal(pthread_create(&thread, NULL, function, argument), 0);
@@ -102,11 +122,23 @@ void *join_thread(pthread_t thread) {
     return result;
 }
 
-int thread_count(void) {
-    DIR *tasks = opendir("/proc/self/task");
-    if (!tasks) skip_because("/proc is not mounted");
+int entries_in(const char *folder) {
+    DIR *listing = opendir(folder);
+    if (!listing) fail_because("cannot list %s", folder);
     int count = 0;
-    for (struct dirent *task; (task = readdir(tasks));) count += task->d_name[0] != '.';
-    closedir(tasks);
+    for (struct dirent *entry; (entry = readdir(listing));) count += entry->d_name[0] != '.';
+    closedir(listing);
+    return count;
+}
+
+int thread_count(void) {
+    if (access("/proc/self/task", F_OK) != 0) skip_because("/proc is not mounted");
+    return entries_in("/proc/self/task");
+}
+
+uint64_t seed_count(uint64_t usual) {
+    const char *asked = getenv("TEST_SEEDS");
+    uint64_t count = asked ? strtoull(asked, NULL, 10) : usual;
+    if (count == 0) fail_because("TEST_SEEDS is not a positive number");
     return count;
 }

@@ -45,13 +45,15 @@ void gate_await(gate *self, int count) {
     pthread_mutex_unlock(&self->lock);
 }
 
-static hr_status pass_in_stream(void *self) {
+hr_status pass_gate(void *self) {
     gate_pass(self);
     return HR_OK;
 }
 
+void pass_gate_callback(void *self) { gate_pass(self); }
+
 gate *hold(hr_stream *stream) {
     gate *self = new_gate();
-    assert_ok(hr_stream_launch_host(stream, pass_in_stream, self, NULL));
+    assert_ok(hr_stream_launch_host(stream, pass_gate, self, NULL));
     return self;
 }

@@ -7,7 +7,6 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 enum { EXIT_SKIPPED = 77, DEADLINE_SECONDS = 120 };
 
@@ -113,6 +112,19 @@ int run_in_subprocess(void (*function)(const void *), const void *argument) {
     int status;
     if (waitpid(child, &status, 0) != child) fail_because("cannot wait for a subprocess");
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+bool is_child(pid_t forked) {
+    assert_true(forked >= 0);
+    if (forked == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        alarm(DEADLINE_SECONDS);
+        return true;
+    }
+    int status;
+    assert_int_equal(waitpid(forked, &status, 0), forked);
+    assert_int_equal(status, 0);
+    return false;
 }
 
 static void clear_variables(const char *prefix) {

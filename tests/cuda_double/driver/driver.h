@@ -334,8 +334,6 @@ CUresult new_launch(const CUDA_KERNEL_NODE_PARAMS *launch, operation **work);
 CUresult resolve_arguments(operation *work);
 CUdeviceptr pointer_argument(const operation *work, unsigned index); // 0 if it is no pointer
 
-extern CUstream latest_launch_stream;
-
 // How a launch ended. `misuse` is set if hardware might have hung or carried on.
 typedef struct outcome {
     CUresult result;

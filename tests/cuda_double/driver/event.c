@@ -1,3 +1,4 @@
+// Events: their records, waits and times.
 #include "driver.h"
 
 #include <time.h>

@@ -173,15 +173,6 @@ CUresult cuGreenCtxRecordEvent(CUgreenCtx hCtx, CUevent hEvent) {
 
 // ---- For tests ----
 
-CUstream latest_launch_stream;
-
-CUstream cuda_double_latest_launch(void) {
-    pthread_mutex_lock(&lock);
-    CUstream found = latest_launch_stream;
-    pthread_mutex_unlock(&lock);
-    return found;
-}
-
 int cuda_double_shared_multiprocessors(CUgreenCtx first, CUgreenCtx second) {
     pthread_mutex_lock(&lock);
     const green *one = lookup(first, GREEN), *other = lookup(second, GREEN);

@@ -77,6 +77,15 @@ CUresult resolve_arguments(operation *work) {
     return CUDA_SUCCESS;
 }
 
+static CUstream latest_launch_stream;
+
+CUstream cuda_double_latest_launch(void) {
+    pthread_mutex_lock(&lock);
+    CUstream found = latest_launch_stream;
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
 CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
                         unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
                         unsigned sharedMemBytes, CUstream hStream, void **kernelParams,

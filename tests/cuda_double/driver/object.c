@@ -1,3 +1,4 @@
+// Handles, and the counts of the objects behind them.
 #include "driver.h"
 
 const char *const kind_names[KINDS] = {"contexts",    "streams", "events",       "modules",
