@@ -56,9 +56,9 @@ _Noreturn void fail_at(const char *file, int line, const char *format, ...)
 int run_in_subprocess(void (*function)(const void *), const void *argument);
 
 // Runs the statement that follows in a forked child, which must neither fail nor hang.
-#define IN_A_CHILD for (pid_t child_ = fork(); is_child(child_); _exit(EXIT_SUCCESS))
+#define IN_A_CHILD for (bool is_child_ = fork_and_wait(); is_child_; _exit(EXIT_SUCCESS))
 
-bool is_child(pid_t forked);
+bool fork_and_wait(void); // true in the child
 
 // Calls function(argument) when the case ends, latest first.
 void defer(void (*function)(void *), void *argument);
@@ -161,6 +161,7 @@ hr_status idle_call(void *unused);
 pthread_t start_thread(void *(*function)(void *), void *argument);
 void *join_thread(pthread_t thread);
 int thread_count(void);
+int running_threads(void);          // that are not asleep
 int entries_in(const char *folder); // whose names start with no dot
 
 // ---- Random programs ----

@@ -76,8 +76,10 @@ TEST(an_upload_to_a_free_stream_pins_two_stages) {
     assert_ok(hr_pinned_pool(cpu(), &pinned));
     hr_buffer target = take(NULL, 80 * MIB);
     void *zeros = calloc(80, MIB);
+    uint64_t start = now();
     assert_ok(hr_copy_from_host(NULL, hr_whole(target), zeros, 80 * MIB));
-    assert_true(stats_of(pinned).peak.reserved <= 32 * MIB);
+    bool may_have_stalled = now() - start >= 1000000000; // after which it rightly pins more
+    if (stats_of(pinned).peak.reserved > 32 * MIB) assert_true(may_have_stalled);
     free(zeros);
     drop(target);
 }

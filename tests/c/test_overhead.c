@@ -2,7 +2,6 @@
 // Each detector is also shown to go off. Speed itself is measured in bench/.
 #include "kernels.h"
 
-#include <glob.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -175,21 +174,6 @@ static void use_two_cpus(void) {
     if (CPU_COUNT(&mask) < 2) skip_because("one CPU never spins");
     for (int i = 0; CPU_COUNT(&mask) > 2; i++) CPU_CLR(i, &mask);
     assert_int_equal(sched_setaffinity(0, sizeof mask, &mask), 0);
-}
-
-// Those that have a CPU or are waiting for one.
-static int running_threads(void) {
-    glob_t files;
-    assert_int_equal(glob("/proc/self/task/*/stat", 0, NULL, &files), 0);
-    int running = 0;
-    for (size_t i = 0; i < files.gl_pathc; i++) {
-        FILE *file = fopen(files.gl_pathv[i], "r");
-        char state = 0;
-        assert_true(file && fscanf(file, "%*s (%*[^)]) %c", &state) == 1 && fclose(file) == 0);
-        running += state == 'R';
-    }
-    globfree(&files);
-    return running;
 }
 
 // True if few are still running at a time when no spin can have run out.

@@ -52,7 +52,8 @@ static void on_ranks(void (*body)(rank *)) {
                           buffer_on(stream, (size_t)size * BYTES),
                           body};
     }
-    for (int i = 0; i < size; i++) threads[i] = start_thread(run_rank, &ranks[i]);
+    // Rank 0 starts last, since its timeout may be short.
+    for (int i = size - 1; i >= 0; i--) threads[i] = start_thread(run_rank, &ranks[i]);
     for (int i = 0; i < size; i++) join_thread(threads[i]);
 }
 

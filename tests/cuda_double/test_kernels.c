@@ -147,7 +147,7 @@ TEST(a_kernel_node_keeps_its_arguments_until_they_are_set_and_needs_its_module) 
 
 static void note_status(CUstream stream, CUresult status, void *noted) {
     (void)stream;
-    *(CUresult *)noted = status;
+    *(_Atomic CUresult *)noted = status;
 }
 
 static void count(void *counter) { ++*(int *)counter; }
@@ -160,10 +160,11 @@ TEST(a_trap_and_an_overrun_are_sticky_in_their_own_context) {
     atomic_uint *flag = stall(NULL);
     assert_cuda(store(function, -1, memory, 0));
     assert_cuda(cuLaunchHostFunc(NULL, count, &calls));
-    CUresult noted = CUDA_SUCCESS;
+    _Atomic CUresult noted = CUDA_SUCCESS;
     assert_cuda(cuStreamAddCallback(NULL, note_status, &noted, 0));
     *flag = 1;
     assert_refused(cuStreamSynchronize(NULL), LAUNCH_FAILED);
+    assert_eventually(noted != CUDA_SUCCESS); // a context that has failed refuses even to wait
     assert_refused(noted, LAUNCH_FAILED);
     assert_refused(cuMemAlloc(&memory, 1), LAUNCH_FAILED);
     assert_int_equal(calls, 0);

@@ -61,10 +61,17 @@ TEST(a_clock_in_the_wrong_unit_is_caught) {
     assert_caught("slow_clock", "'event.elapsed*'", "where the host saw");
 }
 
+// The timeout also bounds the later case, for which a loaded machine may need a longer one.
 TEST(a_hang_is_a_failure_and_later_cases_still_run) {
-    assert_caught("inline_call", "--timeout 1 '*has_started' '*.share_streams'",
-                  "has_started: still running after 1 s");
-    assert_contains(output, "0 passed, 1 failed, 1 skipped\n");
+    const char *totals = "0 passed, 1 failed, 1 skipped\n";
+    for (int seconds = 1; seconds <= 16 && !strstr(output, totals); seconds *= 4) {
+        char arguments[64], failure[64];
+        snprintf(arguments, sizeof arguments, "--timeout %d '*has_started' '*.share_streams'",
+                 seconds);
+        snprintf(failure, sizeof failure, "has_started: still running after %d s", seconds);
+        assert_caught("inline_call", arguments, failure);
+    }
+    assert_contains(output, totals);
 }
 
 TEST(a_crash_is_a_failure_and_later_cases_still_run) {

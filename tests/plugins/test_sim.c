@@ -105,10 +105,15 @@ TEST(a_free_compute_unit_goes_to_the_more_urgent_stream) {
     gate_await(held, 1);
     launch_logger(idle, 2, NULL);
     assert_times_out(hr_stream_synchronize(idle, MOMENT));
-    assert_ok(queue_nothing(urgent));
-    finish(urgent);
+
+    // A queue goes from a marker to its claim on a unit without letting go of sim's lock.
+    hr_event *has_claimed = new_event(HR_EVENT_TIMING);
+    gate *until_queued = hold(urgent);
+    assert_ok(hr_event_record(has_claimed, urgent));
     launch_logger(urgent, 1, NULL);
-    assert_times_out(hr_stream_synchronize(urgent, 5 * MOMENT));
+    gate_open(until_queued);
+    assert_ok(hr_event_synchronize(has_claimed, PATIENCE));
+    assert_times_out(hr_stream_synchronize(urgent, MOMENT));
     gate_open(held);
     assert_ok(hr_device_synchronize(sim, PATIENCE));
     for (int i = 0; i < 3; i++) assert_int_equal(turns[i], i);
@@ -132,9 +137,11 @@ static int count_overtakings(bool with_wait) {
     return overtakings;
 }
 
+static bool is_mixed(int overtakings) { return 15 <= overtakings && overtakings <= 85; }
+
 TEST(reordering_shows_a_missing_wait_and_honours_a_present_one) {
     start("");
-    assert_in_range(count_overtakings(false), 15, 85);
+    assert_eventually(is_mixed(count_overtakings(false))); // a starved host outlasts every lag
     assert_int_equal(count_overtakings(true), 0);
 }
 

@@ -17,6 +17,11 @@ static hr_status idle_wait(void *queue, const hr_command *command) {
     return HR_OK;
 }
 
+// So that a stream which nothing blocks never looks blocked, however late its thread runs.
+static hr_status wait_without_timeout(hr_fence fence, uint64_t spin, uint64_t timeout) {
+    return sim->fence_wait(fence, spin, timeout ? HR_FOREVER : 0);
+}
+
 // The next fence behind a call is one that was recorded just before it. One such fence is kept at
 // a time, and the cases that try this submit from one thread.
 static void *latest_queue;
@@ -133,7 +138,6 @@ const hr_backend *hr_plugin_entry(const hr_core *core) {
     static hr_backend table;
     table = *sim;
     table.type = is("named_cpu") ? "cpu" : is("named_sim") ? "sim" : variant_name;
-    if (is("idle_wait")) table.queue_wait = idle_wait;
     if (is("short_copy")) table.queue_copy = short_copy;
     if (is("short_launch")) table.queue_launch = short_launch;
     if (is("inline_call")) table.queue_call = inline_call;
@@ -142,6 +146,10 @@ const hr_backend *hr_plugin_entry(const hr_core *core) {
     if (is("newer_major")) table.version_major++;
     if (is("no_queue_launch")) table.queue_launch = NULL;
     if (is("short_fill")) table.queue_fill = short_fill;
+    if (is("idle_wait")) {
+        table.queue_wait = idle_wait;
+        table.fence_wait = wait_without_timeout;
+    }
     if (is("leaky_unmap")) {
         table.pages_unmap = leaky_unmap;
         table.memory_info = info_after_leaks;

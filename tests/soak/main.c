@@ -53,14 +53,18 @@ static void *live_often(void *load) {
 
 static int64_t peaks[PARTS][GAUGE_COUNT];
 
+// The workers wait at the end of each part, so that it is sampled however seldom this thread runs.
 static void watch(size_t part) {
-    do {
+    uint64_t end = operations_wanted * (part + 1) / PARTS;
+    operations_allowed = end;
+    for (bool is_over = false; !is_over;) {
+        sleep_for(SAMPLE_PERIOD);
+        is_over = operations_done >= end;
         int64_t values[GAUGE_COUNT];
         read_gauges(values);
         for (size_t i = 0; i < GAUGE_COUNT; i++)
             if (values[i] > peaks[part][i]) peaks[part][i] = values[i];
-        sleep_for(SAMPLE_PERIOD);
-    } while (operations_done < operations_wanted / PARTS * (part + 1));
+    }
     printf("%12" PRIu64, (uint64_t)operations_done);
     for (size_t i = 0; i < GAUGE_COUNT; i++) printf("%13" PRId64, peaks[part][i]);
     putchar('\n');
@@ -144,6 +148,7 @@ int main(int count, char **arguments) {
         threads[i] =
             start_thread(i % SIM_WORKERS ? live_long : live_often, &loads[i < SIM_WORKERS]);
     for (size_t part = 0; part < PARTS; part++) watch(part);
+    operations_allowed = UINT64_MAX;
     for (size_t i = 0; i < WORKERS; i++) join_thread(threads[i]);
     printf("%" PRIu64 " operations by %" PRIu64 " workers took %.1f s.\n",
            (uint64_t)operations_done, (uint64_t)next_seed, (double)(now() - began) / 1e9);

@@ -41,6 +41,7 @@ typedef struct workload {
 // Calls to the library, by all workers together.
 extern uint64_t operations_wanted;
 extern _Atomic uint64_t operations_done;
+extern _Atomic uint64_t operations_allowed; // workers pause there until it is raised
 
 workload workload_on(const char *device_name, leak mistake);
 

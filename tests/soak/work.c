@@ -11,7 +11,7 @@
 enum { LAUNCHES_PER_GRAPH = 3, STEPS_PER_WAIT = 256, STEPS_PER_LEAK = 128 };
 
 uint64_t operations_wanted = 100000000;
-_Atomic uint64_t operations_done;
+_Atomic uint64_t operations_done, operations_allowed;
 
 HR_KERNEL(increase, HR_INOUT(uint8_t, y)) {
     HR_FOR (i) y[i]++;
@@ -225,6 +225,7 @@ void work(const workload *load, uint64_t seed, uint64_t operations) {
         check(&self, &self.counters[below(&self, WORKER_BUFFERS)]); // which bounds the queues too
         operations_done += self.operations - reported;
         reported = self.operations;
+        while (operations_done >= operations_allowed) sleep_for(MOMENT / 30);
     }
     end(&self);
     operations_done += self.operations - reported;

@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include <dirent.h>
+#include <glob.h>
 
 hr_device *device_named(const char *name) {
     hr_device *device;
@@ -134,6 +135,21 @@ int entries_in(const char *folder) {
 int thread_count(void) {
     if (access("/proc/self/task", F_OK) != 0) skip_because("/proc is not mounted");
     return entries_in("/proc/self/task");
+}
+
+int running_threads(void) {
+    glob_t files;
+    if (glob("/proc/self/task/*/stat", 0, NULL, &files) != 0) skip_because("/proc is not mounted");
+    int running = 0;
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        FILE *file = fopen(files.gl_pathv[i], "r");
+        if (!file) continue; // it has ended
+        char state;
+        running += fscanf(file, "%*s (%*[^)]) %c", &state) == 1 && (state == 'R' || state == 'D');
+        fclose(file);
+    }
+    globfree(&files);
+    return running;
 }
 
 uint64_t seed_count(uint64_t usual) {

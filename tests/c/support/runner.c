@@ -114,15 +114,20 @@ int run_in_subprocess(void (*function)(const void *), const void *argument) {
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
-bool is_child(pid_t forked) {
-    assert_true(forked >= 0);
-    if (forked == 0) {
+bool fork_and_wait(void) {
+#ifdef __SANITIZE_ADDRESS__
+    // ASan's locks stay held in the child of a thread that was starting, ending or allocating.
+    assert_eventually(running_threads() == 1 && running_threads() == 1);
+#endif
+    pid_t child = fork();
+    assert_true(child >= 0);
+    if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         alarm(DEADLINE_SECONDS);
         return true;
     }
     int status;
-    assert_int_equal(waitpid(forked, &status, 0), forked);
+    assert_int_equal(waitpid(child, &status, 0), child);
     assert_int_equal(status, 0);
     return false;
 }
