@@ -65,6 +65,17 @@ TEST(the_size_and_the_options_count) {
     assert_int_equal(answer_of(desc), 30);
 }
 
+TEST(a_retained_module_outlives_one_release) {
+    hr_module *module = new_module_on(cpu(), WRITES("7"));
+    hr_module_retain(module);
+    hr_module_release(module);
+    hr_kernel *kernel = new_kernel((hr_kernel_desc){.name = "answer", .module = module});
+    hr_buffer y = new_buffer(sizeof(int32_t));
+    assert_ok(hr_launch(NULL, kernel, 1, HR_ARGS(hr_arg_buffer(y))));
+    finish(NULL);
+    assert_int_equal(value_in(y), 7);
+}
+
 TEST(modules_with_the_same_names_stay_apart) {
     hr_module *kept;
     assert_ok(hr_module_create_from_source(cpu(), WRITES("1"), &kept));

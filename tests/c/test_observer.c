@@ -58,6 +58,20 @@ static void assert_point(hr_point actual, hr_point expected) {
     assert_int_equal(actual.number, expected.number);
 }
 
+TEST(an_observer_is_told_only_of_the_kinds_that_it_asked_for) {
+    hr_span x = hr_whole(new_buffer(1));
+    journal *usual = new_journal(), notes = {.thread = pthread_self()};
+    assert_fails(hr_observer_add_for(UINT64_MAX, NULL, NULL), HR_ERROR_INVALID, "function");
+    assert_ok(hr_observer_add_for(HR_OBSERVED_BIT(HR_OBSERVED_NOTE), note, &notes));
+    hr_note_step("a step");
+    assert_ok(hr_fill(NULL, x, 0));
+    hr_note("a note");
+    hr_observer_remove(note, &notes);
+    assert_true(usual->count == 1 && notes.count == 1);
+    next_entry(usual, HR_OBSERVED_COMMAND);
+    assert_string_equal(next_entry(&notes, HR_OBSERVED_NOTE)->name, "a note");
+}
+
 TEST(commands_come_with_their_names_points_and_accesses) {
     hr_stream *stream = new_stream();
     hr_span x = hr_slice(new_buffer(100), 8, 40), y = hr_slice(new_buffer(100), 0, 100);

@@ -87,6 +87,18 @@ TEST(streams_are_limited_to_what_an_index_holds) {
     hr_trace_builder_release(builder);
 }
 
+TEST(the_recorded_peak_is_the_most_that_was_said_or_seen_to_be_reserved) {
+    for (uint64_t said = KIB; said <= MIB; said *= KIB) {
+        hr_trace_builder *builder = new_builder(0);
+        hr_trace_add_reserved(builder, said);
+        assert_ok(ADD(builder, SEGMENT_ALLOCATE, .size = 4 * KIB));
+        hr_trace_add_reserved(builder, 1);
+        const hr_trace *trace = finished(builder);
+        assert_int_equal(trace->recorded_peak_reserved_bytes, said == KIB ? 4 * KIB : said);
+        hr_trace_release(trace);
+    }
+}
+
 TEST(blocks_are_found_however_they_come_and_go) {
     enum { NAMES = 3000 };
     static bool is_live[NAMES];

@@ -122,6 +122,8 @@ TEST(with_an_mpi_of_our_own) {
         hr_set_device(device_named(names[i]));
         hr_comm_release(comm);
         assert_ok(hr_comm_create(NULL, NULL, &comm));
+        hr_comm_retain(comm);
+        hr_comm_release(comm); // which leaves it whole
         run_each_kind(comm);
     }
     refuse_bad_descriptions(comm);
