@@ -4,7 +4,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
 add_library(test_support STATIC c/support/checks.c c/support/fixtures.c c/support/gate.c
-                                c/support/runner.c)
+                                c/support/plain.c c/support/runner.c)
 add_dependencies(test_support sim)
 target_include_directories(test_support PUBLIC c ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(test_support PUBLIC PkgConfig::cmocka Threads::Threads m)

@@ -113,7 +113,8 @@ TEST(malloc_neither_takes_pending_memory_nor_waits_for_it) {
 static void *churn(void *pool) {
     for (size_t i = 1; i < 300; i++) {
         size_t size = i % 50 ? i * 100 : 3 * MIB;
-        char *bytes = memset(get(pool, size), (char)i, size);
+        char *bytes = get(pool, size);
+        memset(bytes, (char)i, size);
         assert_true(is_all(bytes, size, (char)i));
         assert_ok(hr_free(bytes));
     }
