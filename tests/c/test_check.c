@@ -401,8 +401,8 @@ TEST(a_copy_is_known_by_what_it_is_and_not_by_its_name) {
     assert_ok(hr_graph_add_copy(graph, hr_arg_buffer(y), hr_arg_buffer(x)));
     assert_ok(hr_graph_launch(graph, one));
     expect_report(HR_CHECK_UNWRITTEN);
-    release(x);
-    release(y);
+    drop(x);
+    drop(y);
 }
 
 SCENARIO(a_kernel_that_reads_what_it_writes) {
