@@ -20,15 +20,11 @@ enum { FIRST_TIMED_RUNS = 2, TIMING_PERIOD = 256 };
 // Slots lie one after another, and end with one that is all zeros.
 typedef struct slot {
     uint32_t size; // with the task's arguments
-    bool is_whole; // the task is not worth splitting
+    bool is_whole; // the task is not worth splitting, which no patch changes
     hr_task task;
 } slot;
 
 static slot *slot_after(slot *self) { return (slot *)((char *)self + self->size); }
-
-static void note_task(slot *self) {
-    self->is_whole = !hr_is_worth_splitting(self->task.items, self->task.info->grain);
-}
 
 // Steps are named by their indexes, and the graph's step_count is none.
 typedef struct step {
@@ -222,9 +218,7 @@ void hr_cpu_patch_apply(void *handle, const char *patch, size_t size) {
     cpu_graph *graph = handle;
     for (const char *end = patch + size; patch < end;) {
         const change *entry = (const change *)patch;
-        slot *changed = graph->steps[entry->index].slot;
-        memcpy(&changed->task, entry + 1, entry->size);
-        note_task(changed);
+        memcpy(&graph->steps[entry->index].slot->task, entry + 1, entry->size);
         patch += sizeof *entry + entry->size;
     }
 }
@@ -241,7 +235,7 @@ static void copy_steps(cpu_graph *graph, const hr_step *const *steps) {
     for (uint32_t i = 0; i < graph->step_count; i++, place = slot_after(place)) {
         place->size = (uint32_t)slot_size(steps[i]);
         hr_task_init(&place->task, steps[i]->command);
-        note_task(place);
+        place->is_whole = !hr_is_worth_splitting(place->task.items, place->task.info->grain);
         // Until it has been timed, a step counts as large.
         graph->steps[i] = (step){.slot = place,
                                  .lane = steps[i]->lane,
