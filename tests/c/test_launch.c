@@ -142,3 +142,31 @@ TEST(arguments_are_copied_and_buffers_may_be_released_at_once) {
     finish(NULL);
     assert_int_equal(value_in(result), 5050);
 }
+
+static uint64_t next_expected;
+
+// It has one argument fewer than items.
+static void expect_a_run_of_numbers(const hr_value *arguments, hr_tile *tile) {
+    for (int64_t i = 0; i < tile->items - 1; i++)
+        assert_int_equal(arguments[i].u64, next_expected++);
+}
+
+TEST(any_number_of_arguments_arrives_whole_wherever_it_lies_in_the_queue) {
+    char signature[16 * HR_MAX_PARAMETERS] = "";
+    uint64_t sent = 0;
+    for (size_t count = 0, length = 0; count <= HR_MAX_PARAMETERS; count++) {
+        hr_kernel *kernel = new_kernel((hr_kernel_desc){.name = "numbers",
+                                                        .signature = signature,
+                                                        .function = expect_a_run_of_numbers,
+                                                        .grain = INT64_MAX});
+        hr_arg args[HR_MAX_PARAMETERS];
+        for (int launch = 0; launch < 300; launch++) {
+            for (size_t i = 0; i < count; i++) args[i] = hr_arg_uint(sent++);
+            assert_ok(hr_launch(NULL, kernel, (int64_t)count + 1, args, count));
+        }
+        length += (size_t)snprintf(signature + length, sizeof signature - length, "%su64 n%zu",
+                                   count ? ", " : "", count);
+    }
+    finish(NULL);
+    assert_int_equal(next_expected, sent);
+}

@@ -72,6 +72,41 @@ TEST(another_stream_that_uses_reused_memory_follows_its_earlier_life) {
     drop(reused);
 }
 
+static void assert_pending_until_opened(gate *held, hr_stream *stream) {
+    assert_int_equal(stats_of(default_pool()).current.pending, KIB);
+    gate_open(held);
+    finish(stream);
+    assert_int_equal(stats_of(default_pool()).current.pending, 0);
+}
+
+// A release has a shorter path once its handle's record has been used a few times.
+TEST(every_kind_of_use_keeps_memory_pending_in_a_warm_pool_too) {
+    hr_stream *first = side_stream(), *second = side_stream();
+    hr_kernel *kernel = new_kernel(
+        (hr_kernel_desc){.name = "k", .signature = "in x, i32 n", .function = idle_kernel});
+    for (int round = 0; round < 4; round++) {
+        assert_pending_until_opened(leave_pending(first, take(first, KIB)), first);
+
+        hr_buffer shared = take(first, KIB);
+        fill(first, shared, 1);
+        finish(first);
+        assert_pending_until_opened(leave_pending(second, shared), second);
+
+        hr_buffer recorded = take(first, KIB);
+        assert_ok(hr_buffer_record_stream(recorded, first));
+        gate *held = hold(first);
+        drop(recorded);
+        assert_pending_until_opened(held, first);
+
+        held = leave_pending(first, take(first, KIB));
+        hr_buffer reused = take(first, KIB); // only its earlier life is queued
+        assert_fails(hr_launch(first, kernel, 1, HR_ARGS(hr_arg_buffer(reused), hr_arg_float(0.5))),
+                     HR_ERROR_SIGNATURE, "i32 n");
+        drop(reused);
+        assert_pending_until_opened(held, first);
+    }
+}
+
 static void assert_stream_waits_rather_than_fail(void) {
     hr_pool *pool = limited_to(32 * MIB);
     hr_stream *side = side_stream();

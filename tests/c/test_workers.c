@@ -1,5 +1,5 @@
 // How the CPU shares a kernel's range among its threads.
-#include "kernels.h"
+#include "graphs.h"
 
 static void use_threads(const char *count) { setenv("HEADRACE_CPU_THREADS", count, 1); }
 
@@ -99,6 +99,24 @@ TEST(a_launch_gets_as_many_threads_as_the_setting_says) {
     const char *threads[] = {"1", "2", "5"};
     for (size_t i = 0; i < COUNT(threads); i++)
         assert_int_equal(run_in_subprocess(count_threads_at_once, threads[i]), 0);
+}
+
+TEST(a_replayed_graph_shares_out_a_large_kernel_between_small_ones) {
+    use_threads("2");
+    crowd all = {.gate = new_gate()};
+    hr_buffer total = new_buffer(4);
+    hr_graph *graph = new_graph();
+    set_option(graph, HR_GRAPH_DISPATCH, HR_DISPATCH_REPLAY);
+    add_increase(graph, total, hr_arg_int(1));
+    assert_ok(hr_graph_add_launch(graph, kernel_of(join_crowd, "u64 crowd", 1), hr_fixed(1000),
+                                  HR_ARGS(hr_arg_uint((uintptr_t)&all))));
+    add_increase(graph, total, hr_arg_int(2));
+    assert_ok(hr_graph_launch(graph, NULL));
+    gate_await(all.gate, 2);
+    assert_int_equal(value_in(total), 1);
+    gate_open(all.gate);
+    finish(NULL);
+    assert_int_equal(value_in(total), 3);
 }
 
 TEST(a_launch_that_holds_every_worker_does_not_stop_another_stream) {
