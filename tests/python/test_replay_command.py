@@ -173,6 +173,16 @@ def test_a_failure_under_our_own_limit_is_explained(replay, cpu, tmp_path):
     assert "no waits" not in text
 
 
+def test_the_heading_says_which_limit_holds(replay, cpu, tmp_path):
+    pool = hr.Pool(cpu, limit="64MiB")
+    with trace.record(tmp_path / "run"):
+        hr.Buffer(MIB, pool=pool).free()
+        pool.limit = None
+    assert "With the run's own limit on headrace" in replay(tmp_path / "run")[1]
+    assert "With no limit:" in replay(tmp_path / "run", "--allocator", "pytorch")[1]
+    assert "In 90.0 MiB:" in replay(tmp_path / "run", "--limit", "90m")[1]
+
+
 def test_a_trace_with_no_events_has_a_report(replay, tmp_path):
     (tmp_path / "empty.csv").write_text("action,id,size,stream\n")
     status, text = replay(tmp_path / "empty.csv", "--find-limit")

@@ -360,6 +360,8 @@ def test_progress_rises_and_may_end_the_reading(tmp_path):
 def test_bad_arguments(tmp_path):
     with pytest.raises(FileNotFoundError):
         trace.load(tmp_path / "absent")
+    with pytest.raises(FileNotFoundError, match=r"trace\.sample\('transformer'\)"):
+        trace.load("sample:transformer")
     with pytest.raises(OSError, match="Is a directory"):
         trace.load(tmp_path)
     with pytest.raises(ValueError, match="-1 is not the index of a device"):

@@ -148,7 +148,10 @@ def _print_results(found: Study) -> None:
         *("peak reserved", "waste", "", "driver calls", "waits"),
         *["least limit"] * bool(found.outcomes[0].least),
     ]
-    print("\nWith no limit:" if found.limit is None else f"\nIn {_size(found.limit)}:")
+    if found.keeps_recorded_limit:
+        print("\nWith the run's own limit on headrace, and none on a model:")
+    else:
+        print("\nWith no limit:" if found.limit is None else f"\nIn {_size(found.limit)}:")
     rows = [_result_row(outcome, shows_fit) for outcome in found.outcomes]
     print_table([heading, *rows], "<" + "<" * shows_fit + ">" * 6, "  ")
 

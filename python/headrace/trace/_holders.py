@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from .. import _native
 from .._records import Record
 from ._source_lines import source_line
@@ -70,16 +72,19 @@ def holdings(trace: Trace, event_count: int, *, with_released: bool = True) -> H
     )
 
 
-def recorded_limit(trace: Trace, event_count: int, pool: int | None = None) -> int | None:
-    """The latest limit set on that pool of ours, or on any, in the first `event_count` events."""
+def _limits_set(trace: Trace, event_count: int, pool: int | None = None) -> Iterator[int | None]:
+    """On that pool of ours, or on any, in the first `event_count` events. The latest is first."""
     if not trace.has_waits:
-        return None
+        return
     events = trace.events
     kinds, index = bytes(events.kind), event_count
     while (index := kinds.rfind(Kind.POOL_OPTION, 0, index)) >= 0:
         if events.option[index] == _POOL_LIMIT and pool in (None, events.subject[index]):
-            return None if events.value[index] == _NO_LIMIT else events.value[index]
-    return None
+            yield None if events.value[index] == _NO_LIMIT else events.value[index]
+
+
+def was_ever_limited(trace: Trace) -> bool:
+    return any(limit is not None for limit in _limits_set(trace, trace.event_count))
 
 
 def last_refusal(trace: Trace) -> Refusal | None:
@@ -90,12 +95,13 @@ def last_refusal(trace: Trace) -> Refusal | None:
     event = bytes(events.kind).rindex(Kind.OUT_OF_MEMORY)
     subject = events.subject[event]
     pool = ranges.pool[subject]
+    is_only_pool = set(trace.blocks.pool) <= {pool}
     return Refusal(
         event=event,
         size=ranges.size[subject],
         stack=trace.stack(ranges.stack[subject]),
         tag=trace.texts[ranges.tag[subject]],
         device_free_bytes=events.value[event] or (None if trace.format == "headrace" else 0),
-        limit=recorded_limit(trace, event, pool) if set(trace.blocks.pool) <= {pool} else None,
+        limit=next(_limits_set(trace, event, pool), None) if is_only_pool else None,
         held=holdings(trace, event),
     )

@@ -23,7 +23,13 @@ def load(
     """
     if device_index is not None and not 0 <= operator.index(device_index) < 2**31:
         raise ValueError(f"{device_index} is not the index of a device")
-    os.stat(path)  # for Python's own FileNotFoundError
+    try:
+        os.stat(path)  # for Python's own FileNotFoundError
+    except FileNotFoundError as error:
+        prefix, _, name = os.fsdecode(path).partition(":")
+        if prefix == "sample" and name:  # as the command takes it
+            error.add_note(f"In Python, a sample's path is headrace.trace.sample({name!r}).")
+        raise
     read = Trace._read(os.fsencode(path), -1 if device_index is None else device_index, progress)
     if isinstance(read, Trace):
         return read

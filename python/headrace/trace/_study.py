@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ._holders import Holdings, Refusal, holdings, last_refusal, recorded_limit
+from ._holders import Holdings, Refusal, holdings, last_refusal, was_ever_limited
 from ._replay import LeastLimit, Replay, find_limit, replay
 from ._trace import Frame, Kind, Trace
 
@@ -40,6 +40,7 @@ class Outcome(NamedTuple):
 class Study(NamedTuple):
     trace: Trace
     limit: int | None
+    keeps_recorded_limit: bool  # our pool does, in place of `limit`
     at_peak: Holdings
     outcomes: list[Outcome]
     refusal: Refusal | None
@@ -83,13 +84,13 @@ def _pytorch_notes(trace: Trace) -> list[str]:
     return notes
 
 
-def _notes(trace: Trace, limit: int | None, results: Sequence[Replay]) -> list[str]:
+def _notes(trace: Trace, keeps_limit: bool, results: Sequence[Replay]) -> list[str]:
     notes = []
     if not trace.has_waits and any(not result.is_model for result in results):
         streams = len(trace.streams)
         what = f"its {streams:,} streams" if streams > 1 else "it"
         notes.append(f"The trace records no waits, so headrace replays {what} as one stream.")
-    if limit is None and recorded_limit(trace, trace.event_count) is not None:
+    if keeps_limit:
         notes.append("headrace keeps to the limit that the run set on its pool; the models do not.")
     if early := bytes(trace.events.kind[: trace.initial_event_count]).count(Kind.ALLOCATE):
         notes.append(
@@ -128,5 +129,8 @@ def study(
             Outcome(result, _shortage(trace, result), least, meets_refused, least_with_refused)
         )
     at_peak = holdings(trace, min(trace.peak_event + 1, trace.event_count))
-    notes = _notes(trace, limit, [outcome.replay for outcome in outcomes])
-    return Study(trace, limit, at_peak, outcomes, refusal, notes)
+    results = [outcome.replay for outcome in outcomes]
+    has_ours = not all(result.is_model for result in results)
+    keeps_limit = limit is None and has_ours and was_ever_limited(trace)
+    notes = _notes(trace, keeps_limit, results)
+    return Study(trace, limit, keeps_limit, at_peak, outcomes, refusal, notes)
