@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import operator
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -33,11 +32,20 @@ def overhead(name: str) -> Iterator[Entry]:
     """What each contender adds to the time of the race's aside, which is the work alone."""
     entries = list(native(name))
     (work,) = (entry for entry in entries if entry.role == "aside")
+    timed = [entry for entry in entries if entry is not work and entry.role != "floor"]
+    # A turn in which the work alone was disturbed, and so was not the quickest, says nothing.
+    turns = [
+        turn
+        for turn, alone in enumerate(work.samples)
+        if all(entry.samples[turn] > alone for entry in timed if entry.samples)
+    ]
+    if not turns:
+        raise RuntimeError("the machine is too busy to time the work alone")
     for entry in entries:
-        if entry.role == "floor":  # it does no work
-            yield entry
-        elif entry is not work:
-            yield entry._replace(samples=list(map(operator.sub, entry.samples, work.samples)))
+        less = work.samples if entry in timed else [0] * len(work.samples)  # the floor does no work
+        if entry is not work:
+            samples = [entry.samples[turn] - less[turn] for turn in turns if entry.samples]
+            yield entry._replace(samples=samples)
 
 
 def alloc(_: str) -> Iterator[Entry]:
