@@ -10,7 +10,7 @@ hr_status hr_cpu_queue_create(const hr_core *core, hr_workers *workers, const hr
                               void **out_queue);
 void hr_cpu_queue_destroy(void *handle);
 
-hr_status hr_cpu_queue_launch(void *queue, const hr_command *command);
+hr_status hr_cpu_queue_launch(void *handle, const hr_command *command);
 hr_status hr_cpu_queue_task(void *queue, const hr_command *command); // a copy, fill or native call
 hr_status hr_cpu_queue_graph(void *queue, const hr_command *command);
 hr_status hr_cpu_queue_control(void *queue, const hr_command *command); // a call, wait or limit

@@ -56,7 +56,8 @@ _Noreturn void fail_at(const char *file, int line, const char *format, ...)
 int run_in_subprocess(void (*function)(const void *), const void *argument);
 
 // Runs the statement that follows in a forked child, which must neither fail nor hang.
-#define IN_A_CHILD for (bool is_child_ = fork_and_wait(); is_child_; _exit(EXIT_SUCCESS))
+#define IN_A_CHILD \
+    for (bool is_child_ = fork_and_wait(); is_child_; is_child_ = false, _exit(EXIT_SUCCESS))
 
 bool fork_and_wait(void); // true in the child
 
