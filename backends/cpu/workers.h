@@ -37,13 +37,6 @@ static inline bool hr_is_worth_splitting(int64_t items, int64_t grain) {
     return (uint64_t)items / 2 >= (uint64_t)grain;
 }
 
-static inline const char *hr_run_whole(hr_kernel_function function, const hr_value *arguments,
-                                       int64_t items) {
-    hr_tile tile = {0, items, items, NULL};
-    function(arguments, &tile);
-    return tile.failure;
-}
-
 // Runs `function` over [0, items), in tiles of at least `grain`, and returns a tile's failure or
 // NULL. The caller works too, and waits only for tiles that others have begun: a run never
 // depends on a worker being free. Workers choose the lowest priority before each tile.
@@ -53,7 +46,9 @@ static inline const char *hr_workers_run(hr_workers *workers, hr_kernel_function
     if (HR_UNLIKELY(hr_is_worth_splitting(items, grain))) {
         return hr_workers_split(workers, function, arguments, items, grain, team);
     }
-    return hr_run_whole(function, arguments, items);
+    hr_tile tile = {0, items, items, NULL};
+    function(arguments, &tile);
+    return tile.failure;
 }
 
 #endif
