@@ -4,6 +4,8 @@ file(STRINGS include/headrace/types.h version_line REGEX "define HR_VERSION ")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(Headrace VERSION ${version} LANGUAGES C DESCRIPTION "A device runtime for machine learning")
 
+option(HEADRACE_BUILD_STATIC "Build a static library as well" OFF)
+option(HEADRACE_INSTALL "Take part in the installation" ${PROJECT_IS_TOP_LEVEL})
 option(HEADRACE_BUILD_TESTS "Build the C tests (needs cmocka)" OFF)
 option(HEADRACE_BUILD_EXAMPLES "Build the C examples" OFF)
 option(HEADRACE_BUILD_BENCHMARKS "Build the benchmarks" OFF)
@@ -14,14 +16,26 @@ option(HEADRACE_WERROR "Treat warnings as errors" OFF)
 option(HEADRACE_ASSERTIONS "Check invariants and lock order, as sanitizer builds always do" OFF)
 set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
+# A parent project shares our targets' names. So those outside tests/ and bench/ begin with
+# "headrace", and those two folders are not for a subproject.
+if(NOT PROJECT_IS_TOP_LEVEL AND (HEADRACE_BUILD_TESTS OR HEADRACE_BUILD_BENCHMARKS))
+  message(FATAL_ERROR "Headrace's tests and benchmarks cannot be built in a subproject")
+endif()
+
 include(GNUInstallDirs)
 include(cmake/Embed.cmake)
 include(cmake/Flags.cmake)
+include(cmake/Plugin.cmake)
 
 add_subdirectory(src)
 add_subdirectory(backends)
 add_subdirectory(conformance)
-include(cmake/Install.cmake)
+if(HEADRACE_BUILD_STATIC)
+  include(cmake/Static.cmake)
+endif()
+if(HEADRACE_INSTALL)
+  include(cmake/Install.cmake)
+endif()
 
 if(HEADRACE_BUILD_TESTS OR HEADRACE_BUILD_BENCHMARKS)
   include(cmake/CudaHeaders.cmake)

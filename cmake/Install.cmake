@@ -1,10 +1,17 @@
-# The library, its headers, and what find_package(Headrace) and pkg-config look for.
+# The library with its plug-ins and headers, and what find_package(Headrace) and pkg-config look for.
 
 include(CMakePackageConfigHelpers)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Headrace)
 
 install(TARGETS headrace EXPORT Headrace)
+if(HEADRACE_BUILD_STATIC)
+  install(TARGETS headrace_static EXPORT Headrace)
+endif()
+get_property(plugins GLOBAL PROPERTY HEADRACE_PLUGINS)
+list(TRANSFORM plugins PREPEND headrace_)
+install(TARGETS ${plugins} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/headrace)
+install(TARGETS headrace-conformance)
 install(DIRECTORY include/headrace TYPE INCLUDE)
 install(EXPORT Headrace NAMESPACE Headrace:: FILE HeadraceConfig.cmake DESTINATION ${package_folder})
 

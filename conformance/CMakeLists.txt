@@ -8,4 +8,6 @@ target_link_libraries(headrace-conformance PRIVATE headrace Threads::Threads m)
 
 file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(headrace-conformance PROPERTIES INSTALL_RPATH "$ORIGIN/${libraries}")
-install(TARGETS headrace-conformance)
+if(NOT PROJECT_IS_TOP_LEVEL AND NOT HEADRACE_INSTALL)
+  set_target_properties(headrace-conformance PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()

@@ -5,7 +5,7 @@ pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
 add_library(test_support STATIC c/support/checks.c c/support/fixtures.c c/support/gate.c
                                 c/support/plain.c c/support/runner.c)
-add_dependencies(test_support sim)
+add_dependencies(test_support headrace_sim)
 target_include_directories(test_support PUBLIC c ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(test_support PUBLIC PkgConfig::cmocka Threads::Threads m)
 # Call sites are shown as source lines. Clang's -g1 leaves out the names of functions.

@@ -1,6 +1,6 @@
 add_executable(bench-alloc replay.c)
 target_link_libraries(bench-alloc PRIVATE headrace ${CMAKE_DL_LIBS})
-add_dependencies(bench-alloc sim)
+add_dependencies(bench-alloc headrace_sim)
 
 add_executable(bench-threads threads.c)
 target_link_libraries(bench-threads PRIVATE headrace Threads::Threads)

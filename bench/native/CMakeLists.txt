@@ -2,7 +2,7 @@
 add_executable(bench-native absent.c crowd.c dispatch.c launch.c main.c parallel.c race.c replay.c
                             ring.c work.c)
 target_link_libraries(bench-native PRIVATE headrace Threads::Threads)
-add_dependencies(bench-native sim)
+add_dependencies(bench-native headrace_sim)
 
 function(add_peer source)
   target_sources(bench-native PRIVATE ${source})

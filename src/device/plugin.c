@@ -11,16 +11,21 @@
 static char **refusals;
 static size_t refusal_count, refusal_capacity;
 
+static hr_status register_entry(const hr_backend *(*entry)(const hr_core *), void *library,
+                                hr_platform **out_platform) {
+    (void)hr_fail(HR_ERROR_STATE, "it gave no reason");
+    const hr_backend *table = entry(hr_core_services);
+    if (!table) return hr_explain(HR_ERROR_STATE, "it declined");
+    return hr_registry_add(table, library, out_platform);
+}
+
 static hr_status register_library(void *library, hr_platform **out_platform) {
     if ((*out_platform = hr_registry_find_library(library))) return HR_OK;
     const hr_backend *(*entry)(const hr_core *);
     if (!hr_library_find_own(library, "hr_plugin_entry", (void *)&entry)) {
         return HR_ERROR(HR_ERROR_INVALID, "it is no plug-in: it does not define hr_plugin_entry");
     }
-    (void)hr_fail(HR_ERROR_STATE, "it gave no reason");
-    const hr_backend *table = entry(hr_core_services);
-    if (!table) return hr_explain(HR_ERROR_STATE, "it declined");
-    return hr_registry_add(table, library, out_platform);
+    return register_entry(entry, library, out_platform);
 }
 
 static hr_status load(const char *path, hr_platform **out_platform) {
@@ -43,6 +48,11 @@ hr_status hr_plugin_load(const char *path, const char **out_type) {
 hr_status hr_plugin_load_bundled(const char *type, hr_platform **out_platform) {
     hr_path folder, path;
     *out_platform = NULL;
+    for (const hr_linked_plugin *linked = hr_linked_plugins; linked && linked->type; linked++) {
+        if (strcmp(linked->type, type) != 0) continue;
+        return hr_explain(register_entry(linked->entry, (void *)linked, out_platform),
+                          "cannot load the plug-in %s", type);
+    }
     if (hr_library_own_folder(&folder) != HR_OK ||
         hr_path_format(&path, "%s/headrace/%s.so", folder.text, type) != HR_OK ||
         access(path.text, F_OK) != 0)

@@ -61,4 +61,13 @@ hr_status hr_plugins_search(void);
 // Loads the plug-in for `type` that is installed beside the library. NULL if there is none.
 hr_status hr_plugin_load_bundled(const char *type, hr_platform **out_platform);
 
+// The bundled plug-ins inside a static library, up to one with no type. cmake/Static.cmake defines
+// the array, whose address is otherwise NULL.
+typedef struct hr_linked_plugin {
+    const char *type;
+    const hr_backend *(*entry)(const hr_core *core);
+} hr_linked_plugin;
+
+extern HR_INTERNAL const hr_linked_plugin hr_linked_plugins[] __attribute__((weak));
+
 #endif

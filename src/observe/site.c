@@ -109,7 +109,12 @@ static int find_own_code(struct dl_phdr_info *module, size_t size, void *unused)
 static void prepare_unwinding(void) {
     void *address;
     backtrace(&address, 1); // the first call loads the unwinder
-    dl_iterate_phdr(find_own_code, NULL);
+    // A static library shares its segment with the program, so cmake/static.ld marks its bounds.
+    extern HR_INTERNAL const char hr_code_start[] __attribute__((weak));
+    extern HR_INTERNAL const char hr_code_end[] __attribute__((weak));
+    own_code_start = (uintptr_t)hr_code_start;
+    own_code_size = (uintptr_t)hr_code_end - own_code_start;
+    if (!own_code_size) dl_iterate_phdr(find_own_code, NULL);
     hr_symbols_prepare();
 }
 

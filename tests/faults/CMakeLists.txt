@@ -1,7 +1,7 @@
 # Fork, exit, and every call that can fail. docs/guarantees.md says what they show.
 
 add_compile_definitions(KERNEL_CACHE="${CMAKE_CURRENT_BINARY_DIR}/kernels"
-                        SIM_FOLDER="$<TARGET_FILE_DIR:sim>"
+                        SIM_FOLDER="$<TARGET_FILE_DIR:headrace_sim>"
                         STORED_TRACE="${PROJECT_SOURCE_DIR}/tests/data/format-1.hrtrace")
 
 headrace_add_test(fork test_fork.c)
@@ -29,7 +29,7 @@ file(GLOB programs CONFIGURE_DEPENDS test_faults_*.c)
 foreach(source IN LISTS programs)
   string(REGEX REPLACE ".*/test_(.*)\\.c" "\\1" name ${source})
   headrace_add_test(${name} WHITE_BOX ${source})
-  target_link_libraries(test_${name} PRIVATE test_trials sim_objects)
+  target_link_libraries(test_${name} PRIVATE test_trials headrace_sim_objects)
   add_dependencies(test_faults test_${name})
 endforeach()
 

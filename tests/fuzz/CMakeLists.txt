@@ -5,7 +5,7 @@ file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
 set(sources fuzz.c graph_calls.c ${targets} ${PROJECT_SOURCE_DIR}/python/extension/pickle_screen.c)
 
 include_directories(${PROJECT_SOURCE_DIR}/backends ${PROJECT_SOURCE_DIR}/python/extension)
-link_libraries(sim_objects PkgConfig::zlib)
+link_libraries(headrace_sim_objects PkgConfig::zlib)
 
 if(CMAKE_C_FLAGS MATCHES fuzzer-no-link)
   add_executable(headrace-fuzz main.c ${sources})

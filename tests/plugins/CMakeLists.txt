@@ -7,7 +7,7 @@ set(variants crashing_fill declining early_fence idle_wait inline_call leaky_unm
              short_copy short_fill short_launch slow_clock)
 add_library(variant_objects OBJECT variants.c)
 target_include_directories(variant_objects PRIVATE ${PROJECT_SOURCE_DIR}/include)
-target_compile_definitions(variant_objects PRIVATE SIM_PATH="$<TARGET_FILE:sim>")
+target_compile_definitions(variant_objects PRIVATE SIM_PATH="$<TARGET_FILE:headrace_sim>")
 foreach(name IN LISTS variants ITEMS not_a_plugin)
   file(CONFIGURE OUTPUT ${name}.c CONTENT "const char variant_name[] = \"${name}\";\n")
   add_library(variant_${name} MODULE ${CMAKE_CURRENT_BINARY_DIR}/${name}.c)
@@ -23,10 +23,10 @@ foreach(name conformance_program plugin_loading sim sim_faults sim_limits sim_mi
              sim_register)
   headrace_add_test(${name} test_${name}.c)
   target_compile_definitions(test_${name} PRIVATE
-    SIM_PATH="$<TARGET_FILE:sim>" VARIANTS="${variants_folder}"
+    SIM_PATH="$<TARGET_FILE:headrace_sim>" VARIANTS="${variants_folder}"
     CONFORMANCE="$<TARGET_FILE:headrace-conformance>")
   target_link_libraries(test_${name} PRIVATE ${CMAKE_DL_LIBS})
-  add_dependencies(test_${name} sim headrace-conformance ${variant_targets})
+  add_dependencies(test_${name} headrace_sim headrace-conformance ${variant_targets})
 endforeach()
 
 function(add_conformance_test name device)

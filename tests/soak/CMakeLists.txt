@@ -1,7 +1,7 @@
 # The soak. `make soak` runs it at length.
 
 add_executable(headrace-soak gauges.c main.c work.c)
-target_link_libraries(headrace-soak PRIVATE test_support headrace_objects sim_objects)
+target_link_libraries(headrace-soak PRIVATE test_support headrace_objects headrace_sim_objects)
 
 function(expect_soak_to_notice leak complaint)
   add_test(NAME soak_notices_a_leaked_${leak} COMMAND headrace-soak 1e5 ${leak})
