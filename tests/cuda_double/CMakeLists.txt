@@ -8,25 +8,19 @@ endif()
 include(Tables.cmake)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda_double)
 
-add_library(cuda_double_nvrtc SHARED nvrtc/nvrtc.c nvrtc/build.c)
-headrace_embed(cuda_double_nvrtc kernel_abi_text kernel_abi.h)
-headrace_embed(cuda_double_nvrtc prelude_text nvrtc/prelude.h)
+add_library(cuda_double_nvrtc SHARED nvrtc/nvrtc.c)
 set_target_properties(cuda_double_nvrtc PROPERTIES OUTPUT_NAME nvrtc SOVERSION 13)
+target_link_libraries(cuda_double_nvrtc PRIVATE double_compiler)
 
 file(GLOB sources CONFIGURE_DEPENDS driver/*.c)
 add_library(cuda_double SHARED ${sources})
 set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+target_link_libraries(cuda_double PRIVATE double_engine)
 add_dependencies(cuda_double cuda_double_nvrtc)
-# gcc 12's leak checker can crash on thread-local storage that is allocated after dlopen.
-target_compile_options(cuda_double PRIVATE -ftls-model=initial-exec)
-# A sanitizer would have to be told of every switch of stacks, which is slow.
-set_source_files_properties(driver/block.c PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-O2")
 
 foreach(library cuda_double cuda_double_nvrtc)
   target_include_directories(${library} SYSTEM PUBLIC ${CUDA_INCLUDE_DIR})
-  target_include_directories(${library} PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-  target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-  target_link_options(${library} PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic)
+  target_include_directories(${library} PUBLIC . ../double PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
 
 add_library(cuda_double_nccl SHARED nccl/nccl.c)

@@ -49,7 +49,7 @@ static void leak(const void *unused) {
 }
 
 TEST(a_leak_can_fail_the_process) {
-    assert_int_equal(run_in_subprocess(leak, NULL), CUDA_DOUBLE_LEAKED);
+    assert_int_equal(run_in_subprocess(leak, NULL), DOUBLE_LEAKED);
 }
 
 static void *allocate(void *result) {

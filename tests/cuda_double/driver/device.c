@@ -1,65 +1,31 @@
 // The driver as a whole, and what it says of its devices: H100s, with few multiprocessors.
-#include "driver.h"
+#include "cuda_double.h"
+#include "engine.h"
 
-static bool initialised, is_forked;
+#include <elf.h>
 
-static long long number(const char *variable, long long otherwise) {
-    const char *text = getenv(variable);
-    if (!text) return otherwise;
-    char *end;
-    const long long value = strtoll(text, &end, 10);
-    if (end == text || *end || value < 0) report(true, "%s=%s is no number", variable, text);
-    return value;
+// PTX is compiled for any later GPU, but a cubin keeps to its major version.
+static bool runs(unsigned built, bool was_ptx) {
+    const unsigned device = (unsigned)configured()->architecture;
+    return built <= device && (was_ptx || built / 10 == device / 10);
 }
 
-const settings *configured(void) {
-    static settings values;
-    if (values.version) return &values;
-    const char *without = getenv("CUDA_DOUBLE_WITHOUT");
-    if (!without) without = "";
-    values = (settings){.devices = (int)number("CUDA_DOUBLE_DEVICES", DEVICES),
-                        .version = (int)number("CUDA_DOUBLE_VERSION", CUDA_VERSION),
-                        .architecture = (int)number("CUDA_DOUBLE_ARCHITECTURE", 90),
-                        .multiprocessors = (int)number("CUDA_DOUBLE_MULTIPROCESSORS", 4),
-                        .hardware_queues = (int)number("CUDA_DEVICE_MAX_CONNECTIONS", 8),
-                        .memory = (size_t)number("CUDA_DOUBLE_MEMORY", 4LL << 30),
-                        .delay = (long)number("CUDA_DOUBLE_DELAY", 0),
-                        .sharing = !strstr(without, "sharing"),
-                        .mapping = !strstr(without, "mapping"),
-                        .peers = !strstr(without, "peers"),
-                        .read_only_host = !strstr(without, "read_only_host"),
-                        .stream_values = !strstr(without, "stream_values")};
-    if (values.devices > DEVICES) report(true, "CUDA_DOUBLE_DEVICES is at most %d", DEVICES);
-    if (values.multiprocessors > MAX_MULTIPROCESSORS)
-        report(true, "CUDA_DOUBLE_MULTIPROCESSORS is at most %d", MAX_MULTIPROCESSORS);
-    if (values.hardware_queues < 1 || values.hardware_queues > MAX_HARDWARE_QUEUES)
-        report(true, "CUDA_DEVICE_MAX_CONNECTIONS is from 1 to %d", MAX_HARDWARE_QUEUES);
-    return &values;
-}
+const struct vendor vendor = {.name = "CUDA",
+                              .hardware_queues_variable = "CUDA_DEVICE_MAX_CONNECTIONS",
+                              .hardware_queues = 8,
+                              .version = CUDA_VERSION,
+                              .architecture = 90,
+                              .warp_size = 32,
+                              .machine = EM_CUDA,
+                              .runs = runs};
 
-static void before_fork(void) { pthread_mutex_lock(&lock); }
-static void after_fork(void) { pthread_mutex_unlock(&lock); }
+DEFINE_CONTROLS(cuda_double)
 
-static void in_child(void) {
-    is_forked = true;
-    after_fork();
-}
-
-CUresult check_initialised(void) {
-    if (is_forked) return REFUSE(NOT_INITIALIZED, "the process has forked since cuInit");
-    return initialised ? CUDA_SUCCESS : REFUSE(NOT_INITIALIZED, "cuInit has not succeeded");
-}
-
-CUresult cuInit(unsigned Flags) {
-    ENTER(NOTHING);
-    REQUIRE(Flags == 0);
-    if (configured()->devices == 0) return CUDA_ERROR_NO_DEVICE;
-    if (!initialised) {
-        pthread_atfork(before_fork, after_fork, in_child);
-        catch_faults();
-    }
-    initialised = true;
-    return check_initialised();
+CUstream cuda_double_latest_launch(void) {
+    pthread_mutex_lock(&lock);
+    CUstream found = latest_launch_stream;
+    pthread_mutex_unlock(&lock);
+    return found;
 }
 
 CUresult cuDriverGetVersion(int *driverVersion) {
@@ -67,23 +33,6 @@ CUresult cuDriverGetVersion(int *driverVersion) {
     REQUIRE(driverVersion);
     *driverVersion = configured()->version;
     return CUDA_SUCCESS;
-}
-
-CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags,
-                          CUdriverProcAddressQueryResult *symbolStatus) {
-    ENTER(NOTHING);
-    REQUIRE(symbol && pfn && cudaVersion <= configured()->version);
-    if (flags > CU_GET_PROC_ADDRESS_LEGACY_STREAM)
-        return MISUSE(NOT_SUPPORTED, "the double lacks the per-thread version of %s", symbol);
-    const CUdriverProcAddressQueryResult status = find_entry_point(symbol, cudaVersion, pfn);
-    if (status) report(false, "there is no %s in version %d", symbol, cudaVersion);
-    if (symbolStatus) *symbolStatus = status;
-    return CUDA_SUCCESS;
-}
-
-CUresult check_device(CUdevice device) {
-    if (device >= 0 && device < configured()->devices) return CUDA_SUCCESS;
-    return REFUSE(INVALID_DEVICE, "there is no device %d", device);
 }
 
 CUresult cuDeviceGetCount(int *count) {

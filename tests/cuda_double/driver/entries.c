@@ -1,6 +1,6 @@
 // Every version of every entry point is exported. One that no other file defines complains by name
 // when it is called: it is either superseded, or something that the double lacks.
-#include "driver.h"
+#include "entries.h"
 
 static CUresult call_missing(const char *symbol) {
     ENTER(NOTHING);
@@ -34,9 +34,4 @@ CUdriverProcAddressQueryResult find_entry_point(const char *name, int version, v
         status = *found ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
     }
     return status;
-}
-
-bool is_entry_point(const char *name) {
-    void *found;
-    return find_entry_point(name, CUDA_VERSION, &found) == CU_GET_PROC_ADDRESS_SUCCESS;
 }

@@ -1,6 +1,7 @@
 // Green contexts, and the groups of multiprocessors that they are made from. They only keep
 // accounts: a kernel runs on one core, whatever it was given.
-#include "driver.h"
+#include "cuda_double.h"
+#include "engine.h"
 
 // What the double keeps in a resource's private bytes.
 typedef struct origin {

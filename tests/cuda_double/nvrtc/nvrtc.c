@@ -23,7 +23,7 @@ enum { ARCHITECTURES = sizeof architectures / sizeof *architectures };
 // In a cache, this keeps images apart from a real NVRTC's and from an older stand-in's.
 nvrtcResult nvrtcVersion(int *major, int *minor) {
     *major = 13;
-    *minor = CUDA_DOUBLE_ABI;
+    *minor = DOUBLE_ABI;
     return NVRTC_SUCCESS;
 }
 
@@ -135,12 +135,12 @@ static bool parse_option(const char *option, target *chosen, FILE *flags) {
 static void make_images(nvrtcProgram self, text library, target chosen) {
     self->cubin = library;
     Elf64_Ehdr *header = (Elf64_Ehdr *)self->cubin.bytes;
-    header->e_ident[EI_ABIVERSION] = CUDA_DOUBLE_ABI;
+    header->e_ident[EI_ABIVERSION] = DOUBLE_ABI;
     header->e_machine = EM_CUDA;
     header->e_flags = (Elf64_Word)chosen.architecture;
 
     FILE *ptx = open_memstream(&self->ptx.bytes, &self->ptx.size);
-    fprintf(ptx, "//\n\n.version 9.0\n.target sm_%ld\n.address_size 64\n" CUDA_DOUBLE_PTX_MARK,
+    fprintf(ptx, "//\n\n.version 9.0\n.target sm_%ld\n.address_size 64\n" DOUBLE_PTX_MARK,
             chosen.architecture);
     for (size_t i = 0; i < self->cubin.size; i++)
         fprintf(ptx, "%02x", (unsigned char)self->cubin.bytes[i]);

@@ -86,8 +86,8 @@ static void describe_kernel(const char *at, FILE *out) {
 static void describe_kernels(const char *folder) {
     const text program = read_file(folder, "expanded");
     FILE *out = open_in(folder, "expanded", "ae");
-    fputs("#define DESCRIBE(name, ...) extern \"C\" constexpr cuda_double_kernel "
-          "cuda_double_kernel_##name = cuda_double::describe<name>(name, __VA_ARGS__);\n",
+    fputs("#define DESCRIBE(name, ...) extern \"C\" constexpr double_kernel "
+          "double_kernel_##name = stand_in::describe<name>(name, __VA_ARGS__);\n",
           out);
     for (const char *at = program.bytes; (at = strstr(at, "__global__"));)
         describe_kernel(at += strlen("__global__"), out);
@@ -103,7 +103,7 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 bool build(const source_file *files, int count, const char *flags, text *library, text *log) {
     char folder[PATH_MAX];
     const char *temporary = getenv("TMPDIR");
-    snprintf(folder, sizeof folder, "%s/cuda-double-XXXXXX", temporary ? temporary : "/tmp");
+    snprintf(folder, sizeof folder, "%s/test-double-XXXXXX", temporary ? temporary : "/tmp");
     if (!mkdtemp(folder)) {
         perror(folder);
         abort();

@@ -1,6 +1,6 @@
 // Compiles CUDA source for the host, with the system's C++ compiler.
-#ifndef CUDA_DOUBLE_BUILD_H
-#define CUDA_DOUBLE_BUILD_H
+#ifndef DOUBLE_BUILD_H
+#define DOUBLE_BUILD_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -12,21 +12,21 @@
 typedef unsigned long size_t;
 
 // The alignment keeps gcc 12's leak checker from misreading this module's thread-local storage.
-alignas(64) static thread_local const cuda_double_block *cuda_double_running;
+alignas(64) static thread_local const double_block *double_running;
 
-#define threadIdx (cuda_double_running->thread_index)
-#define blockIdx (cuda_double_running->block_index)
-#define blockDim (cuda_double_running->block_size)
-#define gridDim (cuda_double_running->grid_size)
+#define threadIdx (double_running->thread_index)
+#define blockIdx (double_running->block_index)
+#define blockDim (double_running->block_size)
+#define gridDim (double_running->grid_size)
 #define warpSize 32
 
-#define __syncthreads() cuda_double_running->barrier(__COUNTER__)
-#define __trap() (cuda_double_running->trap(), __builtin_unreachable())
+#define __syncthreads() double_running->barrier(__COUNTER__)
+#define __trap() (double_running->trap(), __builtin_unreachable())
 #define __threadfence() __atomic_thread_fence(__ATOMIC_SEQ_CST)
 #define __threadfence_system() __threadfence()
 #define __nanosleep(nanoseconds) usleep((nanoseconds) / 1000)
 
-namespace cuda_double {
+namespace stand_in {
 
 template <class To, class From> To bits(From from) {
     To to = 0;
@@ -38,18 +38,18 @@ static unsigned lane() {
     return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % warpSize;
 }
 
-template <class T> T shuffle(unsigned mask, T value, unsigned source) {
+template <class T> T shuffle(unsigned long mask, T value, unsigned source) {
     if (source >= warpSize) source = lane();
-    return bits<T>(cuda_double_running->shuffle(mask, bits<unsigned long>(value), source));
+    return bits<T>(double_running->shuffle(mask, bits<unsigned long>(value), source));
 }
 
 template <class T> constexpr unsigned is_pointer = 0;
 template <class T> constexpr unsigned is_pointer<T *> = 1;
 template <class T> constexpr unsigned is_pointer<T *const *> = 2;
 
-template <class... Types> constexpr cuda_double_kernel lay_out() {
-    static_assert(sizeof...(Types) <= CUDA_DOUBLE_MAX_PARAMETERS, "too many for the CUDA double");
-    cuda_double_kernel kernel = {};
+template <class... Types> constexpr double_kernel lay_out() {
+    static_assert(sizeof...(Types) <= DOUBLE_MAX_PARAMETERS, "too many for the double");
+    double_kernel kernel = {};
     auto add = [&](unsigned size, unsigned alignment, unsigned pointer) {
         const unsigned offset = (kernel.size + alignment - 1) / alignment * alignment;
         kernel.parameters[kernel.count++] = {offset, size, pointer};
@@ -73,32 +73,32 @@ struct caller<function, offset, T, Rest...> {
 };
 
 template <auto function, class... Types>
-constexpr cuda_double_kernel describe(void (*)(Types...), unsigned max_threads = 1024, int = 0) {
-    cuda_double_kernel kernel = lay_out<Types...>();
+constexpr double_kernel describe(void (*)(Types...), unsigned max_threads = 1024, int = 0) {
+    double_kernel kernel = lay_out<Types...>();
     kernel.max_threads = max_threads;
-    kernel.run = [](const cuda_double_block *block, const char *arguments) {
-        cuda_double_running = block;
+    kernel.run = [](const double_block *block, const char *arguments) {
+        double_running = block;
         caller<function, 0, Types...>::call(arguments);
     };
     return kernel;
 }
 
-} // namespace cuda_double
+} // namespace stand_in
 
 template <class T> T __shfl_sync(unsigned mask, T value, unsigned from) {
-    return cuda_double::shuffle(mask, value, from % warpSize);
+    return stand_in::shuffle(mask, value, from % warpSize);
 }
 template <class T> T __shfl_up_sync(unsigned mask, T value, unsigned by) {
-    return cuda_double::shuffle(mask, value, cuda_double::lane() - by);
+    return stand_in::shuffle(mask, value, stand_in::lane() - by);
 }
 template <class T> T __shfl_down_sync(unsigned mask, T value, unsigned by) {
-    return cuda_double::shuffle(mask, value, cuda_double::lane() + by);
+    return stand_in::shuffle(mask, value, stand_in::lane() + by);
 }
 template <class T> T __shfl_xor_sync(unsigned mask, T value, unsigned with) {
-    return cuda_double::shuffle(mask, value, cuda_double::lane() ^ with);
+    return stand_in::shuffle(mask, value, stand_in::lane() ^ with);
 }
-static float __int_as_float(int value) { return cuda_double::bits<float>(value); }
-static int __float_as_int(float value) { return cuda_double::bits<int>(value); }
+static float __int_as_float(int value) { return stand_in::bits<float>(value); }
+static int __float_as_int(float value) { return stand_in::bits<int>(value); }
 
 template <class T, class Value> T atomicAdd(T *address, Value value) {
     T before, after;

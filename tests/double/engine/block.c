@@ -1,34 +1,35 @@
 // Runs a grid on one host thread, a block at a time. A block's threads are fibers that take turns
 // at barriers and shuffles. A thread that ends without waiting leaves its fiber to the next one, so
 // most kernels never switch. Sanitizers see none of this: it is built without them, as kernels are.
-#include "driver.h"
+#include "engine.h"
 
 #include <signal.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
-#define WARP 32
+// The size is one of two, so that dividing by it stays a shift.
+#define WARP (1U << (vendor.warp_size == MAX_WARP ? 6 : 5))
 #define STACK_SIZE ((size_t)(128 * 1024 + 320)) // the odd end spreads stacks over the cache
 
 typedef struct fiber {
     void *stack_pointer;
     struct fiber *next, *previous; // the ring of threads that have started and not ended
-    cuda_double_index index;
+    double_index index;
     unsigned thread, source_lane;
     unsigned long offered, received; // in a shuffle
 } fiber;
 
 typedef struct block {
-    cuda_double_block visible;
+    double_block visible;
     const operation *work;
     unsigned threads, started, ended, fibers_used;
     unsigned idle_turns; // taken since a thread last got anywhere
     unsigned at_barrier, barriers_passed;
     int barrier_site;
     struct warp {
-        unsigned alive, shuffling; // masks of lanes
-        fiber *lanes[WARP];
-    } warps[MAX_THREADS / WARP];
+        unsigned long alive, shuffling; // masks of lanes
+        fiber *lanes[MAX_WARP];
+    } warps[MAX_THREADS / (MAX_WARP / 2)];
     outcome outcome;
     void *host_stack_pointer;
     fiber *running, fibers[MAX_THREADS];
@@ -63,17 +64,17 @@ static _Noreturn void end_block(CUresult result, const char *misuse) {
 static _Noreturn void run_threads(void) {
     fiber *me = self->running;
     const operation *work = self->work;
-    const cuda_double_index size = work->block;
+    const double_index size = work->block;
     while (self->started < self->threads) {
         const unsigned thread = me->thread = self->started++;
         me->index = size.x == self->threads
-                        ? (cuda_double_index){thread, 0, 0}
-                        : (cuda_double_index){thread % size.x, thread / size.x % size.y,
-                                              thread / size.x / size.y};
+                        ? (double_index){thread, 0, 0}
+                        : (double_index){thread % size.x, thread / size.x % size.y,
+                                         thread / size.x / size.y};
         self->visible.thread_index = me->index;
         self->warps[thread / WARP].lanes[thread % WARP] = me;
         work->kernel->run(&self->visible, work->data + work->data_size / 2);
-        self->warps[thread / WARP].alive &= ~(1U << thread % WARP);
+        self->warps[thread / WARP].alive &= ~(1UL << thread % WARP);
         self->ended++;
         self->idle_turns = 0;
     }
@@ -125,10 +126,10 @@ static void barrier(int site) {
     self->idle_turns = 0;
 }
 
-static unsigned long shuffle(unsigned mask, unsigned long value, unsigned source_lane) {
+static unsigned long shuffle(unsigned long mask, unsigned long value, unsigned source_lane) {
     fiber *me = self->running;
     struct warp *warp = &self->warps[me->thread / WARP];
-    const unsigned bit = 1U << me->thread % WARP;
+    const unsigned long bit = 1UL << me->thread % WARP;
     if (!(mask & bit))
         end_block(CUDA_ERROR_ILLEGAL_INSTRUCTION, "a shuffle's mask omits its caller");
     me->offered = value;
@@ -136,9 +137,9 @@ static unsigned long shuffle(unsigned mask, unsigned long value, unsigned source
     warp->shuffling |= bit;
     while ((warp->shuffling & bit) && (mask & warp->alive & ~warp->shuffling)) yield();
     if (warp->shuffling & bit) { // the last to come makes the exchange
-        const unsigned present = mask & warp->alive;
-        for (unsigned rest = present; rest; rest &= rest - 1) {
-            fiber *lane = warp->lanes[__builtin_ctz(rest)];
+        const unsigned long present = mask & warp->alive;
+        for (unsigned long rest = present; rest; rest &= rest - 1) {
+            fiber *lane = warp->lanes[__builtin_ctzl(rest)];
             lane->received =
                 present >> lane->source_lane & 1 ? warp->lanes[lane->source_lane]->offered : ~0UL;
         }
@@ -152,12 +153,12 @@ static void trap(void) { end_block(CUDA_ERROR_LAUNCH_FAILED, NULL); }
 
 // ---- Grids ----
 
-static void run_block(cuda_double_index index) {
+static void run_block(double_index index) {
     self->visible.block_index = index;
     self->started = self->ended = self->fibers_used = self->idle_turns = self->at_barrier = 0;
     for (unsigned first = 0; first < self->threads; first += WARP) {
         const unsigned lanes = self->threads - first;
-        self->warps[first / WARP].alive = lanes < WARP ? (1U << lanes) - 1 : ~0U;
+        self->warps[first / WARP].alive = ~0UL >> (MAX_WARP - (lanes < WARP ? lanes : WARP));
         self->warps[first / WARP].shuffling = 0;
     }
     resume(&self->host_stack_pointer, new_fiber(NULL));
@@ -171,17 +172,18 @@ outcome run_grid(const operation *work) {
         if (self == MAP_FAILED) abort();
         madvise(self, BLOCK_BYTES, MADV_NOHUGEPAGE);
     }
-    self->visible = (cuda_double_block){.block_size = work->block,
-                                        .grid_size = work->grid,
-                                        .barrier = barrier,
-                                        .shuffle = shuffle,
-                                        .trap = trap};
+    self->visible = (double_block){.block_size = work->block,
+                                   .grid_size = work->grid,
+                                   .barrier = barrier,
+                                   .shuffle = shuffle,
+                                   .trap = trap};
     self->work = work;
+    self->outcome = (outcome){0};
     self->threads = work->block.x * work->block.y * work->block.z;
     for (unsigned z = work->grid.z; z--;)
         for (unsigned y = work->grid.y; y--;)
             for (unsigned x = work->grid.x; x--;) {
-                run_block((cuda_double_index){x, y, z});
+                run_block((double_index){x, y, z});
                 if (self->outcome.result) return self->outcome;
             }
     return self->outcome;

@@ -1,6 +1,7 @@
 // What every entry point goes through, and how the double complains.
-#include "driver.h"
+#include "engine.h"
 
+#include <dlfcn.h>
 #include <stdarg.h>
 #include <unistd.h>
 
@@ -27,7 +28,16 @@ static bool names(const char *name, const entry *called) {
     return strlen(name) == length && strncmp(name, called->name, length) == 0;
 }
 
+static _Thread_local int nesting;
+
+static CUresult check_needs(int needs) {
+    if (needs & DRIVER) TRY(check_initialised());
+    if ((needs & CURRENT) == CURRENT) TRY(check_current());
+    return needs & UNSAFE ? check_unsafe_call() : CUDA_SUCCESS;
+}
+
 CUresult enter(entry *called, int needs) {
+    if (nesting++) return check_needs(needs);
     pthread_mutex_lock(&lock);
     current_call = called->name;
     if (called->calls++ == 0) {
@@ -35,9 +45,7 @@ CUresult enter(entry *called, int needs) {
         entries = called;
     }
     if (in_host_function) return MISUSE(NOT_PERMITTED, "called from a host function");
-    if (needs & DRIVER) TRY(check_initialised());
-    if ((needs & CURRENT) == CURRENT) TRY(check_current());
-    if (needs & UNSAFE) TRY(check_unsafe_call());
+    TRY(check_needs(needs));
     const CUresult answer = asked ? asked(called->name) : CUDA_SUCCESS;
     if (answer == CUDA_ERROR_ILLEGAL_ADDRESS && current()) fail_context(current(), answer);
     TRY(answer);
@@ -46,7 +54,7 @@ CUresult enter(entry *called, int needs) {
 
 void leave(const CUresult *entered) {
     (void)entered;
-    pthread_mutex_unlock(&lock);
+    if (--nesting == 0) pthread_mutex_unlock(&lock);
 }
 
 void report(bool is_misuse, const char *format, ...) {
@@ -58,30 +66,30 @@ void report(bool is_misuse, const char *format, ...) {
     va_end(arguments);
 
     if (is_misuse && !expects_misuse) {
-        fprintf(stderr, "CUDA double: misuse: %s\n", message);
+        fprintf(stderr, "%s double: misuse: %s\n", vendor.name, message);
         abort();
     }
     if (is_misuse && !*first_misuse) memcpy(first_misuse, message, sizeof message);
-    if (getenv("CUDA_DOUBLE_VERBOSE")) fprintf(stderr, "CUDA double: %s\n", message);
+    if (variable("VERBOSE")) fprintf(stderr, "%s double: %s\n", vendor.name, message);
 }
 
 // ---- For tests ----
 
-void cuda_double_expect_misuse(void) {
+void expect_misuse(void) {
     pthread_mutex_lock(&lock);
     expects_misuse = true;
     *first_misuse = '\0';
     pthread_mutex_unlock(&lock);
 }
 
-const char *cuda_double_misuse(void) {
+const char *end_misuse(void) {
     pthread_mutex_lock(&lock);
     expects_misuse = false;
     pthread_mutex_unlock(&lock);
     return first_misuse;
 }
 
-void cuda_double_fail(const char *name, int after, CUresult result) {
+void fail_later(const char *name, int after, CUresult result) {
     pthread_mutex_lock(&lock);
     snprintf(injected.entry, sizeof injected.entry, "%s", name);
     injected.after = after;
@@ -89,17 +97,25 @@ void cuda_double_fail(const char *name, int after, CUresult result) {
     pthread_mutex_unlock(&lock);
 }
 
-void cuda_double_ask(CUresult (*ask)(const char *entry)) {
+void ask_first(CUresult (*ask)(const char *entry)) {
     pthread_mutex_lock(&lock);
     asked = ask;
     pthread_mutex_unlock(&lock);
 }
 
-long cuda_double_count(const char *what) {
-    pthread_mutex_lock(&lock);
-    current_call = __func__;
-    long count = 0;
+static bool is_entry_point(const char *name) {
+    Dl_info own;
+    void *library = dladdr(&lock, &own) ? dlopen(own.dli_fname, RTLD_NOW | RTLD_NOLOAD) : NULL;
+    const bool is_found = library && dlsym(library, name);
+    if (library) dlclose(library);
+    return is_found;
+}
+
+long count_of(const char *what) {
     bool is_known = is_entry_point(what);
+    pthread_mutex_lock(&lock);
+    current_call = "count";
+    long count = 0;
     for (const entry *called = entries; called; called = called->next)
         if (names(what, called)) count += called->calls;
     for (int of = 0; of < FUNCTION; of++)
@@ -109,11 +125,12 @@ long cuda_double_count(const char *what) {
     return count;
 }
 
-long cuda_double_leaks(void) {
+long count_leaks(void) {
     pthread_mutex_lock(&lock);
     long total = 0;
     for (int of = 0; of < FUNCTION; of++) {
-        if (live[of]) fprintf(stderr, "CUDA double: leaked %s: %ld\n", kind_names[of], live[of]);
+        if (live[of])
+            fprintf(stderr, "%s double: leaked %s: %ld\n", vendor.name, kind_names[of], live[of]);
         total += live[of];
     }
     pthread_mutex_unlock(&lock);
@@ -121,36 +138,8 @@ long cuda_double_leaks(void) {
 }
 
 __attribute__((destructor)) static void check_leaks(void) {
-    if (getenv("CUDA_DOUBLE_LEAKS") && cuda_double_leaks()) {
+    if (variable("LEAKS") && count_leaks()) {
         fflush(NULL);
-        _exit(CUDA_DOUBLE_LEAKED);
+        _exit(DOUBLE_LEAKED);
     }
-}
-
-// ---- Errors ----
-
-static CUresult name_result(CUresult result, const char **name) {
-#define RESULT(code) \
-    case code: \
-        *name = #code; \
-        return CUDA_SUCCESS;
-    switch (result) {
-#include "results.inc"
-    default:
-        *name = NULL;
-        return CUDA_ERROR_INVALID_VALUE;
-    }
-}
-
-CUresult cuGetErrorName(CUresult error, const char **pStr) {
-    ENTER(NOTHING);
-    return name_result(error, pStr);
-}
-
-// The name without its "CUDA_".
-CUresult cuGetErrorString(CUresult error, const char **pStr) {
-    ENTER(NOTHING);
-    TRY(name_result(error, pStr));
-    *pStr += strlen("CUDA_");
-    return CUDA_SUCCESS;
 }

@@ -1,5 +1,5 @@
 // Stream capture, and the calls that it forbids.
-#include "driver.h"
+#include "engine.h"
 
 struct capture {
     uint64_t id;

@@ -1,5 +1,5 @@
 // Primary contexts, and each thread's stack of current ones.
-#include "driver.h"
+#include "engine.h"
 
 context contexts[DEVICES] = {{.device = 0, .host_functions = PTHREAD_MUTEX_INITIALIZER},
                              {.device = 1, .host_functions = PTHREAD_MUTEX_INITIALIZER}};

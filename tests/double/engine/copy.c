@@ -1,5 +1,5 @@
 // Copies and memsets, and when each of them makes the host wait.
-#include "driver.h"
+#include "engine.h"
 
 // A copy from pageable memory of at most this many bytes is staged without waiting for the stream.
 #define STAGING ((size_t)64 << 10)

@@ -1,9 +1,15 @@
-// The double's objects. One lock guards them all: each entry point holds it throughout, except
-// while it waits, and a stream's thread drops it to run a kernel, a copy or a host function.
-#ifndef CUDA_DOUBLE_DRIVER_H
-#define CUDA_DOUBLE_DRIVER_H
+// The engine of the test doubles: devices, streams, memory and kernels that run on the CPU.
+//
+// Its operations, types and results are those of cuda.h. The CUDA double exports them as they are.
+// Another vendor's double hides them, and has entry points of its own that enforce that vendor's
+// rules and then call them. Each double defines `vendor`. See ../README.md.
+//
+// One lock guards all objects: each entry point holds it throughout, except while it waits, and a
+// stream's thread drops it to run a kernel, a copy or a host function.
+#ifndef DOUBLE_ENGINE_H
+#define DOUBLE_ENGINE_H
 
-#include "cuda_double.h"
+#include "controls.h"
 #include "kernel_abi.h"
 
 #include <pthread.h>
@@ -14,6 +20,7 @@
 
 #define DEVICES 2
 #define MAX_MULTIPROCESSORS 256
+#define MAX_WARP 64
 #define MAX_THREADS 1024               // in a block
 #define MAX_SHARED (48 * 1024)         // bytes, unless a function opts in to...
 #define MAX_SHARED_OPT_IN (227 * 1024) // ...this
@@ -26,6 +33,27 @@
         const CUresult tried_ = (call); \
         if (tried_) return tried_; \
     } while (0)
+
+// ---- What differs between vendors ----
+
+typedef struct stream stream;
+
+extern const struct vendor {
+    const char *name;                     // "CUDA", which also names CUDA_DOUBLE_DEVICES and so on
+    const char *hardware_queues_variable; // or NULL
+    int hardware_queues;                  // of a device; with 0, no two streams share one
+    int version, architecture;            // the defaults of those settings
+    unsigned warp_size;                   // 32 or MAX_WARP
+    unsigned machine;                     // the e_machine of its images; see kernel_abi.h
+    bool has_one_host_thread;             // for the host functions of all devices, not of each
+    bool never_drains;                    // no call waits for the device in passing
+
+    // Whether an image for that architecture runs. NULL asks for the device's own.
+    bool (*runs)(unsigned architecture, bool was_ptx);
+
+    // A kernel has trapped or faulted. It is called under the lock. NULL fails the context.
+    void (*on_fault)(stream *on, CUresult result);
+} vendor;
 
 // ---- Calls (call.c) ----
 
@@ -48,11 +76,14 @@ extern pthread_mutex_t lock;
 CUresult enter(entry *called, int needs);
 void leave(const CUresult *entered);
 
-// Opens each entry point, and holds the lock until it returns.
-#define ENTER(needs) \
+// Opens each entry point, and holds the lock until it returns. A refusal is returned as
+// convert(result). One that is called by another only checks its needs: it is not counted, and
+// messages name the outer one.
+#define ENTER_AS(convert, needs) \
     static entry entry_ = {.name = __func__}; \
     __attribute__((cleanup(leave))) const CUresult entered_ = enter(&entry_, needs); \
-    if (entered_) return entered_
+    if (entered_) return convert(entered_)
+#define ENTER(needs) ENTER_AS(, needs)
 
 // REFUSE is for what a real driver reports too, and MISUSE for what it may let pass.
 void report(bool is_misuse, const char *format, ...) __attribute__((format(printf, 2, 3)));
@@ -61,9 +92,22 @@ void report(bool is_misuse, const char *format, ...) __attribute__((format(print
 #define REQUIRE(condition) \
     TRY((condition) ? CUDA_SUCCESS : REFUSE(INVALID_VALUE, "%s", "not " #condition))
 
-// entries.c
-CUdriverProcAddressQueryResult find_entry_point(const char *name, int version, void **found);
-bool is_entry_point(const char *name);
+// Defines what DECLARE_CONTROLS does.
+long count_of(const char *what);
+long count_leaks(void);
+void fail_later(const char *name, int after, CUresult result);
+void ask_first(CUresult (*ask)(const char *entry));
+void expect_misuse(void);
+const char *end_misuse(void);
+#define DEFINE_CONTROLS(prefix) \
+    long prefix##_count(const char *what) { return count_of(what); } \
+    long prefix##_leaks(void) { return count_leaks(); } \
+    void prefix##_fail(const char *name, int after, CUresult result) { \
+        fail_later(name, after, result); \
+    } \
+    void prefix##_ask(CUresult (*ask)(const char *)) { ask_first(ask); } \
+    void prefix##_expect_misuse(void) { expect_misuse(); } \
+    const char *prefix##_misuse(void) { return end_misuse(); }
 
 extern _Thread_local const char *current_call;
 extern _Thread_local bool in_host_function;
@@ -132,7 +176,7 @@ void clear(list *self);
         for (type *item = (self).items[item##_at_]; item; item = NULL)
 // NOLINTEND(bugprone-macro-parentheses)
 
-// ---- Devices and contexts (device.c, context.c) ----
+// ---- Devices and contexts (settings.c, context.c) ----
 
 typedef struct settings {
     int devices, version, architecture, multiprocessors, hardware_queues;
@@ -142,10 +186,9 @@ typedef struct settings {
 } settings;
 
 const settings *configured(void);
+const char *variable(const char *name); // <vendor>_DOUBLE_<name>, or NULL
 CUresult check_initialised(void);
 CUresult check_device(CUdevice device);
-
-typedef struct stream stream;
 
 // The first `number` operations of a stream.
 typedef struct point {
@@ -215,8 +258,8 @@ typedef struct operation {
     CUstreamCallback callback;
     void *user_data;
     CUfunction function;
-    const cuda_double_kernel *kernel;
-    cuda_double_index grid, block;
+    const double_kernel *kernel;
+    double_index grid, block;
     struct program *child;
     // A staged copy's source, or a kernel's arguments: as given, and then as the kernel gets them.
     size_t data_size;
@@ -232,8 +275,8 @@ struct stream {
     object object;
     unsigned flags;
     int priority;
-    CUgreenCtx green; // or NULL; object.context is the primary one either way
-    point *hardware_queue;
+    CUgreenCtx green;      // or NULL; object.context is the primary one either way
+    point *hardware_queue; // NULL if it shares none
     uint64_t seen, done, queued;
     unsigned room; // for more calls' work
     operation *first, *last, *next_to_run;
@@ -340,11 +383,17 @@ CUresult resolve_places(operation *work);
 
 typedef struct function {
     object object;
-    const cuda_double_kernel *kernel;
+    const double_kernel *kernel;
     void *module;
     int max_dynamic_shared;
     char name[];
 } function;
+
+// For cuLaunchKernel, as if it had been found in a module. The module may be NULL. It is not
+// counted, and goes with its context unless it is destroyed before.
+function *new_function(context *owner, const double_kernel *kernel, const char *name, void *of);
+
+extern CUstream latest_launch_stream; // of cuLaunchKernel
 
 // For a launch or a node. Checks the limits, and copies the arguments.
 CUresult new_launch(const CUDA_KERNEL_NODE_PARAMS *launch, operation **work);

@@ -1,5 +1,5 @@
 // Events: their records, waits and times.
-#include "driver.h"
+#include "engine.h"
 
 #include <time.h>
 

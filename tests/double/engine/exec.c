@@ -1,5 +1,5 @@
 // Executable graphs. Launches take turns with a program's two orders, to show up a missing edge.
-#include "driver.h"
+#include "engine.h"
 
 typedef struct exec {
     object object;

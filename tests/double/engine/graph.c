@@ -1,5 +1,5 @@
 // Graphs, built node by node.
-#include "driver.h"
+#include "engine.h"
 
 static void destroy_node(void *dying) {
     node *self = dying;

@@ -1,5 +1,5 @@
 // A launch's limits and arguments.
-#include "driver.h"
+#include "engine.h"
 
 // What a kernel gets for a pointer that its device cannot follow.
 #define NOWHERE ((CUdeviceptr)256)
@@ -33,7 +33,7 @@ CUresult new_launch(const CUDA_KERNEL_NODE_PARAMS *launch, operation **work) {
     REQUIRE(launch);
     FIND(function, called, launch->func, FUNCTION);
     TRY(check_limits(launch, called));
-    const cuda_double_kernel *kernel = called->kernel;
+    const double_kernel *kernel = called->kernel;
     REQUIRE(!(launch->kernelParams && launch->extra));
     REQUIRE(launch->kernelParams || launch->extra || kernel->count == 0);
     const void *buffer = NULL;
@@ -107,14 +107,7 @@ CUresult resolve_arguments(operation *work) {
     return CUDA_SUCCESS;
 }
 
-static CUstream latest_launch_stream;
-
-CUstream cuda_double_latest_launch(void) {
-    pthread_mutex_lock(&lock);
-    CUstream found = latest_launch_stream;
-    pthread_mutex_unlock(&lock);
-    return found;
-}
+CUstream latest_launch_stream;
 
 CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
                         unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,

@@ -1,6 +1,6 @@
 // Virtual memory management. A physical allocation is shared memory, so that it can be mapped at
 // several addresses and keeps its contents when it is moved.
-#include "driver.h"
+#include "engine.h"
 
 #include <sys/mman.h>
 

@@ -1,5 +1,5 @@
 // The address space: allocations, pinned memory, and what a pointer is.
-#include "driver.h"
+#include "engine.h"
 
 #include <sys/mman.h>
 

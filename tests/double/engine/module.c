@@ -1,5 +1,5 @@
-// Modules: the stand-in NVRTC's images, each loaded as a library with variables of its own.
-#include "driver.h"
+// Modules: the stand-in compiler's images, each loaded as a library with variables of its own.
+#include "engine.h"
 
 #include <ctype.h>
 #include <dlfcn.h>
@@ -36,7 +36,7 @@ static void *open_library(Elf64_Ehdr header, const char *image) {
     header.e_flags = 0;
     char path[PATH_MAX];
     const char *temporary = getenv("TMPDIR");
-    snprintf(path, sizeof path, "%s/cuda-double-XXXXXX", temporary ? temporary : "/tmp");
+    snprintf(path, sizeof path, "%s/test-double-XXXXXX", temporary ? temporary : "/tmp");
     FILE *file = fdopen(mkstemp(path), "w");
     if (!file) abort();
     fwrite(&header, sizeof header, 1, file);
@@ -50,11 +50,11 @@ static void *open_library(Elf64_Ehdr header, const char *image) {
 static CUresult load_cubin(CUmodule *handle, const char *image, bool was_ptx) {
     Elf64_Ehdr header;
     memcpy(&header, image, sizeof header);
-    if (header.e_machine != EM_CUDA || header.e_ident[EI_ABIVERSION] != CUDA_DOUBLE_ABI)
-        return REFUSE(INVALID_IMAGE, "the image is not from this version of the stand-in NVRTC");
+    if (header.e_machine != vendor.machine || header.e_ident[EI_ABIVERSION] != DOUBLE_ABI)
+        return REFUSE(INVALID_IMAGE, "the image is not from this version of the stand-in compiler");
     const unsigned built = header.e_flags, device = (unsigned)configured()->architecture;
-    if (built > device || (!was_ptx && built / 10 != device / 10))
-        return REFUSE(NO_BINARY_FOR_GPU, "the image is for sm_%u, not sm_%u", built, device);
+    if (vendor.runs ? !vendor.runs(built, was_ptx) : built != device)
+        return REFUSE(NO_BINARY_FOR_GPU, "the image is for architecture %u, not %u", built, device);
     void *library = open_library(header, image);
     if (!library) return REFUSE(INVALID_IMAGE, "%s", dlerror());
     module *self = new_object(sizeof *self, MODULE, current(), destroy_module);
@@ -70,9 +70,9 @@ static CUresult load(CUmodule *handle, const char *image) {
     TRY(drain(current()));
     if (strncmp(image, ELFMAG, SELFMAG) == 0) return load_cubin(handle, image, false);
     if (!strstr(image, ".version")) return REFUSE(INVALID_IMAGE, "neither a cubin nor PTX");
-    const char *hex = strstr(image, CUDA_DOUBLE_PTX_MARK);
+    const char *hex = strstr(image, DOUBLE_PTX_MARK);
     if (!hex) return REFUSE(INVALID_PTX, "the PTX is not from the stand-in NVRTC");
-    hex += strlen(CUDA_DOUBLE_PTX_MARK);
+    hex += strlen(DOUBLE_PTX_MARK);
     const size_t size = strspn(hex, "0123456789abcdef") / 2;
     char *cubin = calloc(size + sizeof(Elf64_Ehdr), 1);
     for (size_t i = 0; i < size; i++)
@@ -123,25 +123,29 @@ CUresult cuModuleUnload(CUmodule hmod) {
 
 // ---- Functions and variables ----
 
+function *new_function(context *owner, const double_kernel *kernel, const char *name, void *of) {
+    function *made = new_object(sizeof *made + strlen(name) + 1, FUNCTION, owner, free);
+    made->kernel = kernel;
+    made->module = of;
+    made->max_dynamic_shared = MAX_SHARED;
+    memcpy(made->name, name, strlen(name) + 1);
+    return made;
+}
+
 CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name) {
     ENTER(CURRENT);
     FIND(module, self, hmod, MODULE);
     REQUIRE(hfunc && name);
     char symbol[512];
-    snprintf(symbol, sizeof symbol, "cuda_double_kernel_%s", name);
-    const cuda_double_kernel *kernel = dlsym(self->library, symbol);
+    snprintf(symbol, sizeof symbol, "double_kernel_%s", name);
+    const double_kernel *kernel = dlsym(self->library, symbol);
     if (!kernel || !dlsym(self->library, name)) // the second fails without extern "C"
         return REFUSE(NOT_FOUND, "the module has no kernel %s", name);
     EACH (void, handle, self->parts) {
         const function *known = lookup(handle, FUNCTION);
         if (known && known->kernel == kernel) return *hfunc = handle, CUDA_SUCCESS;
     }
-    function *found =
-        new_object(sizeof *found + strlen(name) + 1, FUNCTION, self->object.context, free);
-    found->kernel = kernel;
-    found->module = self;
-    found->max_dynamic_shared = MAX_SHARED;
-    memcpy(found->name, name, strlen(name) + 1);
+    const function *found = new_function(self->object.context, kernel, name, self);
     append(&self->parts, *hfunc = found->object.handle);
     return drain(self->object.context); // a driver loads each function when it is first asked for
 }

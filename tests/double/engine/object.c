@@ -1,5 +1,5 @@
 // Handles, and the counts of the objects behind them.
-#include "driver.h"
+#include "engine.h"
 
 const char *const kind_names[KINDS] = {"contexts",    "streams", "events",       "modules",
                                        "allocations", "pinned",  "reservations", "handles",

@@ -1,6 +1,6 @@
 // A graph as it was at one moment: the body of an exec or of a child node. It runs by queueing its
 // steps one after another, in either of two legal orders: latest node first, or earliest first.
-#include "driver.h"
+#include "engine.h"
 
 static list shape_of(const graph *source) {
     list shape = {0};

@@ -1,5 +1,5 @@
 // A stream's operations: how they are queued, run by its thread, and seen to have finished.
-#include "driver.h"
+#include "engine.h"
 
 #include <signal.h>
 #include <time.h>
@@ -65,10 +65,12 @@ CUresult await_context(context *self) {
 }
 
 CUresult drain(context *self) {
-    point ends[MAX_HARDWARE_QUEUES];
-    memcpy(ends, self->hardware_queues, sizeof ends);
-    for (size_t i = 0; i < MAX_HARDWARE_QUEUES; i++)
-        if (ends[i].stream) await_done(ends[i]);
+    if (vendor.never_drains) return self->failure;
+    point *ends = calloc(streams.count + 1, sizeof *ends), *end = ends;
+    EACH (stream, each, streams)
+        if (each->object.context == self) *end++ = tail(each);
+    for (const point *at = ends; at < end; at++) await_done(*at);
+    free(ends);
     return self->failure;
 }
 
@@ -84,7 +86,7 @@ static CUresult check_idle(CUdeviceptr address, size_t size, const void *module)
             const function *called = lookup(work->function, FUNCTION);
             bool uses = overlaps(work->to.address, work->size, address, size) ||
                         overlaps(work->from.address, work->size, address, size) ||
-                        (called && called->module == module);
+                        (called && module && called->module == module);
             for (unsigned i = 0; called && i < work->kernel->count; i++)
                 uses |= overlaps(pointer_argument(work, i), 1, address, size);
             if (uses)
@@ -138,21 +140,22 @@ static void wait_for_value(const operation *work) {
 // cuda.h lets host functions of different streams be serialised, so they are.
 static void call_host(stream *self, const operation *work) {
     context *owner = self->object.context;
+    pthread_mutex_t *turn = &(vendor.has_one_host_thread ? contexts : owner)->host_functions;
     const CUresult status = owner->failure;
     see((point){self, self->done});
     pthread_mutex_unlock(&lock);
-    pthread_mutex_lock(&owner->host_functions);
+    pthread_mutex_lock(turn);
     in_host_function = true;
     if (work->callback)
         work->callback(self->object.handle, status, work->user_data);
     else
         work->host_function(work->user_data);
     in_host_function = false;
-    pthread_mutex_unlock(&owner->host_functions);
+    pthread_mutex_unlock(turn);
     pthread_mutex_lock(&lock);
 }
 
-static void use_device(const operation *work) {
+static void use_device(stream *self, const operation *work) {
     static unsigned seed;
     const long delay = rand_r(&seed) % (configured()->delay + 1);
     outcome ending = {0};
@@ -177,7 +180,10 @@ static void use_device(const operation *work) {
     if (!ending.result) return;
     current_call = ((const function *)lookup(work->function, FUNCTION))->name;
     report(ending.misuse, "%s", ending.misuse ? ending.misuse : "the kernel trapped or faulted");
-    fail_context(work->context, ending.result);
+    if (vendor.on_fault)
+        vendor.on_fault(self, ending.result);
+    else
+        fail_context(work->context, ending.result);
 }
 
 static void run(stream *self, const operation *work) {
@@ -206,7 +212,7 @@ static void run(stream *self, const operation *work) {
         call_host(self, work);
         break;
     default:
-        use_device(work);
+        use_device(self, work);
     }
 }
 
@@ -241,7 +247,7 @@ static void start_thread(stream *self) {
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
     pthread_t thread;
     if (pthread_create(&thread, NULL, serve, self) != 0) abort();
-    pthread_setname_np(thread, "cuda-double");
+    pthread_setname_np(thread, "test-double");
     pthread_detach(thread);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     self->has_thread = true;
@@ -254,8 +260,10 @@ static void push(stream *self, operation *work) {
     if (!self->next_to_run) self->next_to_run = work;
     self->queued++;
     self->room -= work->takes_room;
-    work->behind = *self->hardware_queue;
-    *self->hardware_queue = tail(self);
+    if (self->hardware_queue) {
+        work->behind = *self->hardware_queue;
+        *self->hardware_queue = tail(self);
+    }
     if (!self->has_thread) start_thread(self);
     pthread_cond_broadcast(&self->changed);
 }

@@ -1,5 +1,5 @@
 // Streams, and the operations that only order them: host functions and memory values.
-#include "driver.h"
+#include "engine.h"
 
 #define GREATEST_PRIORITY (-5)
 
@@ -14,8 +14,8 @@ stream *new_stream(context *owner, unsigned flags, int priority) {
     self->flags = flags;
     self->priority = priority > 0 ? 0 : priority < GREATEST_PRIORITY ? GREATEST_PRIORITY : priority;
     self->room = STREAM_DEPTH;
-    self->hardware_queue =
-        &owner->hardware_queues[owner->streams_made++ % (unsigned)configured()->hardware_queues];
+    const unsigned queues = (unsigned)configured()->hardware_queues;
+    if (queues) self->hardware_queue = &owner->hardware_queues[owner->streams_made++ % queues];
     pthread_cond_init(&self->changed, NULL);
     append(&streams, self);
     return self;
