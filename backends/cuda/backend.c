@@ -91,18 +91,22 @@ static hr_status device_open(int index, void **out_device) {
     hr_cuda_device *device;
     HR_TRY(device_describe(index, &properties));
     HR_TRY(hr_cuda_device_create(index, &properties, &device));
-    hr_status status = hr_cuda_memory_open(device, gpu_count);
+    hr_status status = hr_cuda_events_open(device);
+    if (status == HR_OK) status = hr_cuda_memory_open(device, gpu_count);
     if (status == HR_OK) {
         *out_device = device;
     } else {
+        hr_cuda_events_free(device);
         hr_cuda_device_destroy(device);
     }
     return status;
 }
 
 // Another library may keep the context alive, so nothing is left for its reset to clear.
-static void device_close(void *device) {
-    hr_cuda_watcher_stop(device);
+static void device_close(void *handle) {
+    hr_cuda_device *device = handle;
+    hr_releaser_destroy(device->releaser); // first, since its thread may query an event
+    device->releaser = NULL;
     hr_cuda_modules_collect(device);
     hr_cuda_events_free(device);
     hr_cuda_memory_close(device);

@@ -2,34 +2,28 @@
 #ifndef HR_CUDA_DEVICE_H
 #define HR_CUDA_DEVICE_H
 
-#include "base/list.h"
+#include "base/stack.h"
 #include "base/sync.h"
 #include "driver.h"
+#include "host/event_pool.h"
+#include "host/releaser.h"
 
 #include <headrace/backend.h>
 
 extern const hr_core *hr_cuda_core;
 
-// A stack that any thread may use. All zeros is an empty one, and popping that gives NULL.
-typedef struct hr_cuda_stack {
-    hr_mutex lock;
-    hr_link *top; // lock
-} hr_cuda_stack;
-
-void hr_cuda_stack_push(hr_cuda_stack *stack, hr_link *link);
-void *hr_cuda_stack_pop(hr_cuda_stack *stack);
-
 // It holds one reference to the primary context.
 typedef struct hr_cuda_device {
-    int index, handle; // these four are fixed
+    int index, handle; // these five are fixed
     hr_device_properties properties;
     cu_context context;
+    hr_releaser *releaser;
     _Atomic cu_result loss; // the first sticky error that was seen; see hr_cuda_lose
 
     // What other files keep for each device. Only the one that is named touches it.
     struct hr_cuda_memory *memory; // memory.c
-    hr_cuda_stack spare_events[2]; // events.c: without timing, and with
-    hr_cuda_stack retired_modules; // module.c
+    hr_event_pool *events[2];      // events.c: without timing, and with
+    hr_stack retired_modules;      // module.c
     struct {
         hr_mutex lock;
         hr_link queues; // lock; those that have had a command that may fail
@@ -111,18 +105,16 @@ hr_status hr_cuda_event_record(hr_cuda_device *device, cu_event handle, cu_strea
 // to drain: freeing memory, or loading a module. Two things follow, or there would be a deadlock.
 //
 // The function itself must make no such call. Most are refused, but the core cannot be refused a
-// free, so that is deferred to the device's watcher, a thread for which nobody waits.
+// free, so that is deferred to the device's releaser.
 //
 // Such a call on another thread may hold a lock of the driver's, which cuEventQuery needs too, and
 // the function may be waiting for a fence. So fences are then read from a semaphore that the stream
-// writes. A semaphore cannot tell of a fault, so the watcher asks the driver about that.
+// writes. A semaphore cannot tell of a fault, so the releaser's thread asks the driver about that.
 
 // These bracket a host function, from before it is enqueued until it has returned.
 void hr_cuda_callback_begin(hr_cuda_device *device);
 void hr_cuda_callback_end(hr_cuda_device *device);
 bool hr_cuda_has_pending_callbacks(const hr_cuda_device *device);
-
-extern _Thread_local bool hr_cuda_is_callback_thread;
 
 // Comes before whatever the driver may hold up until a GPU is idle. In a host function of any
 // device that a GPU is waiting for, it fails with HR_ERROR_STATE, and names `action`.
@@ -132,21 +124,11 @@ hr_status hr_cuda_check_may_wait(const char *action);
 bool hr_cuda_query_begin(void);
 void hr_cuda_query_end(void);
 
-typedef struct hr_cuda_free {
-    void (*run)(hr_cuda_device *device, const struct hr_cuda_free *self);
-    hr_address address;
-    uint64_t size, count; // of pages; anything else is one piece
-} hr_cuda_free;
+// A release's `count` is of pages; anything else is one piece.
+void hr_cuda_free_or_defer(hr_cuda_device *device, hr_release what);
 
-// Frees keep their order. Flushing makes the deferred ones, and is not for a callback thread.
-void hr_cuda_free_or_defer(hr_cuda_device *device, hr_cuda_free what);
-void hr_cuda_flush_frees(hr_cuda_device *device);
-
-// Has the watcher soon flush the frees, query the event unless that is NULL, and lose the device if
-// it has failed. False if there can be no watcher.
+// Has the releaser's thread soon query the event, and lose the device if it has failed. False if
+// there can be no such thread.
 bool hr_cuda_watch(hr_cuda_device *device, cu_event event);
-
-// For a device that is closing, before its events are destroyed.
-void hr_cuda_watcher_stop(hr_cuda_device *device);
 
 #endif

@@ -44,20 +44,14 @@ hr_status hr_cuda_fail(cu_result result, const char *what) {
 
 // Returns the first symbol that is missing, or NULL.
 static const char *find_functions(void *library) {
-    const char *missing = NULL;
-#define FIND(name, suffix, parameters) hr_library_find(library, "cu" #name suffix, &hr_cuda.name)
-#define WANT(name, suffix, parameters) FIND(name, suffix, parameters);
-#define NEED(name, suffix, parameters) \
-    if (!FIND(name, suffix, parameters) && !missing) missing = "cu" #name suffix;
-    HR_CUDA_NEWER_FUNCTIONS(WANT)
-    HR_CUDA_FUNCTIONS(NEED)
-    if (!hr_cuda.EventElapsedTime) {
-        NEED(EventElapsedTime, "", )
-    }
-#undef FIND
-#undef WANT
-#undef NEED
-    return missing;
+#define SYMBOL(name, suffix, parameters) {"cu" #name suffix, &hr_cuda.name},
+    static const hr_library_symbol needed[] = {HR_CUDA_FUNCTIONS(SYMBOL)},
+                                   newer[] = {HR_CUDA_NEWER_FUNCTIONS(SYMBOL)},
+                                   older[] = {SYMBOL(EventElapsedTime, "", )};
+#undef SYMBOL
+    hr_library_bind(library, newer, HR_COUNT_OF(newer));
+    const char *missing = hr_library_bind(library, needed, HR_COUNT_OF(needed));
+    return missing || hr_cuda.EventElapsedTime ? missing : hr_library_bind(library, older, 1);
 }
 
 static hr_status check_version(const char *missing) {

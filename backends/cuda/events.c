@@ -6,7 +6,6 @@
 
 // The handle of a fence or a stamp. A fence's value counts the host functions before it.
 typedef struct event {
-    hr_link link; // while it is spare
     hr_cuda_device *device;
     cu_event handle; // NULL until it is first recorded
     bool is_timed;   // timing makes a record dearer
@@ -17,7 +16,7 @@ typedef struct event {
 } event;
 
 static void release(event *spare) {
-    hr_cuda_stack_push(&spare->device->spare_events[spare->is_timed], &spare->link);
+    hr_event_pool_give(spare->device->events[spare->is_timed], spare);
 }
 
 static hr_status record_on(cu_stream stream, event *recorded) {
@@ -52,10 +51,8 @@ static hr_status enqueue_record(hr_cuda_queue *queue, void *argument) {
 
 // NULL if the host has no memory.
 static event *take(hr_cuda_device *device, bool is_timed) {
-    event *spare = hr_cuda_stack_pop(&device->spare_events[is_timed]);
-    cu_event handle = spare ? spare->handle : NULL;
-    if (!spare) spare = malloc(sizeof *spare);
-    if (spare) *spare = (event){.device = device, .handle = handle, .is_timed = is_timed};
+    event *spare = hr_event_pool_take(device->events[is_timed]);
+    if (spare) *spare = (event){.device = device, .handle = spare->handle, .is_timed = is_timed};
     return spare;
 }
 
@@ -73,14 +70,23 @@ static hr_status record(hr_cuda_queue *queue, bool is_timed, void **out_event) {
     return status;
 }
 
+hr_status hr_cuda_events_open(hr_cuda_device *device) {
+    for (size_t i = 0; i < HR_COUNT_OF(device->events); i++)
+        HR_TRY(hr_event_pool_create(sizeof(event), &device->events[i]));
+    return HR_OK;
+}
+
+static void destroy(void *record) {
+    const event *spare = record;
+    if (spare->handle) hr_cuda.EventDestroy(spare->handle);
+}
+
+static void forget(void *record) { (void)record; }
+
 void hr_cuda_events_free(hr_cuda_device *device) {
     HR_CUDA_GUARD(guard, device);
-    for (size_t i = 0; i < HR_COUNT_OF(device->spare_events); i++) {
-        for (event *spare; (spare = hr_cuda_stack_pop(&device->spare_events[i]));) {
-            if (spare->handle && guard.status == HR_OK) hr_cuda.EventDestroy(spare->handle);
-            free(spare);
-        }
-    }
+    for (size_t i = 0; i < HR_COUNT_OF(device->events); i++)
+        hr_event_pool_destroy(device->events[i], guard.status == HR_OK ? destroy : forget);
 }
 
 // ---- Fences ----

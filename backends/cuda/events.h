@@ -16,7 +16,8 @@ void hr_cuda_stamp_release(void *stamp);
 hr_status hr_cuda_native_wait(void *device, void *native, hr_fence fence);
 hr_status hr_cuda_native_record(void *device, void *native, hr_fence *out_fence);
 
-// For a device that is closing.
+// For a device that is opening, and one that is closing or has failed to open.
+hr_status hr_cuda_events_open(hr_cuda_device *device);
 void hr_cuda_events_free(hr_cuda_device *device);
 
 #endif

@@ -6,7 +6,7 @@ enum { SEMAPHORES_IN_BLOCK = 255 };
 typedef struct hr_cuda_memory {
     hr_link link; // open_lock; in open_memories
     hr_cuda_device *device;
-    hr_cuda_stack spare_semaphores, semaphore_blocks;
+    hr_stack spare_semaphores, semaphore_blocks;
     _Atomic bool refuses_sharing; // the driver makes only plain pages, whatever it claims
     hr_mutex pages_lock;
     hr_link ranges;    // pages_lock
@@ -22,7 +22,7 @@ static hr_link open_memories = {&open_memories, &open_memories};
 // Deferred frees come first, since the core counts their memory as free.
 static hr_status prepare_to_allocate(hr_cuda_device *device, const char *action) {
     HR_TRY(hr_cuda_check_may_wait(action));
-    hr_cuda_flush_frees(device);
+    hr_releaser_flush(device->releaser);
     return HR_OK;
 }
 
@@ -35,13 +35,13 @@ hr_status hr_cuda_memory_allocate(void *device, uint64_t size, hr_address *out_a
     return HR_OK;
 }
 
-static void free_memory(hr_cuda_device *device, const hr_cuda_free *what) {
+static void free_memory(void *device, const hr_release *what) {
     HR_CUDA_GUARD(guard, device);
     if (guard.status == HR_OK) hr_cuda.MemFree(what->address);
 }
 
 void hr_cuda_memory_free(void *device, hr_address address, uint64_t size) {
-    hr_cuda_free_or_defer(device, (hr_cuda_free){free_memory, address, size, 1});
+    hr_cuda_free_or_defer(device, (hr_release){free_memory, address, size, 1});
 }
 
 hr_status hr_cuda_host_allocate(void *device, uint64_t size, void **out_pointer) {
@@ -51,13 +51,13 @@ hr_status hr_cuda_host_allocate(void *device, uint64_t size, void **out_pointer)
                         HR_CU_MEMHOSTALLOC_PORTABLE | HR_CU_MEMHOSTALLOC_DEVICEMAP);
 }
 
-static void free_host(hr_cuda_device *device, const hr_cuda_free *what) {
+static void free_host(void *device, const hr_release *what) {
     HR_CUDA_GUARD(guard, device);
     if (guard.status == HR_OK) hr_cuda.MemFreeHost(hr_pointer_of(what->address));
 }
 
 void hr_cuda_host_free(void *device, void *pointer, uint64_t size) {
-    hr_cuda_free_or_defer(device, (hr_cuda_free){free_host, hr_address_of(pointer), size, 1});
+    hr_cuda_free_or_defer(device, (hr_release){free_host, hr_address_of(pointer), size, 1});
 }
 
 hr_status hr_cuda_memory_info(void *device, uint64_t *out_free, uint64_t *out_total) {
@@ -132,7 +132,7 @@ static hr_status add_block(hr_cuda_device *device) {
     void *memory;
     HR_TRY(hr_cuda_host_allocate(device, sizeof(semaphore_block), &memory));
     semaphore_block *block = memory;
-    hr_cuda_stack_push(&device->memory->semaphore_blocks, &block->link);
+    hr_stack_push(&device->memory->semaphore_blocks, &block->link);
     for (size_t i = 0; i < SEMAPHORES_IN_BLOCK; i++)
         hr_cuda_semaphore_release(device, &block->semaphores[i]);
     return HR_OK;
@@ -140,7 +140,7 @@ static hr_status add_block(hr_cuda_device *device) {
 
 hr_status hr_cuda_semaphore_acquire(hr_cuda_device *device, hr_cuda_semaphore **out_semaphore) {
     hr_cuda_semaphore *semaphore;
-    while (!(semaphore = hr_cuda_stack_pop(&device->memory->spare_semaphores))) {
+    while (!(semaphore = hr_stack_pop(&device->memory->spare_semaphores))) {
         HR_TRY(add_block(device));
     }
     semaphore->value = 0;
@@ -156,7 +156,7 @@ hr_status hr_cuda_semaphore_acquire(hr_cuda_device *device, hr_cuda_semaphore **
 }
 
 void hr_cuda_semaphore_release(hr_cuda_device *device, hr_cuda_semaphore *semaphore) {
-    if (semaphore) hr_cuda_stack_push(&device->memory->spare_semaphores, &semaphore->link);
+    if (semaphore) hr_stack_push(&device->memory->spare_semaphores, &semaphore->link);
 }
 
 // ---- Virtual memory ----
@@ -241,7 +241,8 @@ hr_status hr_cuda_range_reserve(void *handle, uint64_t size, hr_address *out_add
     return HR_OK;
 }
 
-static void free_range(hr_cuda_device *device, const hr_cuda_free *what) {
+static void free_range(void *handle, const hr_release *what) {
+    hr_cuda_device *device = handle;
     hr_mutex_lock(&device->memory->pages_lock);
     range *reserved = find_range(device, what->address);
     if (reserved) hr_list_remove(&reserved->link);
@@ -252,7 +253,7 @@ static void free_range(hr_cuda_device *device, const hr_cuda_free *what) {
 }
 
 void hr_cuda_range_free(void *handle, hr_address address, uint64_t size) {
-    hr_cuda_free_or_defer(handle, (hr_cuda_free){free_range, address, size, 1});
+    hr_cuda_free_or_defer(handle, (hr_release){free_range, address, size, 1});
 }
 
 // ---- Pages ----
@@ -326,7 +327,8 @@ hr_status hr_cuda_pages_map(void *handle, hr_address address, uint64_t page_size
     return status;
 }
 
-static void free_pages(hr_cuda_device *device, const hr_cuda_free *what) {
+static void free_pages(void *handle, const hr_release *what) {
+    hr_cuda_device *device = handle;
     hr_mutex_lock(&device->memory->pages_lock);
     set_mapped(device, what->address, what->count * what->size, false);
     hr_mutex_unlock(&device->memory->pages_lock);
@@ -335,7 +337,7 @@ static void free_pages(hr_cuda_device *device, const hr_cuda_free *what) {
 }
 
 void hr_cuda_pages_unmap(void *handle, hr_address address, uint64_t page_size, uint64_t count) {
-    hr_cuda_free_or_defer(handle, (hr_cuda_free){free_pages, address, page_size, count});
+    hr_cuda_free_or_defer(handle, (hr_release){free_pages, address, page_size, count});
 }
 
 // ---- Peers, opening and closing ----
@@ -398,9 +400,8 @@ void hr_cuda_memory_close(hr_cuda_device *device) {
         revoke_access(other->device, device->index);
     }
     hr_mutex_unlock(&open_lock);
-    for (semaphore_block *block; (block = hr_cuda_stack_pop(&device->memory->semaphore_blocks));) {
-        hr_cuda_host_free(device, block, sizeof *block);
+    for (semaphore_block *block; (block = hr_stack_pop(&device->memory->semaphore_blocks));) {
+        free_host(device, &(hr_release){.address = hr_address_of(block)});
     }
-    hr_cuda_flush_frees(device);
     free(device->memory);
 }

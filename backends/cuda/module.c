@@ -93,7 +93,7 @@ hr_status hr_cuda_module_load(void *device, const hr_module_desc *desc, void **o
 // any thread. A pending host function might be waiting for that thread, if only for Python's lock.
 void hr_cuda_modules_collect(hr_cuda_device *device) {
     while (!hr_cuda_has_pending_callbacks(device)) {
-        module *retired = hr_cuda_stack_pop(&device->retired_modules);
+        module *retired = hr_stack_pop(&device->retired_modules);
         if (!retired) return;
         HR_CUDA_GUARD(guard, device);
         if (guard.status == HR_OK) hr_cuda.ModuleUnload(retired->handle);
@@ -111,7 +111,7 @@ void hr_cuda_module_unload(void *handle) {
     module *loaded = handle;
     hr_cuda_device *device = loaded->device;
     HR_LIST_EACH (hr_cuda_kernel, kernel, &loaded->kernels, link) free_kernel(kernel);
-    hr_cuda_stack_push(&device->retired_modules, &loaded->link);
+    hr_stack_push(&device->retired_modules, &loaded->link);
     hr_cuda_modules_collect(device);
 }
 

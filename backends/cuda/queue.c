@@ -1,7 +1,6 @@
 // Streams, ours and other libraries', and each command's calls to the driver.
 #include "queue.h"
 
-#include "base/settings.h"
 #include "limit.h"
 #include "module.h"
 
@@ -35,8 +34,6 @@ struct hr_cuda_queue {
 
     hr_callback_thread *callbacks; // these two are set before the first host function
     hr_cuda_semaphore *resume;     // NULL if the driver cannot wait for a semaphore
-    hr_counter reached;            // the host functions that the stream has come to
-    hr_mutex reached_lock; // held for all of on_reached, so that it cannot outlive the queue
 };
 
 hr_cuda_device *hr_cuda_queue_device(const hr_cuda_queue *queue) { return queue->device; }
@@ -101,11 +98,6 @@ hr_status hr_cuda_queue_create(void *device, const hr_queue_desc *desc, void **o
 
 void hr_cuda_queue_destroy(void *handle) {
     hr_cuda_queue *queue = handle;
-    // With no `resume`, on_reached waits on the callback thread, so it has to leave first.
-    hr_callback_thread_wait(queue->callbacks, hr_callback_thread_posted(queue->callbacks),
-                            HR_FOREVER);
-    hr_mutex_lock(&queue->reached_lock);
-    hr_mutex_unlock(&queue->reached_lock);
     hr_callback_thread_destroy(queue->callbacks);
     hr_cuda_semaphore_release(queue->device, queue->resume);
     if (queue->may_fail) {
@@ -224,7 +216,7 @@ hr_status hr_cuda_queue_run(hr_cuda_queue *queue, hr_cuda_enqueue enqueue, void 
 static hr_status begin_command(hr_cuda_queue *queue, const hr_command *command) {
     queue->number = command->number;
     if (HR_LIKELY(!queue->callbacks)) return HR_OK;
-    uint64_t room = hr_cuda_is_callback_thread ? ROOM_FOR_CALLBACKS : ROOM;
+    uint64_t room = hr_callback_thread_serves("gpu") ? ROOM_FOR_CALLBACKS : ROOM;
     bool has_room = hr_callback_thread_backlog(queue->callbacks, queue->operations) < room;
     return has_room ? HR_OK : HR_ERROR_QUEUE_FULL;
 }
@@ -334,8 +326,7 @@ hr_status hr_cuda_enqueue_signal(hr_cuda_queue *queue, const hr_cuda_semaphore *
 //
 //   1. on_reached, which only wakes that thread, and which the driver calls even after a fault;
 //   2. a wait for the semaphore `resume` to reach n. The thread stores n there when the function
-//   has
-//      returned. If the driver has no such wait, on_reached blocks until then instead.
+//      has returned. If the driver has no such wait, on_reached blocks until then instead.
 //
 // The thread itself needs nothing of the driver's, not even a lock, so it cannot be held up by a
 // thread that is inside the driver waiting for this stream. Nor do the waits that the core makes in
@@ -355,19 +346,14 @@ typedef struct callback {
 static void on_reached(cu_stream stream, cu_result result, void *user) {
     (void)stream;
     hr_cuda_queue *queue = user;
-    hr_mutex_lock(&queue->reached_lock);
     if (result != HR_CUDA_SUCCESS) hr_cuda_lose(queue->device, result);
-    hr_counter_add(&queue->reached, 1, HR_WAKE_ALL);
-    if (!queue->resume && !queue->device->loss)
-        hr_callback_thread_wait(queue->callbacks, hr_counter_read(&queue->reached), HR_FOREVER);
-    hr_mutex_unlock(&queue->reached_lock);
+    hr_callback_thread_arrive(queue->callbacks, !queue->resume && !queue->device->loss);
 }
 
 static void run_callback(hr_callback *base, uint64_t index) {
     const callback *self = (callback *)base;
     hr_cuda_queue *queue = self->queue;
-    hr_cuda_is_callback_thread = true;
-    hr_counter_wait(&queue->reached, index, hr_spin_time(), HR_FOREVER);
+    hr_callback_thread_await_arrival(queue->callbacks, index, HR_FOREVER);
     if (self->body.function) {
         hr_cuda_failures_report(queue->device);
         queue->progress->failure.is_taken = 0;
@@ -404,8 +390,11 @@ static hr_status probe_semaphore_wait(hr_cuda_queue *queue, void *out_semaphore)
 }
 
 static hr_status start_callbacks(hr_cuda_queue *queue) {
-    static const hr_callback_ops ops = {
-        .thread_name = "hr-gpu-calls", .spins = true, .run = run_callback, .resume = resume_stream};
+    static const hr_callback_ops ops = {.thread_name = "hr-gpu-calls",
+                                        .type = "gpu",
+                                        .spins = true,
+                                        .run = run_callback,
+                                        .resume = resume_stream};
     if (queue->callbacks) return HR_OK;
     hr_cuda_semaphore *resume = NULL;
     hr_status status = hr_cuda_queue_run(queue, probe_semaphore_wait, (void *)&resume);
@@ -447,7 +436,7 @@ hr_status hr_cuda_queue_call(void *handle, const hr_command *command) {
         return status;
     }
     // A lost device has nothing to wait for.
-    if (!added->is_on_stream) hr_counter_add(&queue->reached, 1, HR_WAKE_ALL);
+    if (!added->is_on_stream) hr_callback_thread_arrive(queue->callbacks, false);
     if (status == HR_OK) added->body = command->as.call;
     added->base.position = queue->operations;
     hr_callback_thread_post(queue->callbacks, &added->base);

@@ -9,6 +9,7 @@
 #ifndef HEADRACE_BACKEND_H
 #define HEADRACE_BACKEND_H
 
+#include <headrace/backend_helpers.h>
 #include <headrace/comm.h>
 #include <headrace/device.h>
 #include <headrace/graph.h>
@@ -209,6 +210,9 @@ typedef struct hr_core {
     // Whether the calling thread is in a host function that some stream of a device of that type is
     // waiting for. A driver's call that waits for the device would then never return.
     bool (*awaits_caller)(const char *type);
+
+    // Callback threads, event pools, deferred releases, loading symbols and the module cache.
+    const hr_backend_helpers *helpers;
 } hr_core;
 
 // ---- What a back end offers ----

@@ -125,6 +125,15 @@ bool hr_library_find_own(void *library, const char *symbol, void *out_pointer) {
     return address != NULL;
 }
 
+const char *hr_library_bind(void *library, const hr_library_symbol *symbols, size_t count) {
+    const char *missing = NULL;
+    for (size_t i = 0; i < count; i++) {
+        if (!hr_library_find(library, symbols[i].name, symbols[i].pointer) && !missing)
+            missing = symbols[i].name;
+    }
+    return missing;
+}
+
 const char *hr_library_path(void *library) {
     struct link_map *map = NULL;
     return dlinfo(library, RTLD_DI_LINKMAP, &map) == 0 ? map->l_name : "";

@@ -4,6 +4,8 @@
 
 #include "base/file.h"
 
+#include <headrace/backend_helpers.h>
+
 // As dlopen takes `name`. The library's symbols stay its own, and all are resolved at once.
 // The thread keeps its floating-point modes, which a library built with -ffast-math may set.
 hr_status hr_library_open(const char *name, void **out_library);
@@ -17,6 +19,9 @@ bool hr_library_find(void *library, const char *symbol, void *out_pointer);
 
 // Likewise, but not what the library merely gets from those that it depends on.
 bool hr_library_find_own(void *library, const char *symbol, void *out_pointer);
+
+// Finds each symbol, and returns the name of the first that is missing, or NULL.
+const char *hr_library_bind(void *library, const hr_library_symbol *symbols, size_t count);
 
 // The file that it came from. It lasts until the library is closed.
 const char *hr_library_path(void *library);

@@ -29,9 +29,9 @@ typedef enum hr_lock_level {
     HR_LEVEL_RESERVATIONS,
     // A stream's fence_lock; then the back ends' locks, which any call to a back end may take:
     //   - CPU: the workers' start_lock.
-    //   - CUDA: flush_lock, open_lock; then pages_lock, reached_lock, and the locks of modules,
-    //     kernels, NCCL, green contexts and fallible queues; then the device's and its stacks'.
-    //     Where a driver has no semaphores, its thread holds reached_lock across a host function.
+    //   - A releaser's flush_lock, before any of its back end's.
+    //   - GPU: open_lock; then pages_lock, and the locks of modules, kernels, communicators, groups
+    //     and fallible queues; then its releaser's and its stacks'.
     //   - OpenCL: a module's, a kernel's; then the device's.
     HR_LEVEL_FENCES,
     HR_LEVEL_ORDER, // a stream's order_lock

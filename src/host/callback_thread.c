@@ -5,35 +5,41 @@
 #include "base/sync.h"
 #include "base/thread.h"
 
-// Invariant: `pending` holds the callbacks after the first `finished`, up to `posted`. A post with
+#include <sched.h>
+
+// Invariant: the list holds the callbacks after the first `finished`, up to `posted`. A post with
 // no callback ends the thread.
 struct hr_callback_thread {
     const hr_callback_ops *ops;
     pthread_t handle;
-    hr_counter posted, finished;
+    hr_counter posted, arrived, finished;
+    _Atomic size_t visitors; // in hr_callback_thread_arrive; raised before `arrived` is
     hr_mutex lock;
-    hr_link pending; // lock
+    hr_callback *oldest, *newest; // lock
 };
 
-static hr_callback *oldest_locked(const hr_callback_thread *thread) {
-    return hr_list_is_empty(&thread->pending) ? NULL : (hr_callback *)thread->pending.next;
+static _Thread_local const char *served_type;
+
+bool hr_callback_thread_serves(const char *type) {
+    return served_type && strcmp(served_type, type) == 0;
 }
 
 static void *run_callbacks(void *argument) {
     hr_callback_thread *thread = argument;
     const hr_callback_ops *ops = thread->ops;
+    served_type = ops->type;
     for (uint64_t index = 1;; index++) {
         hr_counter_wait(&thread->posted, index, ops->spins ? hr_spin_time() : 0, HR_FOREVER);
         hr_mutex_lock(&thread->lock);
-        hr_callback *next = oldest_locked(thread);
+        hr_callback *next = thread->oldest;
         hr_mutex_unlock(&thread->lock);
         if (!next) return NULL;
         ops->run(next, index);
         hr_mutex_lock(&thread->lock);
-        hr_list_remove(&next->link);
+        thread->oldest = next->next;
         hr_mutex_unlock(&thread->lock);
         hr_counter_set(&thread->finished, index);
-        ops->resume(next, index);
+        if (ops->resume) ops->resume(next, index);
         free(next);
     }
 }
@@ -42,7 +48,6 @@ hr_status hr_callback_thread_create(const hr_callback_ops *ops, hr_callback_thre
     hr_callback_thread *thread = calloc(1, sizeof *thread);
     if (!thread) return HR_NO_HOST_MEMORY();
     thread->ops = ops;
-    hr_list_init(&thread->pending);
     hr_status status =
         hr_thread_start(&thread->handle, ops->thread_name, HR_ROLE_STREAMS, run_callbacks, thread);
     if (status == HR_OK) {
@@ -57,12 +62,15 @@ void hr_callback_thread_destroy(hr_callback_thread *thread) {
     if (!thread) return;
     hr_counter_add(&thread->posted, 1, HR_WAKE_ALL);
     pthread_join(thread->handle, NULL);
+    while (thread->visitors > 0) sched_yield(); // they have nothing left to wait for
     free(thread);
 }
 
 void hr_callback_thread_post(hr_callback_thread *thread, hr_callback *callback) {
+    callback->next = NULL;
     hr_mutex_lock(&thread->lock);
-    hr_list_insert_before(&thread->pending, &callback->link);
+    *(thread->oldest ? &thread->newest->next : &thread->oldest) = callback;
+    thread->newest = callback;
     hr_mutex_unlock(&thread->lock);
     hr_counter_add(&thread->posted, 1, HR_WAKE_ALL);
 }
@@ -79,8 +87,22 @@ bool hr_callback_thread_wait(hr_callback_thread *thread, uint64_t count, uint64_
 uint64_t hr_callback_thread_backlog(hr_callback_thread *thread, uint64_t position) {
     if (hr_counter_read(&thread->finished) == hr_counter_read(&thread->posted)) return 0;
     hr_mutex_lock(&thread->lock);
-    const hr_callback *oldest = oldest_locked(thread);
+    const hr_callback *oldest = thread->oldest;
     uint64_t backlog = oldest ? position - oldest->position : 0;
     hr_mutex_unlock(&thread->lock);
     return backlog;
+}
+
+void hr_callback_thread_arrive(hr_callback_thread *thread, bool holds) {
+    thread->visitors++;
+    uint64_t index = hr_counter_read(&thread->arrived) + 1;
+    hr_counter_add(&thread->arrived, 1, HR_WAKE_ALL);
+    if (holds) hr_callback_thread_wait(thread, index, HR_FOREVER);
+    thread->visitors--;
+}
+
+bool hr_callback_thread_await_arrival(hr_callback_thread *thread, uint64_t index,
+                                      uint64_t timeout) {
+    return hr_counter_wait(&thread->arrived, index, thread->ops->spins ? hr_spin_time() : 0,
+                           timeout);
 }

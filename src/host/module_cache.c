@@ -69,3 +69,19 @@ bool hr_module_cache_store(hr_digest key, hr_manifest *manifest, hr_bytes image,
     return store(name, "module", image, out_path ? out_path : &path) &&
            (text.size == 0 || store(key, "manifest", text, &path));
 }
+
+hr_status hr_module_cache_compile(const hr_module_desc *desc, const char *target,
+                                  hr_compile_function compile, void *user, void **out_image,
+                                  size_t *out_size) {
+    if (hr_module_may_read_files(desc)) return compile(desc, user, out_image, out_size);
+    hr_digest key = hr_module_cache_key(desc, target);
+    hr_bytes image;
+    if (hr_module_cache_load(key, &image, NULL)) {
+        *out_image = image.data;
+        *out_size = image.size;
+        return HR_OK;
+    }
+    HR_TRY(compile(desc, user, out_image, out_size));
+    hr_module_cache_store(key, NULL, (hr_bytes){.data = *out_image, .size = *out_size}, NULL);
+    return HR_OK;
+}

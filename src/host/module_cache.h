@@ -9,6 +9,8 @@
 #include "host/digest.h"
 #include "host/manifest.h"
 
+#include <headrace/backend_helpers.h>
+
 // The text of kernel.h, which the build embeds.
 extern const char hr_kernel_header[];
 
@@ -22,5 +24,10 @@ bool hr_module_cache_load(hr_digest key, hr_bytes *out_image, hr_path *out_path)
 
 // It seals the manifest. NULL is for a compiler that read no file.
 bool hr_module_cache_store(hr_digest key, hr_manifest *manifest, hr_bytes image, hr_path *out_path);
+
+// All of that, for a compiler that does not say what it reads. backend_helpers.h has the contract.
+hr_status hr_module_cache_compile(const hr_module_desc *desc, const char *target,
+                                  hr_compile_function compile, void *user, void **out_image,
+                                  size_t *out_size);
 
 #endif

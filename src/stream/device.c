@@ -2,6 +2,8 @@
 #include "base/settings.h"
 #include "device/lookup.h"
 #include "device/registry.h"
+#include "host/callback_thread.h"
+#include "host/helpers.h"
 #include "host/module.h"
 #include "host/module_cache.h"
 #include "observe/checker.h"
@@ -16,6 +18,7 @@
 #include <headrace/exchange.h>
 
 static bool awaits_caller(const char *type) {
+    if (hr_callback_thread_serves(type)) return true;
     hr_platform *platform = hr_this_thread.host_function.stream ? hr_registry_find(type) : NULL;
     for (int i = 0; platform && platform->is_enumerated && i < platform->device_count; i++) {
         if (hr_device_awaits_caller(&platform->devices[i])) return true;
@@ -37,6 +40,7 @@ static const hr_core services = {
     .host_module_find = hr_host_module_find,
     .stream_may_fail = hr_stream_may_fail,
     .awaits_caller = awaits_caller,
+    .helpers = &hr_helpers,
 };
 
 __attribute__((constructor)) static void offer_services(void) { hr_core_services = &services; }
