@@ -15,6 +15,7 @@ typedef struct fixture {
 
 static _Atomic(fixture *) newest;
 static hr_module *module;
+static bool lacks_compiler;
 
 static void *own(fixture_kind kind, void *object) {
     fixture *entry = malloc(sizeof *entry);
@@ -104,8 +105,20 @@ hr_kernel *new_kernel(hr_kernel_desc desc) {
     return own(KERNEL, created);
 }
 
+bool has_compiler(void) {
+    if (module || lacks_compiler) return module;
+    hr_status status = hr_module_create_from_source(device, kernel_source, &module);
+    lacks_compiler = status == HR_ERROR_UNSUPPORTED;
+    if (!lacks_compiler) OK(status);
+    return module;
+}
+
+void need_compiler(void) {
+    if (!has_compiler()) skip("the device has no compiler");
+}
+
 hr_module *suite_module(void) {
-    if (!module) OK(hr_module_create_from_source(device, kernel_source, &module));
+    need_compiler();
     return module;
 }
 
@@ -151,9 +164,11 @@ hr_status try_allocate(hr_pool *pool, hr_stream *stream, size_t size, hr_buffer 
     return hr_buffer_allocate_with(&desc, size, out);
 }
 
+size_t size_that_takes(size_t bytes) { return bytes - hr_device_get_properties(device)->padding; }
+
 size_t find_unit(hr_pool *pool) {
     hr_buffer probe;
-    OK(try_allocate(pool, NULL, 4 * MIB, &probe));
+    OK(try_allocate(pool, NULL, size_that_takes(4 * MIB), &probe));
     size_t unit = stats_of(pool).current.reserved;
     OK(hr_buffer_release(probe));
     OK(hr_pool_trim(pool, 0, NULL));
@@ -175,8 +190,7 @@ mirror allocate_mirror(hr_pool *pool, hr_stream *stream, size_t words) {
 
 mirror new_mirror(size_t words, uint32_t seed) {
     // Now, so that a case need not load code behind a gate.
-    kernel("iota");
-    kernel("mix");
+    if (has_compiler()) kernel("iota"), kernel("mix");
     return new_mirror_in(pool_of(device), words, seed);
 }
 
@@ -196,7 +210,37 @@ mirror new_mirror_in(hr_pool *pool, size_t words, uint32_t seed) {
     return pair;
 }
 
+// Each quarter gets one byte of a hash of the seed.
+static void iota_by_fills(hr_stream *stream, mirror y, uint32_t seed) {
+    uint32_t hash = (seed ^ seed >> 24) * 2654435761U;
+    for (size_t i = 0; i < 4; i++) {
+        uint8_t byte = (uint8_t)((hash >> 8 * i) ^ (hash >> 24) * (i < 3));
+        OK(hr_fill(stream, hr_slice(y.buffer, i * y.words, y.words), byte));
+        memset((char *)y.host + i * y.words, byte, y.words);
+    }
+}
+
+static void copy_part(hr_stream *stream, mirror y, size_t to, mirror x, size_t from, size_t size) {
+    OK(hr_copy(stream, hr_slice(y.buffer, to, size), hr_slice(x.buffer, from, size)));
+    memcpy((char *)y.host + to, (char *)x.host + from, size);
+}
+
+// Moves a piece of y's first half to its second, and puts one of x in its place. The pieces are
+// small, and other ones each time, so that a result stays to be seen through many later calls.
+static void mix_by_copies(hr_stream *stream, mirror y, mirror x, uint32_t salt) {
+    static _Thread_local uint32_t calls;
+    size_t half = y.words * sizeof(uint32_t) / 2, size = half / 32 + 1, places = half - size + 1;
+    uint64_t hash = (++calls + ((uint64_t)salt << 32)) * 0x9e3779b97f4a7c15U;
+    size_t place = (hash >> 12) % places;
+    copy_part(stream, y, half + (hash >> 28) % places, y, place, size);
+    copy_part(stream, y, place, x, (hash >> 44) % (half + places), size);
+}
+
 void iota(hr_stream *stream, mirror y, uint32_t seed) {
+    if (!has_compiler()) {
+        iota_by_fills(stream, y, seed);
+        return;
+    }
     OK(hr_launch(stream, kernel("iota"), (int64_t)y.words,
                  HR_ARGS(hr_arg_buffer(y.buffer), hr_arg_uint(seed))));
     iota_on_host(y, seed);
@@ -207,6 +251,10 @@ void mix_on_host(mirror y, mirror x, uint32_t salt) {
 }
 
 void mix(hr_stream *stream, mirror y, mirror x, uint32_t salt) {
+    if (!has_compiler()) {
+        mix_by_copies(stream, y, x, salt);
+        return;
+    }
     OK(hr_launch(stream, kernel("mix"), (int64_t)y.words,
                  HR_ARGS(hr_arg_buffer(y.buffer), hr_arg_buffer(x.buffer), hr_arg_uint(salt))));
     mix_on_host(y, x, salt);

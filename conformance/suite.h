@@ -133,11 +133,12 @@ typedef struct mirror {
 mirror new_mirror(size_t words, uint32_t seed);
 mirror new_mirror_in(hr_pool *pool, size_t words, uint32_t seed);
 
-// Each queues work on the buffers, and at once does the same to the host's copies.
+// Each queues work on the buffers, and at once does the same to the host's copies. On a device that
+// has no compiler, the first two queue fills and copies in place of their kernels.
 void iota(hr_stream *stream, mirror y, uint32_t seed);
 void mix(hr_stream *stream, mirror y, mirror x, uint32_t salt);
 void copy(hr_stream *stream, mirror target, mirror source);
-void mix_on_host(mirror y, mirror x, uint32_t salt); // that half alone
+void mix_on_host(mirror y, mirror x, uint32_t salt); // that half of the kernel alone
 
 #define EXPECT_MIRRORED(stream, pair) \
     EXPECT_CONTENTS(stream, (pair).buffer, (pair).host, (pair).words * sizeof(uint32_t))
@@ -146,6 +147,10 @@ void mix_on_host(mirror y, mirror x, uint32_t salt); // that half alone
 mirror allocate_mirror(hr_pool *pool, hr_stream *stream, size_t words);
 
 extern const char kernel_source[]; // kernels.c
+
+// The device has none if it refuses that source as unsupported. The next three then skip the case.
+bool has_compiler(void);
+void need_compiler(void);
 hr_module *suite_module(void);
 hr_kernel *kernel(const char *name); // of that module, made once in a case
 
@@ -156,7 +161,11 @@ hr_pool *pool_of(hr_device *owner);
 hr_pool *pinned_pool(void);
 hr_status try_allocate(hr_pool *pool, hr_stream *stream, size_t size, hr_buffer *out);
 
-// A size of at least 4 MiB for which an empty pool reserves just that. The pool is left empty.
+// The size of a buffer that takes `bytes` with the device's padding.
+size_t size_that_takes(size_t bytes);
+
+// At least 4 MiB, which is just what an empty pool reserves for a buffer that takes as much. The
+// pool is left empty.
 size_t find_unit(hr_pool *pool);
 
 hr_buffer_info info_of(hr_buffer buffer);

@@ -214,6 +214,17 @@ static hr_status set_unit_group(sim_device *device, const char *value) {
     return parse_number(value, 0, MOST_COMPUTE_UNITS, &device->unit_group);
 }
 
+static hr_status set_padding(sim_device *device, const char *value) {
+    return parse_number(value, 0, HR_MAX_PADDING, &device->padding);
+}
+
+static hr_status set_compiler(sim_device *device, const char *value) {
+    bool is_on;
+    hr_status status = parse_switch(value, &is_on);
+    if (status == HR_OK) device->lacks_compiler = !is_on;
+    return status;
+}
+
 static hr_status set_capability(sim_device *device, uint64_t capability, const char *value) {
     bool is_on;
     hr_status status = parse_switch(value, &is_on);
@@ -238,6 +249,8 @@ static const struct option {
     {"lose", set_lose, 0, false},
     {"compute_units", set_compute_units, 0, true},
     {"unit_group", set_unit_group, 0, true},
+    {"padding", set_padding, 0, true},
+    {"compiler", set_compiler, 0, true},
     {"host_kernels", NULL, HR_CAN_HOST_KERNELS, true},
     {"map_pages", NULL, HR_CAN_MAP_PAGES, true},
     {"pin_memory", NULL, HR_CAN_PIN_MEMORY, true},

@@ -52,6 +52,8 @@ typedef struct sim_device {
     uint64_t capabilities;
     uint64_t compute_units;
     uint64_t unit_group; // if not 0, a queue has one partition, of whole groups of so many units
+    uint64_t padding;
+    bool lacks_compiler;
 
     // Options.
     uint64_t capacity;

@@ -33,6 +33,7 @@ static hr_status device_describe(int index, hr_device_properties *properties) {
         .lowest_priority = levels,
         .warp_size = 1,
         .max_parameters = UINT32_MAX,
+        .padding = device->padding,
     };
     pthread_mutex_unlock(&sim_lock);
     return HR_OK;
@@ -85,6 +86,9 @@ typedef struct module {
 } module;
 
 static hr_status module_load(void *device, const hr_module_desc *desc, void **out_module) {
+    if (desc->format == HR_MODULE_SOURCE && ((sim_device *)device)->lacks_compiler) {
+        return sim_core->fail(HR_ERROR_UNSUPPORTED, "its compiler is turned off");
+    }
     module *loaded = malloc(sizeof *loaded);
     if (!loaded) return sim_no_host_memory();
     loaded->device = device;

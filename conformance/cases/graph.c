@@ -87,6 +87,7 @@ CASE(in_launch_groups) { check_with(HR_DISPATCH_GROUPS, HR_MEMORY_PLANNED); }
 CASE(replayed) { check_with(HR_DISPATCH_REPLAY, HR_MEMORY_PLANNED); }
 
 CASE(captured_from_two_streams) {
+    need_compiler();
     hr_stream *origin = new_stream(), *fork = new_stream();
     mirror y = new_mirror(MOST_WORDS, 1), x = new_mirror(MOST_WORDS, 2);
     mirror constant = new_mirror(MOST_WORDS, 3);

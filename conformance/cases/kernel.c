@@ -105,12 +105,14 @@ CASE(a_missing_kernel_is_named) {
 }
 
 CASE(a_compile_error_carries_the_log) {
+    need_compiler();
     hr_module *module;
     EXPECT_ERROR(hr_module_create_from_source(device, "#error the_log_says_this\n", &module),
                  HR_ERROR_COMPILE, "the_log_says_this");
 }
 
 static void expect_misplaced(const char *head, const char *body, const char *message) {
+    need_compiler();
     char source[256];
     snprintf(source, sizeof source, "#include <headrace/kernel.h>\n%s { %s; }\n", head, body);
     note("%s { %s; }", head, body);
@@ -152,6 +154,7 @@ CASE(integers_have_their_limits) {
     static const int64_t expected[] = {INT8_MIN,   INT8_MAX,   UINT8_MAX, INT16_MIN,
                                        INT16_MAX,  UINT16_MAX, INT32_MIN, INT32_MAX,
                                        UINT32_MAX, INT64_MIN,  INT64_MAX, -1};
+    need_compiler();
     hr_module *module;
     OK(hr_module_create_from_source(device, source, &module));
     hr_kernel *limits = new_kernel((hr_kernel_desc){.name = "limits", .module = module});
@@ -176,6 +179,7 @@ CASE(a_bad_binary_is_refused) {
 }
 
 CASE(a_released_module_lasts_for_queued_work) {
+    need_compiler();
     hr_stream *stream = new_stream();
     mirror y = new_mirror(1000, 1), x = new_mirror(1000, 2);
     hr_module *module;

@@ -75,6 +75,7 @@ CASE(shares_fit_in_the_device_and_work) {
 
 CASE(a_graph_is_replayed_under_any_limit) {
     need(HR_CAN_LIMIT_UNITS);
+    need_compiler();
     hr_stream *stream = new_stream();
     mirror y = new_mirror(WORDS, 1), x = new_mirror(WORDS, 2);
     hr_graph *graph = new_graph();

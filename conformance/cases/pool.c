@@ -4,10 +4,10 @@
 // Kernels touch only this much of a large buffer.
 enum { WINDOW = 1024 };
 
-// A buffer that is filled throughout, and mirrored at its start.
+// A buffer that takes `size` bytes. It is filled throughout, and mirrored at its start.
 static mirror allocate_large(hr_pool *pool, hr_stream *stream, size_t size, uint32_t seed) {
     mirror pair = {.host = new_bytes(WINDOW * sizeof(uint32_t)), .words = WINDOW};
-    OK(try_allocate(pool, stream, size, &pair.buffer));
+    OK(try_allocate(pool, stream, size_that_takes(size), &pair.buffer));
     OK(hr_fill(stream, hr_whole(pair.buffer), 0xee));
     iota(stream, pair, seed);
     return pair;
@@ -31,6 +31,25 @@ CASE(it_grows_and_keeps_buffers_apart) {
         iota(stream, all[i], i << 24);
     }
     for (size_t i = 0; i < COUNT_OF(sizes); i++) check_and_release(stream, all[i]);
+}
+
+// Each buffer's padding is overwritten, as the device's kernels may do.
+CASE(padding_is_free_to_overwrite) {
+    size_t padding = hr_device_get_properties(device)->padding;
+    if (padding == 0) skip("the device asks for no padding");
+    hr_pool *pool = new_pool();
+    hr_stream *stream = new_stream();
+    mirror all[] = {new_mirror_in(pool, 128, 1), new_mirror_in(pool, 127, 2),
+                    new_mirror_in(pool, MIB / 2, 3), new_mirror_in(pool, MIB / 2, 4),
+                    new_mirror_in(pool, 128, 5)};
+    for (size_t i = 0; i < COUNT_OF(all); i++) {
+        hr_buffer_info info = info_of(all[i].buffer);
+        hr_buffer after;
+        OK(hr_buffer_wrap(device, info.address + info.size, padding, NULL, NULL, &after));
+        OK(hr_fill(stream, hr_whole(after), 0xee));
+        OK(hr_buffer_release(after));
+    }
+    for (size_t i = 0; i < COUNT_OF(all); i++) EXPECT_MIRRORED(stream, all[i]);
 }
 
 CASE(trimming_spares_what_is_live) {

@@ -50,6 +50,7 @@ static void expect_and_release(hr_stream *stream, table done) {
 }
 
 CASE(work_on_a_member_is_ordered_with_work_on_its_table) {
+    need_compiler();
     hr_stream *first = new_stream(), *second = new_stream();
     table y, x;
     make_and_try(first, &y, &x);
@@ -65,6 +66,7 @@ CASE(work_on_a_member_is_ordered_with_work_on_its_table) {
 }
 
 CASE(a_replay_follows_the_table_that_is_bound) {
+    need_compiler();
     hr_stream *stream = new_stream();
     table y, x;
     make_and_try(stream, &y, &x);

@@ -43,8 +43,8 @@ HR_API hr_status hr_buffer_allocate(hr_stream *stream, size_t size, hr_buffer *o
 HR_API hr_status hr_buffer_allocate_with(const hr_buffer_desc *desc, size_t size,
                                          hr_buffer *out_buffer);
 
-// Allocates `count` buffers back to back, each padded to HR_BUFFER_ALIGNMENT, and each released
-// on its own. The desc's alignment applies to the first.
+// Allocates `count` buffers back to back, each released on its own. Each has the device's padding,
+// and is then rounded up to HR_BUFFER_ALIGNMENT. The desc's alignment applies to the first.
 HR_API hr_status hr_buffer_allocate_contiguous(const hr_buffer_desc *desc, const size_t *sizes,
                                                size_t count, hr_buffer *out_buffers);
 

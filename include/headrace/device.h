@@ -32,6 +32,8 @@ typedef enum hr_capability {
 // "host_access", and so on. NULL for anything but one known capability.
 HR_API const char *hr_capability_name(uint64_t capability);
 
+#define HR_MAX_PADDING 1048576
+
 // Owned by the library, which may append fields.
 typedef struct hr_device_properties {
     char name[128];        // the product, as its maker names it
@@ -47,6 +49,9 @@ typedef struct hr_device_properties {
     // Of a kernel or a native call; 0 means HR_MAX_PARAMETERS. It is UINT32_MAX on the built-in
     // devices, though a driver has a limit of its own for the kernels that it compiles.
     uint64_t max_parameters;
+    // The bytes after a buffer that its kernels may read and overwrite, up to HR_MAX_PADDING. Each
+    // buffer from its pools and each temp of its graphs has them. A slice has only its buffer's.
+    uint64_t padding;
 } hr_device_properties;
 
 // Finds "cpu", "gpu:1" or "SIM", in any letter case. "cuda" means "gpu" and "ascend" means "npu";

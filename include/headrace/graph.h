@@ -126,8 +126,9 @@ HR_API hr_status hr_graph_add_tensor(hr_graph *graph, hr_tensor_kind kind, const
                                      hr_extent bytes, hr_tensor *out_tensor);
 
 // Lays out temps back to back, each padded to `alignment`: a power of two up to
-// HR_BUFFER_ALIGNMENT, or 0 for that. The result is a temp that is all of them at once, as a fused
-// collective needs. They share one life, from the first use of any to the last.
+// HR_BUFFER_ALIGNMENT. With 0 they lie as contiguous buffers do, and only then does each have the
+// device's own padding. The result is a temp that is all of them at once, as a fused collective
+// needs. They share one life, from the first use of any to the last.
 HR_API hr_status hr_graph_add_group(hr_graph *graph, const char *name, const hr_tensor *members,
                                     size_t member_count, size_t alignment, hr_tensor *out_tensor);
 

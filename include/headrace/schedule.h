@@ -13,8 +13,8 @@ HR_BEGIN_DECLS
 // Each node's stream and waits, and each temp's place.
 typedef struct hr_schedule hr_schedule;
 
-// Bytes count temps and workspaces at the largest dimensions, each rounded up to
-// HR_BUFFER_ALIGNMENT.
+// Bytes count temps and workspaces at the largest dimensions, each with the device's padding and
+// rounded up to HR_BUFFER_ALIGNMENT.
 typedef struct hr_schedule_summary {
     size_t node_count, tensor_count;
     uint32_t stream_count; // that have nodes, and always the one launched on

@@ -37,6 +37,7 @@ class DeviceProperties(Record):
     lowest_priority: int
     warp_size: int
     pci_address: str  # "0000:3b:00.0", or empty
+    padding: int  # the bytes after each buffer that its kernels may overwrite
 
 
 class ComputeLimit(Record):

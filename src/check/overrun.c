@@ -58,6 +58,7 @@ static void run_filling(hr_call *call) {
 typedef struct comparison {
     hr_call call;
     host_bytes bytes;
+    hr_address zone_start; // on the device
     const uint8_t *before; // NULL if the host filled them
     hr_finding finding;    // but for its bytes and the kernel's name
     hr_overrun overrun;
@@ -80,7 +81,7 @@ static void run_comparison(hr_call *call) {
     annotate(self->bytes, HR_MARK_FORBIDDEN);
     if (hr_range_size(changed) == 0) return;
 
-    hr_address start = self->overrun.address + self->overrun.size;
+    hr_address start = self->zone_start;
     self->finding.bytes =
         (hr_shadow_range){.start = start + changed.start, .end = start + changed.end};
     self->finding.second.name = self->kernel_name;
@@ -156,6 +157,7 @@ static void describe(comparison *call, hr_stream *stream, const hr_kernel *kerne
 static hr_status queue_comparison(hr_stream *stream, const hr_kernel *kernel, const char *name,
                                   const zone *self) {
     comparison call = {.call.run = run_comparison,
+                       .zone_start = self->start,
                        .bytes = {self->start, self->memory.red_zone, self->is_forbidden}};
     describe(&call, stream, kernel, name, self);
     if (self->stage) {
@@ -220,9 +222,10 @@ static bool find_zone(const hr_access *access, const hr_allocation *temp, zone *
     hr_allocation memory =
         is_temp ? *temp
                 : (hr_allocation){impl->address, impl->size, impl->red_zone, hr_buffer_tag(impl)};
-    *out_zone = (zone){impl, memory, memory.address + memory.size,
+    hr_address end = memory.address + memory.size;
+    *out_zone = (zone){impl, memory, end + impl->space->padding,
                        .is_forbidden = !is_temp && impl->space->has_sanitizer};
-    return memory.red_zone && access->size && access->address + access->size == out_zone->start;
+    return memory.red_zone && access->size && access->address + access->size == end;
 }
 
 hr_status hr_overrun_watch(hr_stream *stream, hr_kernel *kernel, hr_operation *operation,

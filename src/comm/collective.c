@@ -90,8 +90,9 @@ hr_status hr_collective_read(hr_comm *comm, const hr_collective *given,
 static bool comes_next(hr_access previous, hr_address address) {
     hr_address end = previous.address + previous.size;
     const hr_buffer_impl *impl = hr_buffer_impl_of(previous.buffer);
-    return address == end || (impl->pool && end == impl->address + impl->size &&
-                              address == impl->address + hr_padded(impl->size));
+    return address == end ||
+           (impl->pool && end == impl->address + impl->size &&
+            address == impl->address + hr_padded_by(impl->size, impl->space->padding));
 }
 
 hr_status hr_collective_extend(hr_comm_call *call, hr_access piece, hr_access *previous) {

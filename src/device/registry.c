@@ -123,6 +123,10 @@ static hr_status check_properties(const hr_backend *backend, hr_device_propertie
     if ((claims & HR_CAN_PATCH_SIZES) && !(claims & HR_CAN_RUN_GRAPHS)) {
         return HR_ERROR(HR_ERROR_INVALID, "it claims patch_sizes, but not run_graphs");
     }
+    if (properties->padding > HR_MAX_PADDING) {
+        return HR_ERROR(HR_ERROR_INVALID, "its padding of %" PRIu64 " bytes is more than %d",
+                        properties->padding, HR_MAX_PADDING);
+    }
     if (properties->highest_priority > 0 || properties->lowest_priority < 0) {
         return HR_ERROR(HR_ERROR_INVALID, "its range of priorities does not include 0");
     }

@@ -24,7 +24,7 @@ static hr_status resize_tensors(hr_definition *definition) {
         if (!tensor->member_alignment) continue;
         for (hr_tensor_impl *member = tensor->next_member; member; member = member->next_member) {
             member->offset = tensor->size;
-            tensor->size += hr_round_up(member->size, tensor->member_alignment);
+            tensor->size += hr_member_span(tensor, member->size);
         }
     }
     return HR_OK;

@@ -59,8 +59,9 @@ typedef struct hr_tensor_impl {
     struct hr_tensor_impl *root;
     struct hr_tensor_impl *next_member; // of a group, its first
     size_t member_alignment;            // 0 unless it is a group
-    hr_operand *operands;               // a list of those that name it
-    struct hr_tensor_impl *copy_of;     // each node has its own copy of a workspace
+    uint64_t member_padding;
+    hr_operand *operands;           // a list of those that name it
+    struct hr_tensor_impl *copy_of; // each node has its own copy of a workspace
 
     // Of a constant: a hidden weight, for a buffer that nodes were given directly.
     bool is_constant;

@@ -71,7 +71,7 @@ static hr_status describe_slot(hr_schedule *schedule, const hr_compiled *compile
     *copy = (hr_scheduled_tensor){.tensor = {(tensor->copy_of ? tensor->copy_of : tensor)->id},
                                   .name = strdup(tensor->name),
                                   .offset = compiled->placement.locations[id].offset,
-                                  .size = hr_padded(slot->size)};
+                                  .size = hr_slot_padded_size(sequence, slot)};
     HR_SLOT_REFS_EACH (ref, sequence, id) {
         uint32_t node = hr_node_in(sequence, ref->position)->id;
         if (node) copy->first.id = node;

@@ -80,7 +80,7 @@ static hr_status count_frees(scheduler *state) {
     HR_SLOTS_EACH (id, sequence) {
         const hr_slot *slot = &sequence->slots[id];
         if (slot->kind == HR_SLOT_DEVICE && slot->first)
-            state->freed[slot->end] += hr_padded(slot->size);
+            state->freed[slot->end] += hr_slot_padded_size(sequence, slot);
     }
     HR_POSITIONS_EACH (position, sequence) state->freed[position] += state->freed[position - 1];
     return HR_OK;

@@ -176,7 +176,7 @@ static part next_part(const hr_operand *operand, part previous) {
     if (member == operand->tensor) return (part){0};
     uint64_t min_size = hr_extent_is_fixed(member->bytes) ? member->max_size : 0;
     return part_in(operand, member->next_member,
-                   previous.min_offset + hr_round_up(min_size, operand->tensor->member_alignment));
+                   previous.min_offset + hr_member_span(operand->tensor, min_size));
 }
 
 #define PARTS_EACH(each, operand) \

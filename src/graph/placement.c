@@ -94,10 +94,10 @@ static uint64_t donation_key(const placer *self, uint32_t id) {
     return slot->first && slot->size && slot->kind == HR_SLOT_DEVICE ? ~slot->size : 0;
 }
 
-// An input may be bound to no more than its present size.
-static bool always_fits(const hr_slot *slot, const hr_slot *input) {
-    if (hr_extent_is_fixed(input->tensor->bytes)) return slot->size <= input->size;
-    return !slot->is_shared && !slot->is_staged &&
+// An input may be bound to no more than its present size, and to a slice, which has no padding.
+static bool always_fits(const hr_slot *slot, uint64_t padding, const hr_slot *input) {
+    if (hr_extent_is_fixed(input->tensor->bytes)) return slot->size + padding <= input->size;
+    return !padding && !slot->is_shared && !slot->is_staged &&
            hr_extents_are_equal(slot->tensor->bytes, input->tensor->bytes);
 }
 
@@ -106,16 +106,19 @@ static bool try_input(placer *self, uint32_t index, uint32_t input, uint32_t *ne
                       uint64_t *effort) {
     const hr_slot *slot = chosen_slot(self, index), *donor = chosen_slot(self, input);
     ++*effort;
-    if (!always_fits(slot, donor) || !is_ordered(&self->clocks, input, index)) return false;
+    uint64_t padding = hr_slot_padding(self->sequence, slot);
+    if (!always_fits(slot, padding, donor) || !is_ordered(&self->clocks, input, index))
+        return false;
     uint64_t offset = 0;
     for (uint32_t other = next[input]; other != NONE; other = next[other], ++*effort) {
         uint64_t start = self->locations[self->chosen[other].index].offset;
-        if (start >= offset + slot->size) break;
+        if (start >= offset + hr_slot_padded_size(self->sequence, slot)) break;
         if (is_ordered(&self->clocks, other, index) || is_ordered(&self->clocks, index, other))
             continue;
-        offset = hr_max(offset, start + hr_padded(chosen_slot(self, other)->size));
+        offset =
+            hr_max(offset, start + hr_slot_padded_size(self->sequence, chosen_slot(self, other)));
     }
-    if (offset > donor->size - slot->size) return false;
+    if (offset > donor->size - slot->size - padding) return false;
     uint32_t *link = &next[input];
     while (*link != NONE && self->locations[self->chosen[*link].index].offset < offset) {
         link = &next[*link];
@@ -172,8 +175,9 @@ static hr_status solve(placer *self, hr_placement_options wanted, hr_plan_result
     for (size_t i = 0; i < count; i++) {
         const hr_slot *slot = chosen_slot(self, i);
         bool has_zone = wanted.adds_red_zones && hr_slot_can_have_red_zone(slot);
-        buffers[i] = (hr_plan_buffer){slot->first, (int64_t)slot->end + 1,
-                                      hr_padded(slot->size + (has_zone ? HR_RED_ZONE_SIZE : 0))};
+        uint64_t after = hr_slot_padding(self->sequence, slot) + (has_zone ? HR_RED_ZONE_SIZE : 0);
+        buffers[i] =
+            (hr_plan_buffer){slot->first, (int64_t)slot->end + 1, hr_padded_by(slot->size, after)};
     }
     hr_plan_problem problem = {.struct_size = sizeof problem,
                                .buffers = buffers,
@@ -188,7 +192,8 @@ static hr_status solve(placer *self, hr_placement_options wanted, hr_plan_result
     HR_TRY(hr_plan_solve_with_clocks(&problem, &self->clocks, &options, offsets, out_result));
     for (size_t i = 0; i < count; i++) {
         const hr_slot *slot = chosen_slot(self, i);
-        uint64_t red_zone = hr_slot_can_have_red_zone(slot) ? buffers[i].size - slot->size : 0;
+        uint64_t used = slot->size + hr_slot_padding(self->sequence, slot);
+        uint64_t red_zone = hr_slot_can_have_red_zone(slot) ? buffers[i].size - used : 0;
         self->locations[self->chosen[i].index] = (hr_location){NULL, offsets[i], red_zone};
     }
     return HR_OK;
@@ -242,10 +247,11 @@ static hr_status fit_in_turn(placer *self, uint64_t *out_bytes) {
     HR_TRY(hr_arrays_status(&self->arrays));
     const hr_plan_clocks *clocks = &self->clocks;
     for (size_t i = 0; i < self->chosen_count; i++) {
-        requests[i] = (hr_fit_request){.size = hr_padded(chosen_slot(self, i)->size),
-                                       .lane = clocks->first_lanes[i],
-                                       .start = clocks->starts + i * clocks->lane_count,
-                                       .end = clocks->ends + i * clocks->lane_count};
+        requests[i] =
+            (hr_fit_request){.size = hr_slot_padded_size(self->sequence, chosen_slot(self, i)),
+                             .lane = clocks->first_lanes[i],
+                             .start = clocks->starts + i * clocks->lane_count,
+                             .end = clocks->ends + i * clocks->lane_count};
     }
     HR_TRY(hr_best_fit(requests, self->chosen_count, clocks->lane_count));
     *out_bytes = 0;

@@ -38,11 +38,11 @@ hr_status hr_sequence_reorder(const hr_sequence *given, hr_sequence *out_sequenc
 // ---- In-place hints ----
 
 // To share with a tensor of another size would keep the larger size live for longer.
-static bool can_take(const hr_slot *slot, const hr_tensor_impl *output) {
+static bool can_take(const hr_slot *slot, uint64_t padding, const hr_tensor_impl *output) {
     const hr_tensor_impl *input = slot->tensor;
     if (!slot->is_donated) return slot->kind == HR_SLOT_DEVICE && slot->size == output->max_size;
-    if (hr_extent_is_fixed(input->bytes)) return output->max_size <= input->max_size;
-    return hr_extents_are_equal(input->bytes, output->bytes);
+    if (hr_extent_is_fixed(input->bytes)) return output->max_size + padding <= input->max_size;
+    return !padding && hr_extents_are_equal(input->bytes, output->bytes);
 }
 
 static bool writes_slot(const hr_sequence *sequence, uint32_t position, uint32_t slot) {
@@ -63,7 +63,7 @@ static void apply_hints(const hr_sequence *given, uint32_t position, uint32_t *r
             continue;
         if (from->last != position || from->tensor->is_planned_output || is_taken[input] ||
             from->tensor->member_alignment || writes_slot(given, position, input) ||
-            !can_take(&out->slots[renamed[input]], to->tensor))
+            !can_take(&out->slots[renamed[input]], hr_slot_padding(given, to), to->tensor))
             continue;
         renamed[output] = renamed[input];
         is_taken[input] = out->slots[renamed[input]].is_shared = true;

@@ -142,7 +142,8 @@ static uint64_t output_bytes(const hr_graph *graph) {
     HR_EXTERNALS_EACH (tensor, &graph->definition) {
         if (hr_tensor_is_bound(tensor) || tensor->is_planned_output || tensor->owned.buffer.id)
             continue;
-        if (tensor->kind == HR_TENSOR_OUTPUT) bytes += hr_padded(tensor->size);
+        if (tensor->kind == HR_TENSOR_OUTPUT)
+            bytes += hr_padded_by(tensor->size, graph->device->properties.padding);
     }
     return bytes;
 }
@@ -174,7 +175,8 @@ static bool lower_budget(const hr_run *run) {
     }
     hr_pool *pool;
     if (hr_graph_get_pool(graph, &pool) != HR_OK) return false;
-    graph->pool_budget = hr_min(hr_subtract_or_zero(hr_pool_room(pool), output_bytes(graph)), most);
+    uint64_t beside_block = output_bytes(graph) + hr_padded(pool->space->padding);
+    graph->pool_budget = hr_min(hr_subtract_or_zero(hr_pool_room(pool), beside_block), most);
     return true;
 }
 

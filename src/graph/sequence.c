@@ -191,7 +191,8 @@ hr_status hr_sequence_find_peak(const hr_sequence *self, bool is_present, uint64
     HR_SLOTS_EACH (id, self) {
         const hr_slot *slot = &self->slots[id];
         const hr_tensor_impl *tensor = slot->tensor;
-        uint64_t size = hr_padded(is_present ? tensor->size : slot->size);
+        uint64_t size =
+            hr_padded_by(is_present ? tensor->size : slot->size, hr_slot_padding(self, slot));
         if (slot->is_donated) {
             changes[slot->last + 1] -= size;
         } else if (!slot->first || slot->kind == HR_SLOT_HOST) {
@@ -241,7 +242,7 @@ hr_status hr_sequence_get_steps(const hr_sequence *self, hr_arrays *arrays, hr_s
     HR_SLOTS_EACH (id, self) {
         const hr_slot *slot = &self->slots[id];
         if (!slot->first || (slot->kind != HR_SLOT_DEVICE && !slot->is_donated)) continue;
-        steps.sizes[id] = hr_padded(slot->size);
+        steps.sizes[id] = hr_slot_padded_size(self, slot);
         steps.flags[id] = flags_of(self, id);
         if ((total += steps.sizes[id]) <= (uint64_t)HR_MAX_EXTENT) continue;
         return HR_ERROR(HR_ERROR_INVALID, "its temps add up to more than 2^62 bytes");

@@ -80,6 +80,15 @@ static inline const hr_ref *hr_refs_at(const hr_sequence *sequence, uint32_t pos
     return &sequence->refs[sequence->instructions[position].first_ref];
 }
 
+static inline uint64_t hr_slot_padding(const hr_sequence *sequence, const hr_slot *slot) {
+    return slot->kind == HR_SLOT_HOST ? 0 : sequence->definition->device->properties.padding;
+}
+
+// The bytes that a slot keeps from others.
+static inline uint64_t hr_slot_padded_size(const hr_sequence *sequence, const hr_slot *slot) {
+    return hr_padded_by(slot->size, hr_slot_padding(sequence, slot));
+}
+
 // A copy between the device and the host that the compiler has added.
 static inline bool hr_node_is_transfer(const hr_node_impl *node) {
     return !node->id && node->kind == HR_NODE_COPY;

@@ -151,7 +151,7 @@ static hr_status add_members(hr_definition *definition, hr_tensor_impl *group,
         member->root = group;
         member->max_offset = group->max_size;
         last = last->next_member = member;
-        group->max_size += hr_round_up(member->max_size, group->member_alignment);
+        group->max_size += hr_member_span(group, member->max_size);
         if (group->max_size > (uint64_t)HR_MAX_EXTENT)
             return HR_ERROR(HR_ERROR_INVALID, "its size could exceed 2^62");
     }
@@ -167,6 +167,7 @@ hr_status hr_tensor_add_group(hr_definition *definition, const char *name, const
     hr_tensor_impl *group;
     HR_TRY(hr_tensor_add(definition, HR_TENSOR_TEMP, name, hr_fixed(0), &group));
     group->member_alignment = alignment ? alignment : HR_BUFFER_ALIGNMENT;
+    group->member_padding = alignment ? 0 : definition->device->properties.padding;
     hr_status status = add_members(definition, group, members, count);
     if (status == HR_OK) {
         out_tensor->id = group->id;

@@ -40,4 +40,9 @@ void hr_constant_make_temp(hr_definition *definition, hr_tensor_impl *tensor);
 // Forgets what earlier bindings have shown, where the present ones may not.
 void hr_definition_forget_bindings(hr_definition *definition);
 
+// What a member of `size` bytes takes of its group.
+static inline uint64_t hr_member_span(const hr_tensor_impl *group, uint64_t size) {
+    return size ? hr_round_up(size + group->member_padding, group->member_alignment) : 0;
+}
+
 #endif

@@ -22,7 +22,7 @@ static inline void hr_kernel_command(const hr_kernel *kernel, void *entry, int64
 // Gives the item count that goes with the grid: 1, or 0 if it is empty.
 hr_status hr_kernel_check_grid(const hr_kernel *kernel, const hr_grid *grid, int64_t *out_items);
 
-// A buffer or a graph's temp, and the bytes after it that nothing uses.
+// A buffer or a graph's temp, and the bytes that nothing uses after it and the device's padding.
 typedef struct hr_allocation {
     hr_address address;
     uint64_t size, red_zone; // the second is at most HR_RED_ZONE_SIZE

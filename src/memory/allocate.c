@@ -62,7 +62,8 @@ HR_INLINE hr_block *take_from_gap(hr_pool *pool, hr_heap *heap, hr_block *gap, u
                                   uint64_t usable, hr_point ready_after) {
     hr_block *block = hr_heap_allocate(heap, gap, size);
     if (HR_UNLIKELY(pool->space->has_sanitizer)) {
-        hr_sanitizer_unpoison(pool->space, block->address, usable, ready_after);
+        uint64_t touched = hr_min(usable + pool->space->padding, size);
+        hr_sanitizer_unpoison(pool->space, block->address, touched, ready_after);
     }
     return block;
 }
@@ -74,7 +75,8 @@ HR_INLINE bool take_best_fit(hr_arena *arena, hr_pool *pool, hr_stream *stream, 
                              unsigned flags, hr_stream_cache *cache, hr_buffer *out_buffer) {
     hr_heap *heap = &arena->heap;
     if (cache && !hr_stream_cache_prepare(pool)) cache = NULL;
-    uint64_t block_size = cache ? hr_class_block_size(size) : hr_padded(size);
+    uint64_t block_size =
+        cache ? hr_class_block_size(size) : hr_padded(size + pool->space->padding);
     hr_block *gap = hr_heap_best_fit(heap, block_size);
     if (!gap || !heap->spares || !pool->space->spare_impls ||
         hr_pool_state_of(pool) != HR_POOL_ACTIVE)
@@ -142,8 +144,9 @@ static hr_status allocate_locked(const hr_request *request, const hr_buffer_desc
     bool is_joined = false; // to an earlier buffer, which took the alignment
     for (size_t i = 0; i < count; i++) {
         hr_block *block = sizes[i] || request->region_size ? rest : NULL;
-        if (block && hr_padded(sizes[i] + request->red_zone) < rest->size) {
-            block = hr_heap_cut(&rest->region->arena->heap, rest, hr_padded(sizes[i]));
+        uint64_t needed = hr_padded_by(sizes[i] + request->red_zone, pool->space->padding);
+        if (block && needed < rest->size) {
+            block = hr_heap_cut(&rest->region->arena->heap, rest, needed);
         }
         hr_buffer_impl *impl = make_impl(pool, block, sizes[i], request->red_zone);
         count_allocation(pool, sizes[i], hr_buffer_block_size(impl));
@@ -163,21 +166,24 @@ static hr_status allocate_locked(const hr_request *request, const hr_buffer_desc
     return HR_OK;
 }
 
-static hr_status add_up(const size_t *sizes, size_t count, uint64_t *out_total) {
+static hr_status add_up(hr_request *request, const size_t *sizes, size_t count) {
+    uint64_t padding = request->pool->space->padding;
     for (size_t i = 0; i < count; i++) {
-        if (sizes[i] > HR_MAX_SIZE - *out_total) {
+        if (sizes[i] > hr_subtract_or_zero(HR_MAX_SIZE - request->size, padding)) {
             return HR_ERROR(HR_ERROR_OUT_OF_MEMORY,
                             "cannot allocate %zu bytes%s: no device has that much memory", sizes[i],
                             i ? " more" : "");
         }
-        *out_total += hr_padded(sizes[i]);
+        request->size += hr_padded_by(sizes[i], padding);
     }
     return HR_OK;
 }
 
-// For one buffer. If its block may not be enlarged, only its padding serves as the red zone.
+// For one buffer. If its block may not be enlarged, only what rounds it up serves as the red zone.
 static void add_red_zone(hr_request *request, uint64_t size) {
-    if (size == 0 || size > HR_MAX_SIZE - HR_RED_ZONE_SIZE || hr_this_thread.is_unobserved) return;
+    if (size == 0 || hr_this_thread.is_unobserved) return;
+    size += request->pool->space->padding;
+    if (size > HR_MAX_SIZE - HR_RED_ZONE_SIZE) return;
     if (hr_pool_adds_red_zones(request->pool)) request->size = hr_padded(size + HR_RED_ZONE_SIZE);
     request->red_zone = (uint16_t)hr_min(request->size - size, HR_RED_ZONE_SIZE);
 }
@@ -206,7 +212,7 @@ static HR_NOINLINE hr_status allocate(const hr_buffer_desc *desc, const size_t *
                           .alignment = hr_max(desc->alignment, HR_BUFFER_ALIGNMENT),
                           .tag = desc->tag && *desc->tag ? desc->tag : NULL,
                           .is_tentative = is_tentative};
-    HR_TRY(add_up(sizes, count, &request.size));
+    HR_TRY(add_up(&request, sizes, count));
     hr_device_finish_releases(pool->space->device);
     // A resizable buffer could grow over its red zone while a kernel is being watched.
     if (hr_is_checked() && count == 1 && !(desc->flags & HR_BUFFER_UNORDERED) && !desc->max_size) {
@@ -216,8 +222,8 @@ static HR_NOINLINE hr_status allocate(const hr_buffer_desc *desc, const size_t *
     if (desc->max_size && pool->maps_pages) {
         // With few sizes of region, one that has been released is likely to suit the next buffer.
         request.arena = &pool->arenas[HR_ARENA_RESIZABLE];
-        request.region_size =
-            hr_round_up((uint64_t)1 << hr_log2_up(desc->max_size), request.arena->page_size);
+        uint64_t most = ((uint64_t)1 << hr_log2_up(desc->max_size)) + pool->space->padding;
+        request.region_size = hr_round_up(most, request.arena->page_size);
     }
     request.stream = requester_for(pool, desc->stream, desc->flags);
     if (pool->desc.allocate && hr_device_can(pool->space->device, HR_CAN_SHARE_STREAMS)) {
@@ -239,7 +245,7 @@ hr_status hr_pool_allocate_raw(hr_pool *pool, size_t size, const char *tag, bool
     hr_request request = {
         .pool = pool, .alignment = HR_BUFFER_ALIGNMENT, .tag = tag, .never_waits = !may_wait};
     hr_buffer_desc desc = {.flags = HR_BUFFER_HOST_ORDERED}; // its stream is only for observers
-    HR_TRY(add_up(&size, 1, &request.size));
+    HR_TRY(add_up(&request, &size, 1));
     HR_TRY(hr_default_stream(pool->space->device, &desc.stream));
     request.arena = arena_for(pool, request.size, 0);
     hr_device_finish_releases(pool->space->device);

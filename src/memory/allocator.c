@@ -69,7 +69,7 @@ static hr_status add_chunk(stream_heap *owner, hr_pool *source, uint64_t size) {
         return status;
     }
     hr_heap_add_range(&owner->heap, &added->edge, hr_buffer_impl_of(added->buffer)->address,
-                      hr_padded(size));
+                      hr_padded_by(size, source->space->padding));
     hr_list_insert_before(&owner->chunks, &added->link);
     return HR_OK;
 }
@@ -80,13 +80,13 @@ static hr_status graph_pool_allocate(graph_pool *self, hr_pool *source, void *st
     if (!owner) return HR_NO_HOST_MEMORY();
     hr_heap *heap = &owner->heap;
     HR_TRY(hr_heap_reserve_spares(heap, 2));
-    if (size > HR_MAX_SIZE || !hr_heap_best_fit(heap, hr_padded(size))) {
+    uint64_t needed = hr_padded_by(size, source->space->padding);
+    if (size > HR_MAX_SIZE || !hr_heap_best_fit(heap, needed)) {
         HR_TRY(add_chunk(owner, source, hr_max(size, MIN_CHUNK_SIZE)));
     }
     allocation *taken = malloc(sizeof *taken);
     if (!taken) return HR_NO_HOST_MEMORY();
-    hr_block *block =
-        hr_heap_allocate(heap, hr_heap_best_fit(heap, hr_padded(size)), hr_padded(size));
+    hr_block *block = hr_heap_allocate(heap, hr_heap_best_fit(heap, needed), needed);
     *taken = (allocation){.node = {.minor = block->address}, .owner = owner, .block = block};
     hr_tree_insert(&self->allocations, &taken->node);
     *out_address = block->address;

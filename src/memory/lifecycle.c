@@ -156,6 +156,7 @@ static void init_space(hr_space *space, hr_device *device, bool is_pinned, hr_po
     space->stats_lock.level = HR_LEVEL_LEAF;
     space->device = device;
     space->is_pinned = is_pinned;
+    space->padding = is_pinned ? 0 : (uint32_t)device->properties.padding;
     space->limit = HR_NO_LIMIT;
     space->has_sanitizer = hr_space_is_on_host(space) && hr_has_memory_tool();
     space->aliased = (hr_uses)HR_SHARED_USES;

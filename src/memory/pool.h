@@ -18,6 +18,11 @@ static inline uint64_t hr_padded(uint64_t size) {
     return (size + HR_BUFFER_ALIGNMENT - 1) & ~(uint64_t)(HR_BUFFER_ALIGNMENT - 1);
 }
 
+// What a buffer takes where `padding` bytes must follow it. An empty one takes nothing.
+static inline uint64_t hr_padded_by(uint64_t size, uint64_t padding) {
+    return size ? hr_padded(size + padding) : 0;
+}
+
 // The index of an arena for buffers of fixed size is made of the first two, which are bits. The
 // last arena is for those that are resized in place, each of which has a region to itself.
 enum {
@@ -50,6 +55,7 @@ typedef struct hr_space {
     struct hr_buffer_impl *spare_impls;
     bool is_indexed;     // since the first hr_buffer_find
     bool has_sanitizer;  // fixed; see sanitizer.h
+    uint32_t padding;    // fixed while it has buffers; the device's, or 0 if it is pinned
     hr_tree_node *index; // the impls that have blocks, by address
     hr_usage usage;
     hr_link leases;     // hr_lease: those of the streams' caches that are in use

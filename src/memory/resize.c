@@ -6,7 +6,8 @@
 // used up.
 //
 // Invariant: whoever uses the buffer follows the hazards behind it, as far as their bytes conflict.
-// They are its own earlier uses, or else its `ready_after` covers them. So growing adds no wait.
+// They are its own earlier uses, or else its `ready_after` covers them. So growing adds no wait,
+// except on a device that has padding.
 #include "memory/allocate.h"
 #include "memory/hold.h"
 #include "memory/place.h"
@@ -20,6 +21,10 @@ enum { SPARE_DIVISOR = 4 };
 
 static uint64_t with_spare(const hr_buffer_impl *impl, uint64_t size) {
     return impl->pool->maps_pages ? size : hr_min(size + size / SPARE_DIVISOR, impl->max_size);
+}
+
+static bool is_outgrown(const hr_buffer_impl *impl, uint64_t size) {
+    return hr_padded_by(size, impl->space->padding) > hr_buffer_block_size(impl);
 }
 
 static hr_buffer handle_of(const hr_buffer_impl *impl) { return (hr_buffer){impl->last_id}; }
@@ -49,7 +54,8 @@ static void tell_release(const hr_buffer_impl *impl, hr_points ends, bool is_res
 static void set_size(hr_buffer_impl *impl, hr_stream *stream, uint64_t size, hr_buffer former) {
     hr_pool *pool = impl->pool;
     if (size > impl->size && pool->space->has_sanitizer) {
-        hr_memory_mark(impl->address + impl->size, impl->address + size, HR_MARK_DEFINED);
+        hr_memory_mark(impl->address + impl->size, impl->address + size + pool->space->padding,
+                       HR_MARK_DEFINED);
     }
     HR_USAGES_EACH (usage, pool) usage->now.requested += size - impl->size;
     hr_pool_update_peaks(pool);
@@ -124,10 +130,11 @@ static hr_status extend_block(hr_buffer_impl *impl, hr_stream *stream, uint64_t 
 }
 
 static hr_status resize_in_place(hr_buffer_impl *impl, hr_stream *stream, uint64_t size) {
-    uint64_t block_size = hr_buffer_block_size(impl), kept = hr_padded(with_spare(impl, size));
+    uint64_t block_size = hr_buffer_block_size(impl);
+    uint64_t kept = hr_padded_by(with_spare(impl, size), impl->space->padding);
     if (!impl->pool->maps_pages) kept = hr_max(kept, HR_BUFFER_ALIGNMENT);
     if (size < impl->size && kept < block_size) return shrink_block(impl, stream, size, kept);
-    if (size > block_size) HR_TRY(extend_block(impl, stream, kept - block_size));
+    if (is_outgrown(impl, size)) HR_TRY(extend_block(impl, stream, kept - block_size));
     tell_release(impl, (hr_points){0}, true);
     set_size(impl, stream, size, handle_of(impl));
     return HR_OK;
@@ -223,10 +230,24 @@ static hr_status check_state(const hr_buffer_impl *impl, uint64_t size, bool mov
                     moves ? "move to a larger block" : "shrink");
 }
 
+// Work that is queued may overwrite the padding, which is about to be the buffer's. So a write
+// of that padding is queued which counts as one of the whole buffer too, for later work to follow.
+static hr_status follow_writers_of_padding(hr_stream *stream, hr_buffer_impl *impl) {
+    uint64_t padding = impl->space->padding;
+    if (!padding || !impl->size || impl->space->device->is_address_only) return HR_OK;
+    hr_access all = {handle_of(impl), impl->address, impl->size + padding, HR_ACCESS_WRITE};
+    hr_command fill = {.kind = HR_COMMAND_FILL,
+                       .as.fill = {impl->address + impl->size, padding, 0}};
+    return hr_stream_submit(stream, &(hr_operation){.command = fill,
+                                                    .access_count = 1,
+                                                    .accesses = &all,
+                                                    .uses = (hr_uses *[]){&impl->uses}});
+}
+
 static hr_status resize(hr_stream *stream, hr_buffer buffer, size_t size) {
     hr_buffer_impl *impl;
     HR_TRY(hr_buffer_lock(buffer, &impl));
-    bool moves = !impl->pool->maps_pages && size > hr_buffer_block_size(impl);
+    bool moves = !impl->pool->maps_pages && is_outgrown(impl, size);
     hr_status status = check_state(impl, size, moves);
     if (status == HR_OK && !moves && size != impl->size)
         status = resize_in_place(impl, stream, size);
@@ -242,7 +263,9 @@ hr_status hr_buffer_resize(hr_stream *stream, hr_buffer buffer, size_t size) {
     HR_TRY(hr_stream_require_live(stream, "resize a buffer on"));
     hr_device_finish_releases(impl->space->device);
     HR_TRY(hr_buffer_begin_resize(impl));
-    hr_status status = resize(stream, buffer, size);
+    hr_status status = hr_pool_require_unpaused(impl->pool);
+    if (status == HR_OK && size > impl->size) status = follow_writers_of_padding(stream, impl);
+    if (status == HR_OK) status = resize(stream, buffer, size);
     hr_buffer_end_resize(impl);
     return status;
 }

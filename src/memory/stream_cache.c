@@ -147,7 +147,7 @@ static bool may_start(const hr_pool *pool) {
     const hr_space *space = pool->space;
     return hr_stream_caches_are_allowed() && pool->state == HR_POOL_ACTIVE && pool->references &&
            (!hr_pool_has_limit(pool) || space->was_contended) && pool->idle_limit == HR_NO_LIMIT &&
-           !space->has_sanitizer && !space->device->is_address_only;
+           !space->has_sanitizer && !space->padding && !space->device->is_address_only;
 }
 
 static void share_capacity(hr_space *space) {

@@ -33,7 +33,7 @@ static hr_status verify_gap(hr_block *gap, totals *sums) {
 static hr_status verify_buffer(const hr_pool *pool, hr_block *block, totals *sums) {
     const hr_buffer_impl *impl = block->buffer;
     EXPECT(impl->block == block && impl->pool == pool && impl->address == block->address);
-    uint64_t needed = hr_padded(impl->size + impl->red_zone);
+    uint64_t needed = hr_padded_by(impl->size + impl->red_zone, pool->space->padding);
     bool may_have_more = impl->cache || (impl->max_size && !pool->maps_pages);
     EXPECT(block->size == needed || (block->size > needed && may_have_more));
     EXPECT(hr_list_is_empty(&block->hazards));

@@ -77,7 +77,7 @@ static size_t space_number(event_writer *self, const hr_space *space, bool has_i
     const hr_device *device = space->device;
     PUT(self, HR_FORMAT_MEMORY, device->name, NULL, device->ordinal, (uint64_t)device->index,
         space->is_pinned, space->is_pinned ? 0 : device->properties.total_memory,
-        device->properties.page_size, has_initial_state);
+        device->properties.page_size, has_initial_state, space->padding);
     return self->space_count;
 }
 

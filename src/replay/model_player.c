@@ -235,8 +235,8 @@ hr_status hr_model_player_create(const hr_trace *trace, const hr_replay_options 
     HR_TRY(hr_model_open(&self->model, rules[options->allocator], limit,
                          hr_trace_has_waits(trace) ? trace->stream_count : 0));
     const char *padding = hr_trace_find_property(trace, "request_padding");
-    if (padding && options->allocator <= HR_REPLAY_PYTORCH_EXPANDABLE) {
-        (void)hr_parse_natural(padding, strlen(padding), HR_MIB, &self->padding);
+    if (padding) {
+        (void)hr_parse_natural(padding, strlen(padding), HR_MAX_PADDING, &self->padding);
     }
     self->model.sorts_by_age = options->flags & HR_REPLAY_OLDEST_FIRST;
     self->blocks = HR_NEW_ARRAY(hr_model_block *, hr_trace_slot_count(trace));

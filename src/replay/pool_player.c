@@ -155,7 +155,7 @@ static replay_device *add_device(void) {
 }
 
 // A device for the caller alone, with `capacity` bytes, which is positive.
-static hr_status acquire_device(uint64_t capacity, hr_device **out_device) {
+static hr_status acquire_device(uint64_t capacity, uint64_t padding, hr_device **out_device) {
     replay_device *found = devices;
     while (found && atomic_exchange(&found->is_in_use, true)) found = found->next;
     if (!found && !(found = add_device())) return HR_NO_HOST_MEMORY();
@@ -168,6 +168,7 @@ static hr_status acquire_device(uint64_t capacity, hr_device **out_device) {
     hr_mutex_lock(&memory->own.lock);
     memory->own.capacity = capacity;
     memory->own.limit = HR_NO_LIMIT;
+    memory->own.padding = padding <= HR_MAX_PADDING ? (uint32_t)padding : 0;
     hr_mutex_unlock(&memory->own.lock);
     found->next_segment = FIRST_SEGMENT;
     found->suggested = 0;
@@ -522,7 +523,8 @@ static hr_status start(pool_player *self, uint64_t limit) {
     self->streams = HR_NEW_ARRAY(replay_stream, stream_count);
     if (!self->buffers || !self->streams) return HR_NO_HOST_MEMORY();
     self->stream_count = stream_count;
-    HR_TRY(acquire_device(capacity_for(trace, limit), &self->device));
+    HR_TRY(acquire_device(capacity_for(trace, limit), recorded_number(trace, "request_padding", 0),
+                          &self->device));
     for (size_t i = 0; i < stream_count; i++) HR_TRY(start_stream(self, &self->streams[i]));
     HR_TRY(get_stats(self, &self->before));
     if (self->real_pool) return hr_watcher_create_for_pool(self->real_pool, &self->watcher);

@@ -26,7 +26,8 @@ enum {
 typedef enum hr_format_kind {
     HR_FORMAT_END = 1,
     HR_FORMAT_PROPERTY = 2, // name, value
-    HR_FORMAT_MEMORY = 3, // device, index, is_pinned, capacity, page_size, has_initial_state; name
+    // device, index, is_pinned, capacity, page_size, has_initial_state, padding; name
+    HR_FORMAT_MEMORY = 3,
     HR_FORMAT_POOL = 4,   // memory, is_default, maps_pages; name
     HR_FORMAT_STREAM = 5, // device, id
     HR_FORMAT_FRAME = 6,  // caller, line; file, function

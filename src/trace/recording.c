@@ -6,6 +6,7 @@
 #include "trace/format.h"
 
 #include <headrace/buffer.h>
+#include <headrace/device.h>
 
 #define LARGEST_FILE (2 * HR_GIB)
 
@@ -13,7 +14,7 @@
 enum { INDEX_STEP = 100, LARGEST_INDEX = 1000000 };
 
 typedef struct memory {
-    uint64_t device, capacity, page_size;
+    uint64_t device, capacity, page_size, padding;
     bool is_pinned, has_initial_state;
     int index;
     size_t event_count;
@@ -76,7 +77,11 @@ static hr_status define_memory(reader *self, const hr_format_record *record) {
     if (numbers[1] > LARGEST_INDEX || self->count.memories > HR_TRACE_MOST_DEVICES) {
         return HR_ERROR(HR_ERROR_INVALID, "it has too many devices");
     }
-    memory defined = {numbers[0], numbers[3],      numbers[4], numbers[2],
+    if (numbers[6] > HR_MAX_PADDING) {
+        return HR_ERROR(HR_ERROR_INVALID, "no device pads a buffer by %" PRIu64 " bytes",
+                        numbers[6]);
+    }
+    memory defined = {numbers[0], numbers[3],      numbers[4], numbers[6], numbers[2],
                       numbers[5], (int)numbers[1], 0,          ""};
     hr_append(defined.name, sizeof defined.name, "%.*s%s", (int)record->texts[0].size,
               record->texts[0].start, defined.is_pinned ? " pinned" : "");
@@ -238,6 +243,7 @@ static hr_status choose(reader *self) {
     HR_TRY(hr_trace_add_property(builder, "devices", list));
     HR_TRY(hr_trace_add_property(builder, "device", chosen->name));
     if (chosen->capacity) HR_TRY(add_count(builder, "capacity", chosen->capacity));
+    if (chosen->padding) HR_TRY(add_count(builder, "request_padding", chosen->padding));
     return add_count(builder, "page_size", chosen->page_size);
 }
 
@@ -315,7 +321,8 @@ static hr_status add_request(reader *self, const hr_format_record *record, hr_tr
     bool is_granted = record->kind == HR_FORMAT_ALLOCATE;
     entry->kind = is_granted ? HR_TRACE_ALLOCATE : HR_TRACE_OUT_OF_MEMORY;
     entry->size = numbers[2];
-    entry->padding = (uint32_t)((0 - entry->size) % HR_BUFFER_ALIGNMENT);
+    uint64_t padding = entry->size ? self->memories[self->chosen].padding : 0;
+    entry->padding = (uint32_t)(padding + (0 - entry->size - padding) % HR_BUFFER_ALIGNMENT);
     entry->address = numbers[3];
     entry->stream = stream_name(self, numbers[4]);
     entry->value = numbers[is_granted ? 5 : 9];

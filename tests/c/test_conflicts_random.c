@@ -117,7 +117,13 @@ static operation pick_operation(program *self, action_kind action, size_t device
     return op;
 }
 
+// A device that has no compiler copies instead.
+static action_kind action_of(operation op) {
+    return op.action == MIX && !mixers[op.y.buffer % DEVICES] ? COPY : op.action;
+}
+
 static void update_model(program *self, operation op) {
+    op.action = action_of(op);
     uint32_t *y = &self->model[op.y.buffer][op.y.first];
     const uint32_t *x = &self->model[op.x.buffer][op.x.first];
     for (size_t i = 0; i < op.count; i++) {
@@ -135,7 +141,7 @@ static void queue(program *self, hr_stream *stream, operation op) {
     hr_span y = span_of(self, op.y, op.count), x = span_of(self, op.x, op.count);
     uint32_t items[ITEMS];
     memset(items, op.number, sizeof items);
-    switch (op.action) {
+    switch (action_of(op)) {
     case MIX:
         assert_ok(hr_launch(stream, mixers[op.y.buffer % DEVICES], (int64_t)op.count,
                             HR_ARGS(hr_arg_span(y), hr_arg_span(x), hr_arg_uint(op.number))));
@@ -318,8 +324,12 @@ static void set_up(void) {
         if (device != cpu()) defer(release_device, device);
         assert_ok(hr_default_pool(device, &pool));
         assert_ok(hr_pool_set_option(pool, HR_POOL_LIMIT, POOL_LIMIT));
-        mixers[i] = new_kernel_on(
-            device, (hr_kernel_desc){.name = "mix", .module = new_module_on(device, source)});
+        hr_module *module;
+        hr_status status = hr_module_create_from_source(device, source, &module);
+        if (status == HR_ERROR_UNSUPPORTED) continue;
+        assert_ok(status);
+        mixers[i] = new_kernel_on(device, (hr_kernel_desc){.name = "mix", .module = module});
+        hr_module_release(module);
     }
     for (size_t i = 0; i < STREAMS; i++) streams[i] = new_stream_on(devices[i % DEVICES], 0);
 }

@@ -37,6 +37,21 @@ TEST(a_wait_that_does_nothing_is_caught) {
     assert_caught("idle_wait", "'*reuse_blocks'", "the program of --seed");
 }
 
+TEST(it_is_caught_without_a_compiler_too) {
+    setenv("TSAN_OPTIONS", "report_bugs=0:allocator_may_return_null=1", 1);
+    setenv("HEADRACE_SIM", "compiler=off", 1);
+    assert_caught("idle_wait", "'*reuse_blocks'", "the program of --seed");
+}
+
+TEST(a_device_without_a_compiler_skips_no_case_of_memory_streams_or_events) {
+    setenv("HEADRACE_SIM", "compiler=off,padding=32", 1);
+    assert_int_equal(run("sim copy pool event wait stream kernel.numbers_arrive_whole"), 0);
+    const char *skipped = "SKIP kernel.numbers_arrive_whole: the device has no compiler";
+    assert_contains(output, skipped);
+    assert_ptr_equal(strstr(output, "no compiler"), strstr(output, skipped) + strlen(skipped) - 11);
+    assert_null(strstr(strstr(output, skipped) + strlen(skipped), "no compiler"));
+}
+
 TEST(a_fence_that_signals_early_is_caught) {
     assert_caught("early_fence", "'*has_started'", "gave HR_OK, not HR_ERROR_TIMEOUT");
 }

@@ -23,8 +23,8 @@ class ContiguousTensorsHandle:
     and takes its views with it. The region lasts while any part does. If an Array is itself a view
     or an import, only it moves. One whose memory is exported or held by a graph is refused.
 
-    With `enable_mem_align` each is padded with zeros to a multiple of 512 bytes; without, only the
-    whole is. The CPU pads nothing.
+    With `enable_mem_align` each is padded with zeros, by the device's padding and then to a
+    multiple of 512 bytes; without, only the whole is. The CPU pads nothing.
     """
 
     def __init__(
@@ -42,8 +42,14 @@ class ContiguousTensorsHandle:
         first = tensor_list[0]
         sizes = [tensor.nbytes for tensor in tensor_list]
         unit = 1 if first.device.type == "cpu" else _ALIGNMENT
-        slots = [size + -size % (unit if enable_mem_align else 1) for size in sizes]
-        slots[-1] += -sum(slots) % unit
+        extra = first.device.properties.padding
+
+        def padding(size: int) -> int:
+            return extra + -(size + extra) % unit if size else 0
+
+        slots = [size + (padding(size) if enable_mem_align else 0) for size in sizes]
+        if not enable_mem_align:
+            slots[-1] += padding(sum(slots))
 
         self.tensor_list = tuple(tensor_list)
         self.enable_mem_align = enable_mem_align

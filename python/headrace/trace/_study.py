@@ -73,7 +73,9 @@ def _pytorch_notes(trace: Trace) -> list[str]:
         if name in settings and not re.fullmatch(default, settings[name])
     ]
     if padding := settings.get("request_padding"):
-        notes.append(f"Each request took {padding} more bytes, as on Ascend; the models add them.")
+        notes.append(
+            f"Each request took {padding} more bytes, as on Ascend; every replay adds them."
+        )
     kinds = bytes(trace.events.kind)
     if own_allocator(trace) == "pytorch-expandable":
         return [*notes, "The run had expandable segments: pytorch-expandable is its model."]
