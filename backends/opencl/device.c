@@ -136,7 +136,7 @@ typedef struct hr_cl_sub_device {
     cl_device_id id;
 } sub_device;
 
-static bool can_partition(cl_device_id id) {
+static bool splits_by_counts(cl_device_id id) {
     enum { MOST_WAYS = 16 };
     intptr_t ways[MOST_WAYS] = {0};
     hr_cl.GetDeviceInfo(id, CL_DEVICE_PARTITION_PROPERTIES, HR_CL_INTO(ways));
@@ -190,6 +190,27 @@ hr_status hr_cl_find_sub_device(hr_cl_device *device, const hr_limit_command *li
     return status;
 }
 
+static hr_status create_context(const hr_cl_device *device, cl_context *out_context) {
+    const intptr_t properties[] = {CL_CONTEXT_PLATFORM, (intptr_t)device->platform, 0};
+    return HR_CL_MAKE(*out_context, CreateContext, properties, 1, &device->id, NULL, NULL);
+}
+
+// Intel's driver makes a queue only on a sub-device that the context lists, and there are too many
+// to list. No property says so, and so a queue is tried in a context that does not last.
+static bool can_limit(hr_cl_device *device) {
+    if (!splits_by_counts(device->id)) return false;
+    cl_device_id id;
+    cl_context context;
+    cl_command_queue queue;
+    if (hr_cl_find_sub_device(device, &(hr_limit_command){1, 1, 0}, &id) != HR_OK) return false;
+    if (!id) return true; // it has one unit
+    if (create_context(device, &context) != HR_OK) return false;
+    bool works = HR_CL_MAKE(queue, CreateCommandQueue, context, id, 0) == HR_OK;
+    if (works) hr_cl.ReleaseCommandQueue(queue);
+    hr_cl.ReleaseContext(context);
+    return works;
+}
+
 hr_status hr_cl_limit_grant(void *device, hr_limit_command *limit) {
     if (limit->matrix > limit->vector) limit->vector = limit->matrix;
     limit->matrix = limit->vector;
@@ -200,7 +221,7 @@ hr_status hr_cl_limit_grant(void *device, hr_limit_command *limit) {
 // ---- Describing ----
 
 hr_status hr_cl_device_describe(int index, hr_device_properties *properties) {
-    const hr_cl_device *device = &devices[index];
+    hr_cl_device *device = &devices[index];
     *properties = (hr_device_properties){
         .capabilities = HR_CAN_TIME | HR_CAN_CALL_NATIVE | HR_CAN_SHARE_STREAMS |
                         HR_CAN_LAUNCH_GRID | HR_CAN_BLOCK_CALLS,
@@ -212,7 +233,7 @@ hr_status hr_cl_device_describe(int index, hr_device_properties *properties) {
         .max_parameters = UINT32_MAX,
     };
     if (device->has_svm) properties->capabilities |= HR_CAN_TAKE_TABLES;
-    if (can_partition(device->id)) properties->capabilities |= HR_CAN_LIMIT_UNITS;
+    if (can_limit(device)) properties->capabilities |= HR_CAN_LIMIT_UNITS;
     hr_append(properties->name, sizeof properties->name, "%s",
               device_info(device->id, CL_DEVICE_NAME).text);
     return HR_OK;
@@ -242,9 +263,8 @@ hr_status hr_cl_device_configure(int index, const char *option, const char *valu
 }
 
 static hr_status open_locked(hr_cl_device *device) {
-    const intptr_t properties[] = {CL_CONTEXT_PLATFORM, (intptr_t)device->platform, 0};
     cl_context context;
-    HR_TRY(HR_CL_MAKE(context, CreateContext, properties, 1, &device->id, NULL, NULL));
+    HR_TRY(create_context(device, &context));
     hr_status status =
         HR_CL_MAKE(device->utility_queue, CreateCommandQueue, context, device->id, 0);
     if (status == HR_OK) {
