@@ -40,6 +40,9 @@ test-torch: ## Run the tests that need PyTorch or Numba (installs both)
 	tools/build.sh release all -DHEADRACE_BUILD_TESTS=ON
 	HEADRACE_BUILD_DIR=$(CURDIR)/build/release $(PYTHON_IN_VENV) -m pytest -m torch tests/python tests/pytorch $(ARGS)
 
+test-vendors: ## Test against other vendors' drivers, headers and samples (downloads them)
+	tools/test-vendors.sh $(ARGS)
+
 test-models: ## Compare real models with transformers and with eager PyTorch (installs PyTorch)
 	tools/install-python.sh test vision models
 	$(PYTHON_IN_VENV) -m pytest -m real_models tests/python tests/pytorch $(ARGS)

@@ -20,6 +20,7 @@ import headrace as hr
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("HEADRACE_BUILD_DIR", ROOT / "build" / "release")).absolute()
 OTHERS_DATA = ROOT.parent / "shared" / "data"  # files that others published; tests skip without
+VENDORS = ROOT / "build" / "vendors"  # see tools/install-vendors.sh
 MIB = 1 << 20
 PATIENCE = 120  # seconds; only a failing test waits this long
 SIM_DEFAULTS = {"capacity": "8GiB", "reorder": "off", "fail": "off"}
@@ -112,6 +113,19 @@ def with_the_double():
         "LD_LIBRARY_PATH": ":".join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")])),
         "HEADRACE_CACHE_DIR": str(BUILD / "examples" / "double-cache"),  # its cubins hold host code
     }
+
+
+def run_program(name, *arguments, **variables):
+    """Runs one of the build's C programs, which must succeed, and gives its output."""
+    result = subprocess.run(
+        [BUILD / "bin" / name, *arguments],
+        env={**os.environ, **variables},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout
+    return result.stdout
 
 
 def interrupt_at_a_terminal(arguments, cue):
