@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -9,6 +10,7 @@ import sysconfig
 import pytest
 
 import headrace as hr
+from conftest import ROOT
 from headrace._cli.output import format_size
 
 
@@ -30,6 +32,18 @@ def test_json(headrace):
     assert (report["default"], report["version"]) == ("cpu", hr.__version__)
     (cpu,) = (each for each in report["devices"] if each["type"] == "cpu")
     assert cpu["capabilities"] == list(hr.Device("cpu").properties.capabilities)
+
+
+def test_it_says_what_the_manual_does_of_what_each_back_end_has_run_on(headrace):
+    manual = re.sub(r"\[(.*?)\]\(.*?\)|`", r"\1", (ROOT / "docs" / "backends.md").read_text())
+    table = manual.partition("| back end | has run on | has not run on |\n")[2].partition("\n\n")[0]
+    rows = [line.strip("| ").split(" | ") for line in table.splitlines()[1:]]
+    report = json.loads(headrace("devices", "--json").stdout)
+    assert [list(each.values()) for each in report["tested"]] == rows
+    built_in = {each["type"] for each in report["devices"] + report["absent"]}
+    assert built_in <= {name for name, _, _ in rows}
+    text = headrace("devices").stdout
+    assert all(cell in text for row in rows for cell in row)
 
 
 def test_a_refused_plugin_is_listed_and_spoils_nothing(headrace, tmp_path):

@@ -1,4 +1,4 @@
-"""List the devices and their capabilities, and say why a back end is absent."""
+"""List the devices and their capabilities, why a back end is absent, and what each has run on."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Literal
 
 import headrace as hr
 
+from .._evidence import EVIDENCE
 from .output import format_size, print_table
 
 _WAYS: dict[Literal["device", "mpi"], str] = {"device": "its own library", "mpi": "MPI"}
@@ -50,6 +51,10 @@ def _print_json(default: hr.Device) -> None:
         "collectives_absences": _absences(),
         "affinity_absence": hr.affinity.absence(),
         "refused_plugins": hr.plugin_refusals(),
+        "tested": [
+            {"backend": name, "has_run_on": has, "has_not_run_on": has_not}
+            for name, (has, has_not) in EVIDENCE.items()
+        ],
     }
     print(json.dumps(report, indent=2))
 
@@ -79,3 +84,7 @@ def _print_text(default: hr.Device) -> None:
         notes.append(f"No NUMA-aware CPU affinity: {hr.affinity.absence()}")
     if notes:
         print("", *notes, sep="\n")
+    print("\nWhat each back end has been tested on:")
+    width = max(map(len, EVIDENCE))
+    for name, (has, has_not) in EVIDENCE.items():
+        print(f"{name:{width}}  has run on: {has}\n{'':{width}}  not on:     {has_not}")

@@ -1,0 +1,18 @@
+"""What each back end has and has not run on. A test checks that docs/backends.md agrees."""
+
+from __future__ import annotations
+
+# By the name of its row: what it has run on, and what it has not.
+EVIDENCE = {
+    "cpu": ("x86-64 CPUs.", "Any other architecture."),
+    "gpu": (
+        "A test double of NVIDIA's driver. The real NVRTC compiles the project's kernels.",
+        "Any GPU.",
+    ),
+    "opencl": (
+        "Two drivers for CPUs, PoCL 3.1 and Intel's 2026.2, with and without shared virtual "
+        "memory.",
+        "Any GPU or other accelerator.",
+    ),
+    "sim": ("The CPU, as a simulation.", "Any hardware, since it drives none."),
+}
