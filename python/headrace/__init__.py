@@ -126,12 +126,36 @@ if TYPE_CHECKING:
         ScheduledNode,
         ScheduledTensor,
     )
+    from .device import CPUPlace as CPUPlace
+    from .device import CUDAPlace as CUDAPlace
+    from .device import CustomPlace as CustomPlace
+    from .device import IPUPlace as IPUPlace
+    from .device import XPUPlace as XPUPlace
+    from .device import device_guard as device_guard
+    from .device import get_cudnn_version as get_cudnn_version
+    from .device import get_default_device as get_default_device
+    from .device import get_device as get_device
+    from .device import is_compiled_with_cinn as is_compiled_with_cinn
+    from .device import is_compiled_with_cuda as is_compiled_with_cuda
+    from .device import is_compiled_with_custom_device as is_compiled_with_custom_device
+    from .device import is_compiled_with_distribute as is_compiled_with_distribute
+    from .device import is_compiled_with_ipu as is_compiled_with_ipu
+    from .device import is_compiled_with_rocm as is_compiled_with_rocm
+    from .device import is_compiled_with_xpu as is_compiled_with_xpu
+    from .device import set_default_device as set_default_device
 else:
+    # Paddle has these at its top level too. A star import leaves them out.
+    _OF_PADDLE = """CPUPlace CUDAPlace CustomPlace IPUPlace XPUPlace device_guard get_cudnn_version
+        get_default_device get_device is_compiled_with_cinn is_compiled_with_cuda
+        is_compiled_with_custom_device is_compiled_with_distribute is_compiled_with_ipu
+        is_compiled_with_rocm is_compiled_with_xpu set_default_device"""
 
     def __getattr__(name: str) -> object:
         frameworks = "allocators", "device", "foreign", "hal", "runtime", "torch"
         if name in ("affinity", "checker", "trace", *frameworks):
             __import__(f"{__name__}.{name}")
+        elif name in _OF_PADDLE.split():
+            return getattr(__getattr__("device"), name)
         elif name in __all__:
             from . import _records
 

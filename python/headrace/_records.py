@@ -38,6 +38,7 @@ class DeviceProperties(Record):
     warp_size: int
     pci_address: str  # "0000:3b:00.0", or empty
     padding: int  # the bytes after each buffer that its kernels may overwrite
+    dlpack_type: int  # the DLDeviceType under which its addresses are pointers, or 0
 
 
 class ComputeLimit(Record):

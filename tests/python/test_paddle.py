@@ -53,7 +53,8 @@ def test_every_spelling_sets_the_device_for_all_threads(sim, spelling):
 
 TAKE_A_DEVICE = """set_device device_guard Stream Event current_stream default_stream synchronize
     get_device_properties get_device_name get_device_capability memory_allocated memory_reserved
-    max_memory_allocated max_memory_reserved reset_max_memory_allocated reset_max_memory_reserved"""
+    max_memory_allocated max_memory_reserved reset_max_memory_allocated reset_max_memory_reserved
+    device set_default_device reset_peak_memory_stats"""
 
 
 @pytest.mark.parametrize(
@@ -86,6 +87,7 @@ def test_the_inventory_grows_with_the_plugins(in_new_process, build_plugin, tmp_
         assert paddle.get_all_device_type() == paddle.get_available_device() == ["cpu"]
         assert paddle.get_all_custom_device_type() == paddle.get_available_custom_device() == []
         assert paddle.device_count() == paddle.cuda.device_count() == paddle.xpu.device_count() == 0
+        assert not paddle.is_available()
         assert (paddle.device_count("cpu"), paddle.device_count("gpu")) == (1, 0)
         assert not hr.hal.is_available("opencl") and not hr.hal.is_available("GPU")
         for bad in "tpu", 0:
@@ -99,18 +101,64 @@ def test_the_inventory_grows_with_the_plugins(in_new_process, build_plugin, tmp_
             return [name for name in names if getattr(paddle, "is_compiled_with_" + name)()]
 
         assert compiled() == ["cuda"]
-        assert not any(map(paddle.is_compiled_with_custom_device, ["gpu", "ipu", ""]))
+        assert not any(map(paddle.is_compiled_with_custom_device, ["gpu", "ipu", "npu", ""]))
         hr.load_plugin("{build_plugin("ipu")}")
         assert compiled() == ["cuda", "ipu"] and paddle.is_compiled_with_custom_device("ipu")
         assert paddle.get_all_device_type() == ["cpu", "ipu"]
         assert paddle.get_all_custom_device_type() == ["ipu"]
         assert paddle.get_available_device() == ["cpu", "ipu:0", "ipu:1"]
         assert paddle.get_available_custom_device() == ["ipu:0", "ipu:1"]
-        assert paddle.device_count() == 2
+        assert paddle.device_count() == 2 and paddle.is_available()
         assert type(paddle.set_device(paddle.IPUPlace())) is paddle.IPUPlace
     """
     no_drivers = str(tmp_path)
     in_new_process(script, OCL_ICD_VENDORS=no_drivers, OPENCL_VENDOR_PATH=no_drivers)
+
+
+def test_the_top_level_has_what_paddles_does():
+    for name in "CPUPlace", "CUDAPlace", "CustomPlace", "get_device", "is_compiled_with_rocm":
+        assert getattr(hr, name) is getattr(paddle, name)
+
+
+def test_the_names_that_paddle_took_from_torch(cpu):
+    with paddle.device("sim:1"):
+        assert (paddle.current_device(), paddle.get_default_device().type) == (1, "sim")
+    paddle.set_default_device("sim:0")
+    assert paddle.get_device() == "sim:0"
+    paddle.set_default_device("cpu")
+    side = paddle.Stream()
+    with paddle.stream(side), hr.capture(side):
+        assert paddle.is_current_stream_capturing()
+        with paddle.StreamContext(paddle.default_stream()):
+            assert not paddle.is_current_stream_capturing()
+    hr.Buffer(MIB)
+    assert paddle.max_memory_allocated() >= MIB
+    paddle.reset_peak_memory_stats()
+    assert paddle.max_memory_allocated() == paddle.memory_allocated() < MIB
+
+
+def test_an_event_has_paddles_attributes(cpu):
+    timed, plain = paddle.Event(enable_timing=True), paddle.Event()
+    assert (timed.enable_timing, plain.enable_timing) == (True, False)
+    timed.event_base.record(paddle.current_stream().stream_base)
+    assert timed.is_recorded
+
+
+def test_an_nvidia_gpu_is_not_rocm_and_shares_its_streams(in_new_process):
+    script = """
+        import io
+        from headrace import device as paddle
+        assert paddle.is_compiled_with_cuda() and not paddle.is_compiled_with_rocm()
+        assert not paddle.is_compiled_with_custom_device("cuda")
+        theirs = paddle.cuda.Stream(1)
+        ours = paddle.get_stream_from_external(theirs.cuda_stream, "gpu:1")
+        assert (ours.native_handle, ours.device) == (theirs.cuda_stream, paddle.CUDAPlace(1))
+        kept = hr.Buffer(1000, "gpu:1")
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            paddle.cuda.memory_summary(1)
+        assert "Allocated memory     |   1024 B" in output.getvalue()
+    """
+    in_new_process(script, **with_the_double())
 
 
 def test_dcu_is_a_rocm_plugin(in_new_process, build_plugin):
@@ -126,6 +174,7 @@ def test_a_submodule_keeps_to_its_type(in_new_process, build_plugin):
         assert xpu.Stream().device == xpu.Event().device == paddle.XPUPlace(0)
         kept = hr.Buffer(1, paddle.XPUPlace(1))
         assert [xpu.memory_allocated(each) for each in (None, 1, "xpu:1")] == [0, 512, 512]
+        assert (xpu.memory_total(1), xpu.memory_used(1)) == (8 << 30, xpu.memory_reserved(1))
         with xpu.stream_guard(xpu.Stream(1)):
             assert type(xpu.current_stream()) is xpu.Stream
             assert xpu.current_stream() != xpu.default_stream() == paddle.default_stream("xpu:1")

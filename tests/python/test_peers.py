@@ -98,10 +98,8 @@ PADDLE_DIFFERENCES = {
     "device.empty_cache()": ("AttributeError", "accepted"),
 }
 ONLY_IN_PADDLE = """BFloat16Tensor BoolTensor ByteTensor CharTensor DoubleTensor FloatTensor
-    HalfTensor IntTensor LongTensor ShortTensor StreamContext device get_rng_state set_rng_state
-    get_stream_from_external ipc_collect is_available is_bf16_supported is_current_stream_capturing
-    reset_peak_memory_stats cuda.memory_summary cuda.vmm_compact xpu.memory_total xpu.memory_used
-    xpu.set_debug_level manual_seed"""
+    HalfTensor IntTensor LongTensor ShortTensor get_rng_state set_rng_state ipc_collect
+    is_bf16_supported cuda.vmm_compact xpu.set_debug_level manual_seed"""
 
 
 def probe(python, package, modules, calls, folder):

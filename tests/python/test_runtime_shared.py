@@ -33,9 +33,11 @@ NAMES = {
         get_device device_guard get_all_device_type get_available_device get_all_custom_device_type
         get_available_custom_device is_compiled_with_cuda is_compiled_with_rocm is_compiled_with_xpu
         is_compiled_with_ipu is_compiled_with_distribute is_compiled_with_cinn get_cudnn_version
-        is_compiled_with_custom_device set_stream cuda xpu""",
-    paddle.cuda: ONE_TYPE,
-    paddle.xpu: ONE_TYPE,
+        is_compiled_with_custom_device set_stream cuda xpu current_device get_default_device
+        set_default_device is_available device stream StreamContext get_stream_from_external
+        is_current_stream_capturing reset_peak_memory_stats""",
+    paddle.cuda: f"{ONE_TYPE} memory_summary",
+    paddle.xpu: f"{ONE_TYPE} memory_total memory_used",
 }
 
 

@@ -7,13 +7,16 @@ A device is given as None (the current one), an index among those of the current
 from . import cuda, xpu
 from ._functions import Functions as _Functions
 from ._inventory import (
+    current_device,
     device_count,
     get_all_custom_device_type,
     get_all_device_type,
     get_available_custom_device,
     get_available_device,
     get_cudnn_version,
+    get_default_device,
     get_device,
+    is_available,
     is_compiled_with_cinn,
     is_compiled_with_cuda,
     is_compiled_with_custom_device,
@@ -21,10 +24,20 @@ from ._inventory import (
     is_compiled_with_ipu,
     is_compiled_with_rocm,
     is_compiled_with_xpu,
+    set_default_device,
     set_device,
 )
 from ._places import CPUPlace, CUDAPlace, CustomPlace, IPUPlace, Place, XPUPlace
-from ._streams import Event, Stream, device_guard, set_stream, stream_guard
+from ._streams import (
+    Event,
+    Stream,
+    device,
+    device_guard,
+    get_stream_from_external,
+    is_current_stream_capturing,
+    set_stream,
+    stream_guard,
+)
 
 __all__ = [
     "CPUPlace",
@@ -34,10 +47,13 @@ __all__ = [
     "IPUPlace",
     "Place",
     "Stream",
+    "StreamContext",
     "XPUPlace",
     "cuda",
+    "current_device",
     "current_stream",
     "default_stream",
+    "device",
     "device_count",
     "device_guard",
     "empty_cache",
@@ -46,10 +62,13 @@ __all__ = [
     "get_available_custom_device",
     "get_available_device",
     "get_cudnn_version",
+    "get_default_device",
     "get_device",
     "get_device_capability",
     "get_device_name",
     "get_device_properties",
+    "get_stream_from_external",
+    "is_available",
     "is_compiled_with_cinn",
     "is_compiled_with_cuda",
     "is_compiled_with_custom_device",
@@ -57,14 +76,18 @@ __all__ = [
     "is_compiled_with_ipu",
     "is_compiled_with_rocm",
     "is_compiled_with_xpu",
+    "is_current_stream_capturing",
     "max_memory_allocated",
     "max_memory_reserved",
     "memory_allocated",
     "memory_reserved",
     "reset_max_memory_allocated",
     "reset_max_memory_reserved",
+    "reset_peak_memory_stats",
+    "set_default_device",
     "set_device",
     "set_stream",
+    "stream",
     "stream_guard",
     "synchronize",
     "xpu",
@@ -83,4 +106,7 @@ memory_allocated = _shared.memory_allocated
 memory_reserved = _shared.memory_reserved
 reset_max_memory_allocated = _shared.reset_max_memory_allocated
 reset_max_memory_reserved = _shared.reset_max_memory_reserved
+reset_peak_memory_stats = _shared.reset_peak_memory_stats
 synchronize = _shared.synchronize
+
+StreamContext = stream = stream_guard

@@ -64,7 +64,7 @@ class Functions(Generic[_Stream]):
         self._find(device).synchronize()
 
     def memory_allocated(self, device: DeviceLike = None) -> int:
-        """The bytes in the device's live buffers, each rounded up to 512."""
+        """The bytes in the device's live buffers, each with any padding and rounded up to 512."""
         return self._find(device).memory_stats().current.allocated
 
     def memory_reserved(self, device: DeviceLike = None) -> int:
@@ -86,6 +86,26 @@ class Functions(Generic[_Stream]):
     def reset_max_memory_reserved(self, device: DeviceLike = None) -> None:
         """Restarts `max_memory_reserved` at the current value."""
         self._find(device).reset_peaks("reserved")
+
+    def reset_peak_memory_stats(self, device: DeviceLike = None) -> None:
+        """Restarts every peak at its current value."""
+        self._find(device).reset_peaks()
+
+    def memory_total(self, device: DeviceLike = None) -> int:
+        """The bytes of memory that the device has."""
+        return self._find(device).memory_info()[1]
+
+    def memory_used(self, device: DeviceLike = None) -> int:
+        """The bytes that its driver counts as taken, by any process."""
+        free, total = self._find(device).memory_info()
+        return total - free
+
+    def memory_summary(self, device: DeviceLike = None) -> None:
+        """Prints the table of `headrace.runtime.memory_summary`."""
+        from ..runtime import memory_summary  # which is slow to import
+
+        with self._find(device):
+            print(end=memory_summary())
 
     def empty_cache(self) -> None:
         """Gives the current device's idle memory back to the driver. It does not wait."""

@@ -6,11 +6,12 @@ import ctypes
 
 from .. import _default_device, _native
 from .._comm import Communicator
-from .._compat import devices_of, has_backend
+from .._compat import devices_of
 from .._inventory import devices
 from ._places import DeviceLike, Place, place_of, resolve
 
 _BUILT_IN = ("cpu", "gpu")
+_DLPACK_ROCM = 10
 _CUDNN_NAMES = ("libcudnn.so", "libcudnn.so.9", "libcudnn.so.8")
 
 
@@ -24,6 +25,26 @@ def set_device(device: DeviceLike) -> Place:
 def get_device() -> str:
     """The current device: "cpu", or such as "gpu:0"."""
     return _native.get_current_device().name
+
+
+def set_default_device(device: DeviceLike) -> None:
+    """As `set_device`."""
+    set_device(device)
+
+
+def get_default_device() -> _native.Device:
+    """The current device, which has a `type` and an `index`."""
+    return _native.get_current_device()
+
+
+def current_device() -> int:
+    """The current device's index."""
+    return _native.get_current_device().index
+
+
+def is_available() -> bool:
+    """Whether there is a device besides the CPU."""
+    return device_count() > 0
 
 
 def device_count(dev_type: str | None = None) -> int:
@@ -62,23 +83,26 @@ def is_compiled_with_cuda() -> bool:
 
 
 def is_compiled_with_rocm() -> bool:
-    """Whether a plug-in named "rocm" or "dcu" is loaded."""
+    """Whether the GPUs are AMD's, or a plug-in named "rocm" or "dcu" has devices."""
+    if any(gpu.properties.dlpack_type == _DLPACK_ROCM for gpu in devices_of("gpu")):
+        return True
     return is_compiled_with_custom_device("rocm") or is_compiled_with_custom_device("dcu")
 
 
 def is_compiled_with_xpu() -> bool:
-    """Whether a plug-in named "xpu" is loaded."""
+    """Whether a plug-in named "xpu" has devices."""
     return is_compiled_with_custom_device("xpu")
 
 
 def is_compiled_with_ipu() -> bool:
-    """Whether a plug-in named "ipu" is loaded."""
+    """Whether a plug-in named "ipu" has devices."""
     return is_compiled_with_custom_device("ipu")
 
 
 def is_compiled_with_custom_device(device_type: str) -> bool:
-    """Whether there is a back end of that type, other than those of the CPU and GPUs."""
-    return has_backend(device_type) and device_type.lower() not in _BUILT_IN
+    """Whether there are devices of that very type, unless it is that of the CPU or of GPUs."""
+    found = devices_of(device_type)
+    return bool(found) and found[0].type == device_type.lower() and found[0].type not in _BUILT_IN
 
 
 def is_compiled_with_distribute() -> bool:

@@ -27,6 +27,7 @@ class Event(_native.Event):
     """
 
     _home: _native.Device
+    enable_timing: bool = False
 
     def __new__(
         cls,
@@ -37,7 +38,7 @@ class Event(_native.Event):
     ) -> Self:
         home = resolve(device)
         event = super().__new__(cls, enable_timing, blocking, interprocess)
-        event._home = home
+        event._home, event.enable_timing = home, enable_timing
         return event
 
     @classmethod
@@ -56,6 +57,11 @@ class Event(_native.Event):
     def device(self) -> Place:  # type: ignore[override]
         """The Place of its latest record, or else the one that it was made for."""
         return place_of(super().device or self._home)
+
+    @property
+    def event_base(self) -> _native.Event:
+        """The native object, which is this one."""
+        return self
 
     def record(self, stream: _native.Stream | None = None) -> None:
         """Marks the end of the work queued on `stream`, by default its device's current one."""
@@ -126,6 +132,16 @@ def set_stream(stream: _native.Stream) -> Stream:
     return previous
 
 
+def get_stream_from_external(data_ptr: int, device: DeviceLike = None) -> Stream:
+    """A Stream for another library's, given the driver's handle. That library keeps it alive."""
+    return Stream._alias_of(_native.Stream.wrap(data_ptr, resolve(device)))
+
+
+def is_current_stream_capturing() -> bool:
+    """Whether `headrace.capture` is recording the current stream."""
+    return resolve(None).current_stream.is_capturing
+
+
 class stream_guard(Scope):
     """Makes `stream` and its device current in a block of this thread or task, unless None."""
 
@@ -147,3 +163,10 @@ class device_guard(Scope):
 
     def _enter(self, changes: ExitStack) -> None:
         changes.enter_context(self._device)
+
+
+class device(device_guard):
+    """As `device_guard`, under the name that `torch.cuda` has."""
+
+    def __init__(self, device: DeviceLike = None) -> None:
+        super().__init__(device)

@@ -24,6 +24,7 @@ __all__ = [
     "max_memory_reserved",
     "memory_allocated",
     "memory_reserved",
+    "memory_summary",
     "reset_max_memory_allocated",
     "reset_max_memory_reserved",
     "stream_guard",
@@ -67,6 +68,7 @@ max_memory_allocated = _shared.max_memory_allocated
 max_memory_reserved = _shared.max_memory_reserved
 memory_allocated = _shared.memory_allocated
 memory_reserved = _shared.memory_reserved
+memory_summary = _shared.memory_summary
 reset_max_memory_allocated = _shared.reset_max_memory_allocated
 reset_max_memory_reserved = _shared.reset_max_memory_reserved
 synchronize = _shared.synchronize

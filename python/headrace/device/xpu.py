@@ -24,6 +24,8 @@ __all__ = [
     "max_memory_reserved",
     "memory_allocated",
     "memory_reserved",
+    "memory_total",
+    "memory_used",
     "reset_max_memory_allocated",
     "reset_max_memory_reserved",
     "stream_guard",
@@ -62,6 +64,8 @@ max_memory_allocated = _shared.max_memory_allocated
 max_memory_reserved = _shared.max_memory_reserved
 memory_allocated = _shared.memory_allocated
 memory_reserved = _shared.memory_reserved
+memory_total = _shared.memory_total
+memory_used = _shared.memory_used
 reset_max_memory_allocated = _shared.reset_max_memory_allocated
 reset_max_memory_reserved = _shared.reset_max_memory_reserved
 synchronize = _shared.synchronize

@@ -77,7 +77,7 @@ def _format_size(size: int) -> str:
 
 
 def memory_allocated() -> int:
-    """The bytes in live buffers, each rounded up to 512."""
+    """The bytes in live buffers, each with any padding and rounded up to 512."""
     return get_current_device().memory_stats().current.allocated
 
 
