@@ -2,12 +2,12 @@
 #include "base/builtin.h"
 
 #include "cpu/cpu.h"
-#include "cuda/backend.h"
+#include "gpu/backend.h"
 #include "opencl/backend.h"
 
 const hr_backend *(*const hr_builtin_backends[])(const hr_core *core) = {
     hr_cpu_backend,
-    hr_cuda_backend,
+    hr_gpu_backend,
     hr_opencl_backend,
     NULL,
 };

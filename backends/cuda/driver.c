@@ -6,16 +6,16 @@
 
 enum { VERSIONS_PER_MAJOR = 1000, VERSIONS_PER_MINOR = 10 };
 
-struct hr_cuda_driver hr_cuda;
+struct hr_gpu_driver hr_gpu;
 
-bool hr_cuda_is_sticky(cu_result result) {
+bool hr_gpu_is_sticky(cu_result result) {
 #define OR_IS(name, value) || result == HR_##name
     return false HR_CUDA_STICKY_ERRORS(OR_IS);
 #undef OR_IS
 }
 
-bool hr_cuda_has_green_contexts(void) {
-#define AND_HAS(name, suffix, parameters) &&hr_cuda.name
+bool hr_gpu_has_green_contexts(void) {
+#define AND_HAS(name, suffix, parameters) &&hr_gpu.name
     return true HR_CUDA_GREEN_FUNCTIONS(AND_HAS);
 #undef AND_HAS
 }
@@ -31,46 +31,46 @@ static hr_status status_of(cu_result result) {
     case HR_CUDA_ERROR_NOT_SUPPORTED:
         return HR_ERROR_UNSUPPORTED;
     default:
-        return hr_cuda_is_sticky(result) ? HR_ERROR_DEVICE_LOST : HR_ERROR_SYSTEM;
+        return hr_gpu_is_sticky(result) ? HR_ERROR_DEVICE_LOST : HR_ERROR_SYSTEM;
     }
 }
 
-hr_status hr_cuda_fail(cu_result result, const char *what) {
+hr_status hr_gpu_fail(cu_result result, const char *what) {
     const char *name = NULL, *text = NULL;
-    if (hr_cuda.GetErrorName(result, &name) != HR_CUDA_SUCCESS) name = "CUresult";
-    if (hr_cuda.GetErrorString(result, &text) != HR_CUDA_SUCCESS) text = "it failed";
+    if (hr_gpu.GetErrorName(result, &name) != HR_CUDA_SUCCESS) name = "CUresult";
+    if (hr_gpu.GetErrorString(result, &text) != HR_CUDA_SUCCESS) text = "it failed";
     return hr_fail(status_of(result), "%s: %s (%s, %u)", what, text, name, result);
 }
 
 // Returns the first symbol that is missing, or NULL.
 static const char *find_functions(void *library) {
-#define SYMBOL(name, suffix, parameters) {"cu" #name suffix, &hr_cuda.name},
+#define SYMBOL(name, suffix, parameters) {"cu" #name suffix, &hr_gpu.name},
     static const hr_library_symbol needed[] = {HR_CUDA_FUNCTIONS(SYMBOL)},
                                    newer[] = {HR_CUDA_NEWER_FUNCTIONS(SYMBOL)},
                                    older[] = {SYMBOL(EventElapsedTime, "", )};
 #undef SYMBOL
     hr_library_bind(library, newer, HR_COUNT_OF(newer));
     const char *missing = hr_library_bind(library, needed, HR_COUNT_OF(needed));
-    return missing || hr_cuda.EventElapsedTime ? missing : hr_library_bind(library, older, 1);
+    return missing || hr_gpu.EventElapsedTime ? missing : hr_library_bind(library, older, 1);
 }
 
 static hr_status check_version(const char *missing) {
     int version = 0;
-    if (!hr_cuda.DriverGetVersion || hr_cuda.DriverGetVersion(&version) != HR_CUDA_SUCCESS) {
+    if (!hr_gpu.DriverGetVersion || hr_gpu.DriverGetVersion(&version) != HR_CUDA_SUCCESS) {
         version = 0; // as from the stub, which cuInit will name
     }
-    hr_cuda.major = version / VERSIONS_PER_MAJOR;
-    if (version != 0 && hr_cuda.major < HR_CUDA_OLDEST_MAJOR) {
+    hr_gpu.major = version / VERSIONS_PER_MAJOR;
+    if (version != 0 && hr_gpu.major < HR_CUDA_OLDEST_MAJOR) {
         return HR_ERROR(HR_ERROR_UNSUPPORTED,
                         "the NVIDIA driver is for CUDA %d.%d; install one for CUDA %d or later",
-                        hr_cuda.major, version % VERSIONS_PER_MAJOR / VERSIONS_PER_MINOR,
+                        hr_gpu.major, version % VERSIONS_PER_MAJOR / VERSIONS_PER_MINOR,
                         HR_CUDA_OLDEST_MAJOR);
     }
     return missing ? HR_ERROR(HR_ERROR_UNSUPPORTED, "libcuda.so.1 lacks %s", missing) : HR_OK;
 }
 
 static hr_status initialise(void) {
-    cu_result result = hr_cuda.Init(0);
+    cu_result result = hr_gpu.Init(0);
     if (result == HR_CUDA_ERROR_STUB_LIBRARY) {
         return HR_ERROR(HR_ERROR_NOT_FOUND,
                         "libcuda.so.1 is the CUDA toolkit's stub, not a driver; "
@@ -82,7 +82,7 @@ static hr_status initialise(void) {
         return HR_ERROR(HR_ERROR_NOT_FOUND,
                         "the NVIDIA driver finds no GPU with CUDA_VISIBLE_DEVICES='%s'", visible);
     }
-    return result ? hr_cuda_fail(result, "the NVIDIA driver does not start") : HR_OK;
+    return result ? hr_gpu_fail(result, "the NVIDIA driver does not start") : HR_OK;
 }
 
 // The library is never closed: a driver that has been loaded may have started threads.
@@ -93,7 +93,7 @@ hr_status hr_cuda_driver_load(void) {
                                               "this container with access to the GPU)");
     }
     HR_TRY(check_version(find_functions(library)));
-    hr_cuda.forks_at_load = hr_fork_count();
+    hr_gpu.forks_at_load = hr_fork_count();
     return initialise();
 }
 

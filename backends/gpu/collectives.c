@@ -26,7 +26,7 @@ typedef struct fingerprint {
 } fingerprint;
 
 typedef struct communicator {
-    hr_cuda_device *device; // these four are fixed
+    hr_gpu_device *device; // these four are fixed
     int rank, size;
     uint64_t timeout;
     hr_mutex lock;  // held over each call to NCCL
@@ -77,9 +77,9 @@ static uint64_t size_in(fingerprint value) {
 
 static hr_status allocate_fingerprints(communicator *self) {
     uint64_t bytes = (uint64_t)self->size * sizeof(fingerprint);
-    HR_TRY(hr_cuda_memory_allocate(self->device, sizeof(fingerprint) + bytes, &self->sent));
+    HR_TRY(hr_gpu_memory_allocate(self->device, sizeof(fingerprint) + bytes, &self->sent));
     void *seen;
-    HR_TRY(hr_cuda_host_allocate(self->device, bytes + sizeof *self->is_skipped, &seen));
+    HR_TRY(hr_gpu_host_allocate(self->device, bytes + sizeof *self->is_skipped, &seen));
     self->seen = seen;
     self->is_skipped = (uint32_t *)(self->seen + self->size);
     *self->is_skipped = false;
@@ -88,19 +88,19 @@ static hr_status allocate_fingerprints(communicator *self) {
 
 // Accepts what failed to be allocated. No queued work may still use them.
 static void free_fingerprints(communicator *self) {
-    if (self->sent) hr_cuda_memory_free(self->device, self->sent, 0);
-    if (self->seen) hr_cuda_host_free(self->device, self->seen, 0);
+    if (self->sent) hr_gpu_memory_free(self->device, self->sent, 0);
+    if (self->seen) hr_gpu_host_free(self->device, self->seen, 0);
 }
 
-void hr_cuda_comm_skip(void *handle) {
+void hr_gpu_comm_skip(void *handle) {
     communicator *self = handle;
     if (self->is_skipped) *self->is_skipped = true;
 }
 
 static hr_status enqueue_skip_flag(communicator *self, cu_stream stream) {
-    HR_TRY(HR_CUDA_CALL(self->device, MemcpyHtoDAsync,
-                        self->sent + offsetof(fingerprint, is_skipped), self->is_skipped,
-                        sizeof *self->is_skipped, stream));
+    HR_TRY(HR_GPU_CALL(self->device, MemcpyHtoDAsync,
+                       self->sent + offsetof(fingerprint, is_skipped), self->is_skipped,
+                       sizeof *self->is_skipped, stream));
     self->has_copied_skip = true;
     return HR_OK;
 }
@@ -113,8 +113,8 @@ static hr_status enqueue_fingerprint(communicator *self, const hr_collective_com
     const uint32_t before[] = {last.form, last.size_low, last.size_high, last.shape_hash};
     for (size_t i = 0; i < HR_COUNT_OF(parts); i++) {
         if (last.form && parts[i] == before[i]) continue;
-        HR_TRY(HR_CUDA_CALL(self->device, MemsetD32Async, self->sent + i * sizeof *parts, parts[i],
-                            1, stream));
+        HR_TRY(HR_GPU_CALL(self->device, MemsetD32Async, self->sent + i * sizeof *parts, parts[i],
+                           1, stream));
     }
     self->last = value;
     return HR_OK;
@@ -161,10 +161,10 @@ static hr_status enqueue_comparison(communicator *self, const hr_collective_comm
     *task = (comparison){self, fingerprint_of(command, command->target_size),
                          is_message ? command->from : 0, is_message ? 1 : self->size};
     hr_status status =
-        HR_CUDA_CALL(self->device, MemcpyDtoHAsync, self->seen, received_fingerprints(self),
-                     (size_t)task->count * sizeof *self->seen, stream);
+        HR_GPU_CALL(self->device, MemcpyDtoHAsync, self->seen, received_fingerprints(self),
+                    (size_t)task->count * sizeof *self->seen, stream);
     if (status == HR_OK)
-        status = HR_CUDA_CALL(self->device, StreamAddCallback, stream, compare, task, 0);
+        status = HR_GPU_CALL(self->device, StreamAddCallback, stream, compare, task, 0);
     if (status != HR_OK) free(task);
     return status;
 }
@@ -193,13 +193,13 @@ static void load(void) {
     }
 }
 
-hr_status hr_cuda_comm_find(void) {
+hr_status hr_gpu_comm_find(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);
     if (!absence) return HR_OK;
     return HR_ERROR(HR_ERROR_UNSUPPORTED,
                     "%s; run pip install nvidia-nccl-cu%d, or put NCCL in LD_LIBRARY_PATH", absence,
-                    hr_cuda.major);
+                    hr_gpu.major);
 }
 
 // ---- Results ----
@@ -252,19 +252,19 @@ static hr_status wait_until_idle(communicator *self, const char *what, bool is_i
     }
 }
 
-hr_status hr_cuda_comm_check(void *handle) { return poll_state(handle, "communicate", &(bool){0}); }
+hr_status hr_gpu_comm_check(void *handle) { return poll_state(handle, "communicate", &(bool){0}); }
 
 // ---- Opening and closing ----
 
-hr_status hr_cuda_comm_make_id(hr_comm_id *out_id) {
+hr_status hr_gpu_comm_make_id(hr_comm_id *out_id) {
     return check(nccl.GetUniqueId(out_id), "make an id");
 }
 
 // NCCL takes the GPU from the thread's current context.
-hr_status hr_cuda_comm_open(void *device, const hr_comm_id *id, int rank, int size,
-                            uint64_t timeout, void **out_comm) {
-    HR_TRY(hr_cuda_check_may_wait("make a communicator"));
-    HR_CUDA_TRY_GUARD(device);
+hr_status hr_gpu_comm_open(void *device, const hr_comm_id *id, int rank, int size, uint64_t timeout,
+                           void **out_comm) {
+    HR_TRY(hr_gpu_check_may_wait("make a communicator"));
+    HR_GPU_TRY_GUARD(device);
     communicator *self = malloc(sizeof *self);
     if (!self) return HR_NO_HOST_MEMORY();
     *self = (communicator){.device = device, .rank = rank, .size = size, .timeout = timeout};
@@ -277,34 +277,34 @@ hr_status hr_cuda_comm_open(void *device, const hr_comm_id *id, int rank, int si
     if (status == HR_OK) {
         *out_comm = self;
     } else {
-        hr_cuda_comm_abort(self);
+        hr_gpu_comm_abort(self);
         free_fingerprints(self);
         free(self);
     }
     return status;
 }
 
-void hr_cuda_comm_abort(void *handle) {
+void hr_gpu_comm_abort(void *handle) {
     communicator *self = handle;
     hr_counter_set(&self->aborted, 1);
     hr_mutex_lock(&self->lock);
     nccl_comm comm = self->comm;
     self->comm = NULL;
     hr_mutex_unlock(&self->lock);
-    HR_CUDA_GUARD(guard, self->device);
+    HR_GPU_GUARD(guard, self->device);
     (void)guard; // even a lost device's communicator has threads to end
     if (comm) nccl.CommAbort(comm);
 }
 
-void hr_cuda_comm_close(void *handle) {
+void hr_gpu_comm_close(void *handle) {
     communicator *self = handle;
-    HR_CUDA_GUARD(guard, self->device);
+    HR_GPU_GUARD(guard, self->device);
     if (guard.status == HR_OK && self->comm &&
         check(nccl.CommFinalize(self->comm), "leave") == HR_OK &&
         wait_until_idle(self, "leave", false) == HR_OK) {
         nccl.CommDestroy(self->comm);
     } else {
-        hr_cuda_comm_abort(self);
+        hr_gpu_comm_abort(self);
     }
     free_fingerprints(self);
     free(self);
@@ -368,10 +368,10 @@ static hr_status issue(communicator *self, const hr_collective_command *commands
 
 // A message's fingerprint goes in its group, since a send on its own may wait for a receive that
 // the other rank has queued behind the data.
-hr_status hr_cuda_comm_queue(void *handle, const hr_collective_command *command, void *stream) {
+hr_status hr_gpu_comm_queue(void *handle, const hr_collective_command *command, void *stream) {
     communicator *self = handle;
     if (command->is_unchecked || self->size == 1) return issue(self, command, 1, stream);
-    HR_CUDA_TRY_GUARD(self->device);
+    HR_GPU_TRY_GUARD(self->device);
     bool is_message = command->kind >= HR_SEND;
     hr_collective_command both[] = {
         {.kind = is_message ? command->kind : HR_ALL_GATHER,

@@ -1,6 +1,6 @@
 // NCCL, as far as we use it. tests/cuda/test_nccl_declarations.c holds this to NVIDIA's header.
-#ifndef HR_CUDA_COLLECTIVES_H
-#define HR_CUDA_COLLECTIVES_H
+#ifndef HR_GPU_COLLECTIVES_H
+#define HR_GPU_COLLECTIVES_H
 
 #include "device.h"
 
@@ -61,14 +61,14 @@ typedef struct nccl_config {
     X(Send, nccl_result, (const void *, size_t, unsigned, int, nccl_comm, cu_stream)) \
     X(Recv, nccl_result, (void *, size_t, unsigned, int, nccl_comm, cu_stream))
 
-hr_status hr_cuda_comm_find(void);
-hr_status hr_cuda_comm_make_id(hr_comm_id *out_id);
-hr_status hr_cuda_comm_open(void *device, const hr_comm_id *id, int rank, int size,
-                            uint64_t timeout, void **out_comm);
-hr_status hr_cuda_comm_queue(void *handle, const hr_collective_command *command, void *stream);
-hr_status hr_cuda_comm_check(void *handle);
-void hr_cuda_comm_skip(void *handle);
-void hr_cuda_comm_abort(void *handle);
-void hr_cuda_comm_close(void *handle);
+hr_status hr_gpu_comm_find(void);
+hr_status hr_gpu_comm_make_id(hr_comm_id *out_id);
+hr_status hr_gpu_comm_open(void *device, const hr_comm_id *id, int rank, int size, uint64_t timeout,
+                           void **out_comm);
+hr_status hr_gpu_comm_queue(void *handle, const hr_collective_command *command, void *stream);
+hr_status hr_gpu_comm_check(void *handle);
+void hr_gpu_comm_skip(void *handle);
+void hr_gpu_comm_abort(void *handle);
+void hr_gpu_comm_close(void *handle);
 
 #endif

@@ -6,38 +6,38 @@
 
 #define QUERY_NAP (HR_MILLISECOND / 100)
 
-const hr_core *hr_cuda_core;
+const hr_core *hr_gpu_core;
 
 // A device, with the fields that no other file sees.
 typedef struct device_state {
-    hr_cuda_device shared;
+    hr_gpu_device shared;
     _Atomic size_t pending_callbacks;
     _Atomic cu_event watched; // or NULL
 } device_state;
 
-static device_state *state_of(const hr_cuda_device *device) { return (device_state *)device; }
+static device_state *state_of(const hr_gpu_device *device) { return (device_state *)device; }
 
 static void check_for_fault(void *device) {
     cu_event event = state_of(device)->watched;
     if (!event) return;
-    HR_CUDA_GUARD(guard, device);
+    HR_GPU_GUARD(guard, device);
     if (guard.status != HR_OK) return;
-    cu_result result = hr_cuda.EventQuery(event);
-    if (hr_cuda_is_sticky(result)) hr_cuda_lose(device, result);
+    cu_result result = hr_gpu.EventQuery(event);
+    if (hr_gpu_is_sticky(result)) hr_gpu_lose(device, result);
 }
 
-hr_status hr_cuda_device_create(int index, const hr_device_properties *properties,
-                                hr_cuda_device **out_device) {
+hr_status hr_gpu_device_create(int index, const hr_device_properties *properties,
+                               hr_gpu_device **out_device) {
     device_state *state = calloc(1, sizeof *state);
     if (!state) return HR_NO_HOST_MEMORY();
-    hr_cuda_device *device = *out_device = &state->shared;
+    hr_gpu_device *device = *out_device = &state->shared;
     device->index = index;
     device->properties = *properties;
     hr_list_init(&device->fallible.queues);
     hr_status status = hr_releaser_create(device, check_for_fault, &device->releaser);
-    if (status == HR_OK) status = HR_CUDA_CALL(NULL, DeviceGet, &device->handle, index);
+    if (status == HR_OK) status = HR_GPU_CALL(NULL, DeviceGet, &device->handle, index);
     if (status == HR_OK)
-        status = HR_CUDA_CALL(NULL, DevicePrimaryCtxRetain, &device->context, device->handle);
+        status = HR_GPU_CALL(NULL, DevicePrimaryCtxRetain, &device->context, device->handle);
     if (status != HR_OK) {
         hr_releaser_destroy(device->releaser);
         free(state);
@@ -45,58 +45,58 @@ hr_status hr_cuda_device_create(int index, const hr_device_properties *propertie
     return status;
 }
 
-void hr_cuda_device_destroy(hr_cuda_device *device) {
+void hr_gpu_device_destroy(hr_gpu_device *device) {
     hr_releaser_destroy(device->releaser);
-    hr_cuda.DevicePrimaryCtxRelease(device->handle);
+    hr_gpu.DevicePrimaryCtxRelease(device->handle);
     free(device->groups.all);
     free(device);
 }
 
 // ---- Calling the driver ----
 
-hr_status hr_cuda_check_process(void) {
-    if (hr_cuda.forks_at_load == hr_fork_count()) return HR_OK;
+hr_status hr_gpu_check_process(void) {
+    if (hr_gpu.forks_at_load == hr_fork_count()) return HR_OK;
     return HR_ERROR(HR_ERROR_DEVICE_LOST, "CUDA does not work in a process that was forked after "
                                           "its parent looked for GPUs; spawn it instead");
 }
 
-hr_cuda_guard hr_cuda_guard_enter(hr_cuda_device *device) {
-    hr_cuda_guard guard = hr_cuda_guard_enter_to_launch(device);
+hr_gpu_guard hr_gpu_guard_enter(hr_gpu_device *device) {
+    hr_gpu_guard guard = hr_gpu_guard_enter_to_launch(device);
     guard.capture_mode = HR_CU_STREAM_CAPTURE_MODE_RELAXED;
     guard.has_relaxed =
-        guard.status == HR_OK && !hr_cuda.ThreadExchangeStreamCaptureMode(&guard.capture_mode);
+        guard.status == HR_OK && !hr_gpu.ThreadExchangeStreamCaptureMode(&guard.capture_mode);
     return guard;
 }
 
-void hr_cuda_lose(hr_cuda_device *device, cu_result cause) {
+void hr_gpu_lose(hr_gpu_device *device, cu_result cause) {
     cu_result none = HR_CUDA_SUCCESS;
     atomic_compare_exchange_strong(&device->loss, &none, cause);
 }
 
-hr_status hr_cuda_check_alive(hr_cuda_device *device) {
+hr_status hr_gpu_check_alive(hr_gpu_device *device) {
     cu_result loss = device->loss;
     if (HR_LIKELY(loss == HR_CUDA_SUCCESS)) return HR_OK;
     // Naming the call that happened to meet the error would only mislead.
-    (void)hr_cuda_fail(loss, "the GPU has stopped for good");
+    (void)hr_gpu_fail(loss, "the GPU has stopped for good");
     return HR_ERROR_DEVICE_LOST;
 }
 
-hr_status hr_cuda_device_fail(hr_cuda_device *device, cu_result result, const char *what) {
-    if (!device || !hr_cuda_is_sticky(result)) return hr_cuda_fail(result, what);
-    hr_cuda_lose(device, result);
-    return hr_cuda_check_alive(device);
+hr_status hr_gpu_device_fail(hr_gpu_device *device, cu_result result, const char *what) {
+    if (!device || !hr_gpu_is_sticky(result)) return hr_gpu_fail(result, what);
+    hr_gpu_lose(device, result);
+    return hr_gpu_check_alive(device);
 }
 
 // cuEventRecord may insist on an event of the stream's own context. The other call is the second
 // choice, since it covers all of that context's streams.
-hr_status hr_cuda_event_record(hr_cuda_device *device, cu_event handle, cu_stream stream) {
-    cu_result result = hr_cuda.EventRecord(handle, stream);
+hr_status hr_gpu_event_record(hr_gpu_device *device, cu_event handle, cu_stream stream) {
+    cu_result result = hr_gpu.EventRecord(handle, stream);
     cu_context context;
     cu_green green;
     if ((result == HR_CUDA_ERROR_INVALID_HANDLE || result == HR_CUDA_ERROR_INVALID_CONTEXT) &&
-        hr_cuda_has_green_contexts() && !hr_cuda.StreamGetCtx_v2(stream, &context, &green) && green)
-        return HR_CUDA_CALL(device, GreenCtxRecordEvent, green, handle);
-    return hr_cuda_check(device, result, "cuEventRecord");
+        hr_gpu_has_green_contexts() && !hr_gpu.StreamGetCtx_v2(stream, &context, &green) && green)
+        return HR_GPU_CALL(device, GreenCtxRecordEvent, green, handle);
+    return hr_gpu_check(device, result, "cuEventRecord");
 }
 
 // ---- Pending host functions ----
@@ -105,22 +105,22 @@ hr_status hr_cuda_event_record(hr_cuda_device *device, cu_event handle, cu_strea
 // other, so at least one of them sees the other.
 static _Atomic size_t callbacks, queries;
 
-void hr_cuda_callback_begin(hr_cuda_device *device) {
+void hr_gpu_callback_begin(hr_gpu_device *device) {
     callbacks++;
     while (queries > 0) hr_sleep(QUERY_NAP);
     state_of(device)->pending_callbacks++;
 }
 
-void hr_cuda_callback_end(hr_cuda_device *device) {
+void hr_gpu_callback_end(hr_gpu_device *device) {
     state_of(device)->pending_callbacks--;
     callbacks--;
 }
 
-bool hr_cuda_has_pending_callbacks(const hr_cuda_device *device) {
+bool hr_gpu_has_pending_callbacks(const hr_gpu_device *device) {
     return state_of(device)->pending_callbacks > 0;
 }
 
-bool hr_cuda_query_begin(void) {
+bool hr_gpu_query_begin(void) {
     if (callbacks > 0) return false;
     queries++;
     if (callbacks == 0) return true;
@@ -128,21 +128,21 @@ bool hr_cuda_query_begin(void) {
     return false;
 }
 
-void hr_cuda_query_end(void) { queries--; }
+void hr_gpu_query_end(void) { queries--; }
 
-hr_status hr_cuda_check_may_wait(const char *action) {
-    if (HR_LIKELY(!hr_cuda_core->awaits_caller("gpu"))) return HR_OK;
+hr_status hr_gpu_check_may_wait(const char *action) {
+    if (HR_LIKELY(!hr_gpu_core->awaits_caller("gpu"))) return HR_OK;
     return HR_ERROR(HR_ERROR_STATE,
                     "this host function cannot %s: that may wait for the GPU, which is waiting "
                     "for the function; do it before queuing the function",
                     action);
 }
 
-void hr_cuda_free_or_defer(hr_cuda_device *device, hr_release what) {
-    hr_releaser_release(device->releaser, what, hr_cuda_core->awaits_caller("gpu"));
+void hr_gpu_free_or_defer(hr_gpu_device *device, hr_release what) {
+    hr_releaser_release(device->releaser, what, hr_gpu_core->awaits_caller("gpu"));
 }
 
-bool hr_cuda_watch(hr_cuda_device *device, cu_event event) {
+bool hr_gpu_watch(hr_gpu_device *device, cu_event event) {
     state_of(device)->watched = event;
     return hr_releaser_poll(device->releaser);
 }

@@ -1,6 +1,6 @@
 // A GPU that is open, and the rules for calling the driver on its behalf.
-#ifndef HR_CUDA_DEVICE_H
-#define HR_CUDA_DEVICE_H
+#ifndef HR_GPU_DEVICE_H
+#define HR_GPU_DEVICE_H
 
 #include "base/stack.h"
 #include "base/sync.h"
@@ -10,20 +10,20 @@
 
 #include <headrace/backend.h>
 
-extern const hr_core *hr_cuda_core;
+extern const hr_core *hr_gpu_core;
 
 // It holds one reference to the primary context.
-typedef struct hr_cuda_device {
+typedef struct hr_gpu_device {
     int index, handle; // these five are fixed
     hr_device_properties properties;
     cu_context context;
     hr_releaser *releaser;
-    _Atomic cu_result loss; // the first sticky error that was seen; see hr_cuda_lose
+    _Atomic cu_result loss; // the first sticky error that was seen; see hr_gpu_lose
 
     // What other files keep for each device. Only the one that is named touches it.
-    struct hr_cuda_memory *memory; // memory.c
-    hr_event_pool *events[2];      // events.c: without timing, and with
-    hr_stack retired_modules;      // module.c
+    struct hr_gpu_memory *memory; // memory.c
+    hr_event_pool *events[2];     // events.c: without timing, and with
+    hr_stack retired_modules;     // module.c
     struct {
         hr_mutex lock;
         hr_link queues; // lock; those that have had a command that may fail
@@ -33,71 +33,71 @@ typedef struct hr_cuda_device {
         cu_resource *all; // set once, under lock, like the count
         unsigned count;
     } groups; // limit.c
-} hr_cuda_device;
+} hr_gpu_device;
 
-hr_status hr_cuda_device_create(int index, const hr_device_properties *properties,
-                                hr_cuda_device **out_device);
-void hr_cuda_device_destroy(hr_cuda_device *device);
+hr_status hr_gpu_device_create(int index, const hr_device_properties *properties,
+                               hr_gpu_device **out_device);
+void hr_gpu_device_destroy(hr_gpu_device *device);
 
 // ---- Errors ----
 
 // Fails in a forked child, which must not call the driver.
-hr_status hr_cuda_check_process(void);
+hr_status hr_gpu_check_process(void);
 
 // Calls no driver function, so a stream's callback may use it.
-void hr_cuda_lose(hr_cuda_device *device, cu_result cause);
+void hr_gpu_lose(hr_gpu_device *device, cu_result cause);
 
 // HR_ERROR_DEVICE_LOST, with the first cause, if the device has been seen to be lost.
-hr_status hr_cuda_check_alive(hr_cuda_device *device);
+hr_status hr_gpu_check_alive(hr_gpu_device *device);
 
-// As hr_cuda_fail, and a sticky error loses `device`, unless that is NULL.
-hr_status hr_cuda_device_fail(hr_cuda_device *device, cu_result result, const char *what);
+// As hr_gpu_fail, and a sticky error loses `device`, unless that is NULL.
+hr_status hr_gpu_device_fail(hr_gpu_device *device, cu_result result, const char *what);
 
-static inline hr_status hr_cuda_check(hr_cuda_device *device, cu_result result, const char *what) {
-    return HR_LIKELY(result == HR_CUDA_SUCCESS) ? HR_OK : hr_cuda_device_fail(device, result, what);
+static inline hr_status hr_gpu_check(hr_gpu_device *device, cu_result result, const char *what) {
+    return HR_LIKELY(result == HR_CUDA_SUCCESS) ? HR_OK : hr_gpu_device_fail(device, result, what);
 }
 
-#define HR_CUDA_CALL(device, name, ...) hr_cuda_check(device, hr_cuda.name(__VA_ARGS__), "cu" #name)
+#define HR_GPU_CALL(device, name, ...) hr_gpu_check(device, hr_gpu.name(__VA_ARGS__), "cu" #name)
 
 // ---- The context guard ----
 
 // Under a guard, the device's context is current, and what the thread does cannot
 // spoil a stream capture that another library has begun. Then the thread is left as it was found,
 // since the CUDA runtime takes its own current device from the same place.
-typedef struct hr_cuda_guard {
+typedef struct hr_gpu_guard {
     hr_status status; // unless HR_OK, the driver must not be called
     bool has_pushed, has_relaxed;
     unsigned capture_mode;
-} hr_cuda_guard;
+} hr_gpu_guard;
 
-hr_cuda_guard hr_cuda_guard_enter(hr_cuda_device *device);
+hr_gpu_guard hr_gpu_guard_enter(hr_gpu_device *device);
 
-static inline void hr_cuda_guard_leave(hr_cuda_guard *guard) {
+static inline void hr_gpu_guard_leave(hr_gpu_guard *guard) {
     cu_context popped;
-    if (guard->has_relaxed) hr_cuda.ThreadExchangeStreamCaptureMode(&guard->capture_mode);
-    if (guard->has_pushed) hr_cuda.CtxPopCurrent(&popped);
+    if (guard->has_relaxed) hr_gpu.ThreadExchangeStreamCaptureMode(&guard->capture_mode);
+    if (guard->has_pushed) hr_gpu.CtxPopCurrent(&popped);
 }
 
 // Declares a guard that lasts to the end of the block, however that is left.
-#define HR_CUDA_GUARD(name, device) \
-    __attribute__((cleanup(hr_cuda_guard_leave))) hr_cuda_guard name = hr_cuda_guard_enter(device)
+#define HR_GPU_GUARD(name, device) \
+    __attribute__((cleanup(hr_gpu_guard_leave))) hr_gpu_guard name = hr_gpu_guard_enter(device)
 
 // The same, and returns from the calling function if the driver must not be called.
-#define HR_CUDA_TRY_GUARD(device) \
-    HR_CUDA_GUARD(guard_, device); \
+#define HR_GPU_TRY_GUARD(device) \
+    HR_GPU_GUARD(guard_, device); \
     HR_TRY(guard_.status)
 
 // A guard that leaves the capture mode alone, since no mode forbids launching a kernel.
-static inline hr_cuda_guard hr_cuda_guard_enter_to_launch(hr_cuda_device *device) {
+static inline hr_gpu_guard hr_gpu_guard_enter_to_launch(hr_gpu_device *device) {
     cu_context current;
-    hr_status status = HR_CUDA_CALL(device, CtxGetCurrent, &current);
-    if (status != HR_OK || current == device->context) return (hr_cuda_guard){.status = status};
-    status = HR_CUDA_CALL(device, CtxPushCurrent, device->context);
-    return (hr_cuda_guard){.status = status, .has_pushed = status == HR_OK};
+    hr_status status = HR_GPU_CALL(device, CtxGetCurrent, &current);
+    if (status != HR_OK || current == device->context) return (hr_gpu_guard){.status = status};
+    status = HR_GPU_CALL(device, CtxPushCurrent, device->context);
+    return (hr_gpu_guard){.status = status, .has_pushed = status == HR_OK};
 }
 
 // Under a guard. The stream is of the primary context, or of one of its green contexts.
-hr_status hr_cuda_event_record(hr_cuda_device *device, cu_event handle, cu_stream stream);
+hr_status hr_gpu_event_record(hr_gpu_device *device, cu_event handle, cu_stream stream);
 
 // ---- While a host function is pending ----
 //
@@ -112,23 +112,23 @@ hr_status hr_cuda_event_record(hr_cuda_device *device, cu_event handle, cu_strea
 // writes. A semaphore cannot tell of a fault, so the releaser's thread asks the driver about that.
 
 // These bracket a host function, from before it is enqueued until it has returned.
-void hr_cuda_callback_begin(hr_cuda_device *device);
-void hr_cuda_callback_end(hr_cuda_device *device);
-bool hr_cuda_has_pending_callbacks(const hr_cuda_device *device);
+void hr_gpu_callback_begin(hr_gpu_device *device);
+void hr_gpu_callback_end(hr_gpu_device *device);
+bool hr_gpu_has_pending_callbacks(const hr_gpu_device *device);
 
 // Comes before whatever the driver may hold up until a GPU is idle. In a host function of any
 // device that a GPU is waiting for, it fails with HR_ERROR_STATE, and names `action`.
-hr_status hr_cuda_check_may_wait(const char *action);
+hr_status hr_gpu_check_may_wait(const char *action);
 
-// False if a host function is pending on any GPU. Otherwise none begins until hr_cuda_query_end.
-bool hr_cuda_query_begin(void);
-void hr_cuda_query_end(void);
+// False if a host function is pending on any GPU. Otherwise none begins until hr_gpu_query_end.
+bool hr_gpu_query_begin(void);
+void hr_gpu_query_end(void);
 
 // A release's `count` is of pages; anything else is one piece.
-void hr_cuda_free_or_defer(hr_cuda_device *device, hr_release what);
+void hr_gpu_free_or_defer(hr_gpu_device *device, hr_release what);
 
 // Has the releaser's thread soon query the event, and lose the device if it has failed. False if
 // there can be no such thread.
-bool hr_cuda_watch(hr_cuda_device *device, cu_event event);
+bool hr_gpu_watch(hr_gpu_device *device, cu_event event);
 
 #endif

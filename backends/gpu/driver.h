@@ -231,12 +231,12 @@ typedef struct cu_resource {
 enum { HR_CUDA_CONSTANTS(HR_CUDA_ENUMERATE) HR_CUDA_STICKY_ERRORS(HR_CUDA_ENUMERATE) };
 
 // Filled in by hr_cuda_driver_load, before any other thread can look.
-extern struct hr_cuda_driver {
+extern struct hr_gpu_driver {
     HR_CUDA_FUNCTIONS(HR_CUDA_DECLARE)
     HR_CUDA_NEWER_FUNCTIONS(HR_CUDA_DECLARE)
     int major;              // of the newest CUDA that it supports
     unsigned forks_at_load; // a child of the process that loaded it may not use it
-} hr_cuda;
+} hr_gpu;
 
 // Loads and initialises the driver, which makes no context. A failure says what the user can do.
 hr_status hr_cuda_driver_load(void);
@@ -244,13 +244,13 @@ hr_status hr_cuda_driver_load(void);
 // Where pip would have put the libraries of one of NVIDIA's wheels, such as "nccl".
 hr_status hr_cuda_wheel_folder(const char *package, hr_path *out_folder);
 
-bool hr_cuda_has_green_contexts(void);
+bool hr_gpu_has_green_contexts(void);
 
 // Whether the error leaves the context unusable for good.
-bool hr_cuda_is_sticky(cu_result result);
+bool hr_gpu_is_sticky(cu_result result);
 
 // Fails with "<what>: <the driver's text> (<its name for the code>, <the code>)". A sticky error
 // is HR_ERROR_DEVICE_LOST.
-hr_status hr_cuda_fail(cu_result result, const char *what);
+hr_status hr_gpu_fail(cu_result result, const char *what);
 
 #endif

@@ -10,9 +10,9 @@
 #include "queue.h"
 
 typedef struct graph {
-    hr_cuda_device *device;
-    hr_cuda_queue *capture_queue; // NULL until a step is captured
-    cu_graph source;              // kept, since changes name its nodes
+    hr_gpu_device *device;
+    hr_gpu_queue *capture_queue; // NULL until a step is captured
+    cu_graph source;             // kept, since changes name its nodes
     cu_exec exec;
     bool may_fail;
     cu_address record; // the failure record that all the nodes which may fail have, or 0
@@ -27,15 +27,15 @@ static hr_status or_unsupported(hr_status status) {
 static hr_status capture(graph *self, const hr_command *command, cu_graph *out_child) {
     if (!self->capture_queue) {
         HR_TRY(
-            hr_cuda_queue_create(self->device, &(hr_queue_desc){0}, (void **)&self->capture_queue));
+            hr_gpu_queue_create(self->device, &(hr_queue_desc){0}, (void **)&self->capture_queue));
     }
-    cu_stream stream = hr_cuda_queue_stream(self->capture_queue);
+    cu_stream stream = hr_gpu_queue_stream(self->capture_queue);
     HR_TRY(
-        HR_CUDA_CALL(self->device, StreamBeginCapture, stream, HR_CU_STREAM_CAPTURE_MODE_RELAXED));
-    hr_status status = hr_cuda_queue_submit(self->capture_queue, command);
-    cu_result result = hr_cuda.StreamEndCapture(stream, out_child);
-    if (status == HR_OK) return hr_cuda_check(self->device, result, "cuStreamEndCapture");
-    if (result == HR_CUDA_SUCCESS) hr_cuda.GraphDestroy(*out_child);
+        HR_GPU_CALL(self->device, StreamBeginCapture, stream, HR_CU_STREAM_CAPTURE_MODE_RELAXED));
+    hr_status status = hr_gpu_queue_submit(self->capture_queue, command);
+    cu_result result = hr_gpu.StreamEndCapture(stream, out_child);
+    if (status == HR_OK) return hr_gpu_check(self->device, result, "cuStreamEndCapture");
+    if (result == HR_CUDA_SUCCESS) hr_gpu.GraphDestroy(*out_child);
     return status;
 }
 
@@ -43,28 +43,28 @@ static hr_status capture(graph *self, const hr_command *command, cu_graph *out_c
 
 static hr_status add_node(graph *self, const hr_command *command, const cu_node *after,
                           size_t after_count, cu_node *out_node) {
-    hr_cuda_device *device = self->device;
+    hr_gpu_device *device = self->device;
     if (command->kind == HR_COMMAND_LAUNCH) {
-        HR_TRY_SCRATCH(void *, arguments, hr_cuda_argument_count(&command->as.launch));
-        hr_cuda_launch launch;
-        HR_TRY(hr_cuda_launch_prepare(device, &command->as.launch, arguments, &launch));
-        self->may_fail |= hr_cuda_launch_may_fail(&command->as.launch);
-        hr_status status = HR_CUDA_CALL(device, GraphAddKernelNode, out_node, self->source, after,
-                                        after_count, &launch.driver);
-        return hr_cuda_launch_explain(status, &command->as.launch, &launch);
+        HR_TRY_SCRATCH(void *, arguments, hr_gpu_argument_count(&command->as.launch));
+        hr_gpu_launch launch;
+        HR_TRY(hr_gpu_launch_prepare(device, &command->as.launch, arguments, &launch));
+        self->may_fail |= hr_gpu_launch_may_fail(&command->as.launch);
+        hr_status status = HR_GPU_CALL(device, GraphAddKernelNode, out_node, self->source, after,
+                                       after_count, &launch.driver);
+        return hr_gpu_launch_explain(status, &command->as.launch, &launch);
     }
     cu_graph child;
     HR_TRY(or_unsupported(capture(self, command, &child)));
-    hr_status status = HR_CUDA_CALL(device, GraphAddChildGraphNode, out_node, self->source, after,
-                                    after_count, child);
-    hr_cuda.GraphDestroy(child);
+    hr_status status = HR_GPU_CALL(device, GraphAddChildGraphNode, out_node, self->source, after,
+                                   after_count, child);
+    hr_gpu.GraphDestroy(child);
     return or_unsupported(status);
 }
 
 static hr_status build(graph *self, const hr_step *const *steps, uint32_t step_count) {
-    HR_CUDA_TRY_GUARD(self->device);
+    HR_GPU_TRY_GUARD(self->device);
     cu_graph source;
-    HR_TRY(HR_CUDA_CALL(self->device, GraphCreate, &source, 0));
+    HR_TRY(HR_GPU_CALL(self->device, GraphCreate, &source, 0));
     self->source = source;
     cu_node latest[HR_MAX_GRAPH_STREAMS] = {0};
     for (uint32_t i = 0; i < step_count; i++) {
@@ -78,14 +78,14 @@ static hr_status build(graph *self, const hr_step *const *steps, uint32_t step_c
         latest[step->lane] = self->nodes[i];
     }
     cu_exec exec;
-    HR_TRY(or_unsupported(HR_CUDA_CALL(self->device, GraphInstantiateWithFlags, &exec, source, 0)));
+    HR_TRY(or_unsupported(HR_GPU_CALL(self->device, GraphInstantiateWithFlags, &exec, source, 0)));
     self->exec = exec;
     return HR_OK;
 }
 
-hr_status hr_cuda_graph_create(void *device, const hr_step *const *steps, uint32_t step_count,
-                               void **out_graph) {
-    HR_TRY(hr_cuda_check_may_wait("build a CUDA graph"));
+hr_status hr_gpu_graph_create(void *device, const hr_step *const *steps, uint32_t step_count,
+                              void **out_graph) {
+    HR_TRY(hr_gpu_check_may_wait("build a CUDA graph"));
     graph *self = calloc(1, sizeof *self + step_count * sizeof(cu_node));
     if (!self) return HR_NO_HOST_MEMORY();
     self->device = device;
@@ -93,17 +93,17 @@ hr_status hr_cuda_graph_create(void *device, const hr_step *const *steps, uint32
     if (status == HR_OK) {
         *out_graph = self;
     } else {
-        hr_cuda_graph_destroy(self);
+        hr_gpu_graph_destroy(self);
     }
     return status;
 }
 
-void hr_cuda_graph_destroy(void *handle) {
+void hr_gpu_graph_destroy(void *handle) {
     graph *self = handle;
-    HR_CUDA_GUARD(guard, self->device);
-    if (guard.status == HR_OK && self->exec) hr_cuda.GraphExecDestroy(self->exec);
-    if (guard.status == HR_OK && self->source) hr_cuda.GraphDestroy(self->source);
-    if (self->capture_queue) hr_cuda_queue_destroy(self->capture_queue);
+    HR_GPU_GUARD(guard, self->device);
+    if (guard.status == HR_OK && self->exec) hr_gpu.GraphExecDestroy(self->exec);
+    if (guard.status == HR_OK && self->source) hr_gpu.GraphDestroy(self->source);
+    if (self->capture_queue) hr_gpu_queue_destroy(self->capture_queue);
     free(self);
 }
 
@@ -112,39 +112,39 @@ void hr_cuda_graph_destroy(void *handle) {
 // Runs that are already queued keep what they had.
 static hr_status change_node(graph *self, const hr_command *command, cu_node node,
                              cu_address record) {
-    hr_cuda_device *device = self->device;
+    hr_gpu_device *device = self->device;
     if (command->kind == HR_COMMAND_LAUNCH) {
-        HR_TRY_SCRATCH(void *, arguments, hr_cuda_argument_count(&command->as.launch));
-        hr_cuda_launch launch;
-        HR_TRY(hr_cuda_launch_prepare(device, &command->as.launch, arguments, &launch));
+        HR_TRY_SCRATCH(void *, arguments, hr_gpu_argument_count(&command->as.launch));
+        hr_gpu_launch launch;
+        HR_TRY(hr_gpu_launch_prepare(device, &command->as.launch, arguments, &launch));
         launch.record = record;
-        return HR_CUDA_CALL(device, GraphExecKernelNodeSetParams, self->exec, node, &launch.driver);
+        return HR_GPU_CALL(device, GraphExecKernelNodeSetParams, self->exec, node, &launch.driver);
     }
     cu_graph child;
     HR_TRY(capture(self, command, &child));
     hr_status status =
-        HR_CUDA_CALL(device, GraphExecChildGraphNodeSetParams, self->exec, node, child);
-    hr_cuda.GraphDestroy(child);
+        HR_GPU_CALL(device, GraphExecChildGraphNodeSetParams, self->exec, node, child);
+    hr_gpu.GraphDestroy(child);
     return status;
 }
 
 // The nodes change only when the graph goes to another queue.
-static hr_status expect_failure(hr_cuda_queue *queue, const hr_graph_command *command) {
+static hr_status expect_failure(hr_gpu_queue *queue, const hr_graph_command *command) {
     graph *self = command->graph;
-    cu_address record = hr_cuda_failure_expect(queue);
+    cu_address record = hr_gpu_failure_expect(queue);
     if (self->record != record) {
         self->record = 0;
         for (uint32_t i = 0; i < command->step_count; i++) {
             const hr_command *step = command->steps[i]->command;
-            if (step->kind == HR_COMMAND_LAUNCH && hr_cuda_launch_may_fail(&step->as.launch))
+            if (step->kind == HR_COMMAND_LAUNCH && hr_gpu_launch_may_fail(&step->as.launch))
                 HR_TRY(or_unsupported(change_node(self, step, self->nodes[i], record)));
         }
         self->record = record;
     }
-    return hr_cuda_enqueue_running_number(queue);
+    return hr_gpu_enqueue_running_number(queue);
 }
 
-static hr_status enqueue_graph(hr_cuda_queue *queue, void *argument) {
+static hr_status enqueue_graph(hr_gpu_queue *queue, void *argument) {
     const hr_graph_command *command = &((const hr_command *)argument)->as.graph;
     graph *self = command->graph;
     for (uint32_t i = 0; i < command->changed_count; i++) {
@@ -152,18 +152,18 @@ static hr_status enqueue_graph(hr_cuda_queue *queue, void *argument) {
         HR_TRY(or_unsupported(
             change_node(self, command->steps[index]->command, self->nodes[index], self->record)));
     }
-    if (!hr_cuda_queue_is_green(queue)) {
+    if (!hr_gpu_queue_is_green(queue)) {
         if (self->may_fail) HR_TRY(expect_failure(queue, command));
-        return HR_CUDA_CALL(self->device, GraphLaunch, self->exec, hr_cuda_queue_stream(queue));
+        return HR_GPU_CALL(self->device, GraphLaunch, self->exec, hr_gpu_queue_stream(queue));
     }
 
     // A graph's nodes run in the context that they were made in, whatever stream launches it.
     for (uint32_t i = 0; i < command->step_count; i++) {
-        HR_TRY(hr_cuda_enqueue_command(queue, (void *)command->steps[i]->command));
+        HR_TRY(hr_gpu_enqueue_command(queue, (void *)command->steps[i]->command));
     }
     return HR_OK;
 }
 
-hr_status hr_cuda_queue_graph(void *queue, const hr_command *command) {
-    return hr_cuda_queue_submit_with(queue, enqueue_graph, command);
+hr_status hr_gpu_queue_graph(void *queue, const hr_command *command) {
+    return hr_gpu_queue_submit_with(queue, enqueue_graph, command);
 }

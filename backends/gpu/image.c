@@ -34,7 +34,7 @@ static bool is_whole_fatbin(const char *image, size_t size) {
     return fits(header.header_size, header.body_size, size);
 }
 
-hr_status hr_cuda_image_check(const void *image, size_t size) {
+hr_status hr_gpu_image_check(const void *image, size_t size) {
     if ((hr_starts_with(image, size, ELFMAG) && !is_whole_cubin(image, size)) ||
         (hr_starts_with(image, size, FATBIN_MAGIC) && !is_whole_fatbin(image, size))) {
         return HR_ERROR(HR_ERROR_INVALID,

@@ -8,9 +8,9 @@ typedef struct group_range {
 
 // A green context is for one thread at a time, so each queue has its own. It keeps them all, since
 // one that it has left may still be at work, and limits tend to come back.
-typedef struct hr_cuda_partition {
-    struct hr_cuda_partition *next;
-    hr_cuda_device *device;
+typedef struct hr_gpu_partition {
+    struct hr_gpu_partition *next;
+    hr_gpu_device *device;
     group_range groups;
     cu_green context;
     cu_stream stream;
@@ -20,17 +20,17 @@ typedef struct hr_cuda_partition {
 // ---- Groups ----
 
 // The caller holds groups.lock.
-static hr_status split_locked(hr_cuda_device *device) {
+static hr_status split_locked(hr_gpu_device *device) {
     if (device->groups.all) return HR_OK;
-    HR_CUDA_TRY_GUARD(device);
+    HR_GPU_TRY_GUARD(device);
     cu_resource whole;
-    HR_TRY(HR_CUDA_CALL(device, DeviceGetDevResource, device->handle, &whole,
-                        HR_CU_DEV_RESOURCE_TYPE_SM));
+    HR_TRY(HR_GPU_CALL(device, DeviceGetDevResource, device->handle, &whole,
+                       HR_CU_DEV_RESOURCE_TYPE_SM));
     unsigned count = whole.multiprocessors;
     cu_resource *groups = HR_NEW_ARRAY(cu_resource, count);
     if (!groups) return HR_NO_HOST_MEMORY();
     hr_status status =
-        HR_CUDA_CALL(device, DevSmResourceSplitByCount, groups, &count, &whole, NULL, 0, 1);
+        HR_GPU_CALL(device, DevSmResourceSplitByCount, groups, &count, &whole, NULL, 0, 1);
     if (status == HR_OK) {
         device->groups.all = groups;
         device->groups.count = count;
@@ -40,7 +40,7 @@ static hr_status split_locked(hr_cuda_device *device) {
     return status;
 }
 
-static hr_status choose_groups(hr_cuda_device *device, const hr_limit_command *limit,
+static hr_status choose_groups(hr_gpu_device *device, const hr_limit_command *limit,
                                group_range *out) {
     *out = (group_range){0};
     int32_t units = limit->matrix > limit->vector ? limit->matrix : limit->vector;
@@ -61,8 +61,8 @@ static hr_status choose_groups(hr_cuda_device *device, const hr_limit_command *l
     return HR_OK;
 }
 
-hr_status hr_cuda_limit_grant(void *handle, hr_limit_command *limit) {
-    hr_cuda_device *device = handle;
+hr_status hr_gpu_limit_grant(void *handle, hr_limit_command *limit) {
+    hr_gpu_device *device = handle;
     group_range groups;
     HR_TRY(choose_groups(device, limit, &groups));
     limit->matrix = limit->vector =
@@ -74,39 +74,39 @@ hr_status hr_cuda_limit_grant(void *handle, hr_limit_command *limit) {
 // ---- Partitions ----
 
 static void destroy(partition *self) {
-    HR_CUDA_GUARD(guard, self->device);
+    HR_GPU_GUARD(guard, self->device);
     if (guard.status == HR_OK) {
-        if (self->event) hr_cuda.EventDestroy(self->event);
-        if (self->stream) hr_cuda.StreamDestroy(self->stream); // which must come first
-        if (self->context) hr_cuda.GreenCtxDestroy(self->context);
+        if (self->event) hr_gpu.EventDestroy(self->event);
+        if (self->stream) hr_gpu.StreamDestroy(self->stream); // which must come first
+        if (self->context) hr_gpu.GreenCtxDestroy(self->context);
     }
     free(self);
 }
 
 static hr_status start(partition *self, int priority) {
-    hr_cuda_device *device = self->device;
+    hr_gpu_device *device = self->device;
     cu_resources resources;
     hr_mutex_lock(&device->groups.lock);
-    hr_status status = HR_CUDA_CALL(device, DevResourceGenerateDesc, &resources,
-                                    &device->groups.all[self->groups.first], self->groups.count);
+    hr_status status = HR_GPU_CALL(device, DevResourceGenerateDesc, &resources,
+                                   &device->groups.all[self->groups.first], self->groups.count);
     hr_mutex_unlock(&device->groups.lock);
     HR_TRY(status);
 
     // What a failed call leaves in its result is not to be destroyed.
     partition made;
-    HR_TRY(HR_CUDA_CALL(device, GreenCtxCreate, &made.context, resources, device->handle,
-                        HR_CU_GREEN_CTX_DEFAULT_STREAM));
+    HR_TRY(HR_GPU_CALL(device, GreenCtxCreate, &made.context, resources, device->handle,
+                       HR_CU_GREEN_CTX_DEFAULT_STREAM));
     self->context = made.context;
-    HR_TRY(HR_CUDA_CALL(device, GreenCtxStreamCreate, &made.stream, made.context,
-                        HR_CU_STREAM_NON_BLOCKING, priority));
+    HR_TRY(HR_GPU_CALL(device, GreenCtxStreamCreate, &made.stream, made.context,
+                       HR_CU_STREAM_NON_BLOCKING, priority));
     self->stream = made.stream;
-    HR_TRY(HR_CUDA_CALL(device, EventCreate, &made.event, HR_CU_EVENT_DISABLE_TIMING));
+    HR_TRY(HR_GPU_CALL(device, EventCreate, &made.event, HR_CU_EVENT_DISABLE_TIMING));
     self->event = made.event;
     return HR_OK;
 }
 
-hr_status hr_cuda_partition_find(hr_cuda_device *device, const hr_limit_command *limit,
-                                 int priority, partition **list, partition **out_partition) {
+hr_status hr_gpu_partition_find(hr_gpu_device *device, const hr_limit_command *limit, int priority,
+                                partition **list, partition **out_partition) {
     group_range groups;
     HR_TRY(choose_groups(device, limit, &groups));
     partition *found = groups.count > 0 ? *list : NULL;
@@ -126,7 +126,7 @@ hr_status hr_cuda_partition_find(hr_cuda_device *device, const hr_limit_command 
     return HR_OK;
 }
 
-void hr_cuda_partitions_free(partition *list) {
+void hr_gpu_partitions_free(partition *list) {
     for (partition *next; list; list = next) {
         next = list->next;
         destroy(list);
@@ -134,20 +134,20 @@ void hr_cuda_partitions_free(partition *list) {
 }
 
 static hr_status switch_to(const partition *self, cu_stream target, cu_stream *stream) {
-    HR_TRY(HR_CUDA_CALL(self->device, StreamWaitEvent, target, self->event, 0));
+    HR_TRY(HR_GPU_CALL(self->device, StreamWaitEvent, target, self->event, 0));
     *stream = target;
     return HR_OK;
 }
 
-hr_status hr_cuda_partition_enter(partition *self, cu_stream *stream) {
+hr_status hr_gpu_partition_enter(partition *self, cu_stream *stream) {
     if (*stream == self->stream) return HR_OK;
-    HR_TRY(hr_cuda_event_record(self->device, self->event, *stream));
+    HR_TRY(hr_gpu_event_record(self->device, self->event, *stream));
     return switch_to(self, self->stream, stream);
 }
 
 // cuEventRecord wants an event of the stream's own context; this call takes the primary one's.
-hr_status hr_cuda_partition_leave(partition *self, cu_stream own, cu_stream *stream) {
+hr_status hr_gpu_partition_leave(partition *self, cu_stream own, cu_stream *stream) {
     if (*stream == own) return HR_OK;
-    HR_TRY(HR_CUDA_CALL(self->device, GreenCtxRecordEvent, self->context, self->event));
+    HR_TRY(HR_GPU_CALL(self->device, GreenCtxRecordEvent, self->context, self->event));
     return switch_to(self, own, stream);
 }

@@ -10,7 +10,7 @@
 enum { JIT_LOG_SIZE = 4096 };
 
 // The `entry` of a launch. Its module keeps one for each name.
-typedef struct hr_cuda_kernel {
+typedef struct hr_gpu_kernel {
     hr_link link; // the module's lock
     cu_function function;
     char *signature; // NULL unless it was made with kernel.h
@@ -25,11 +25,11 @@ typedef struct hr_cuda_kernel {
     hr_mutex lock;
     _Atomic uint32_t shared_limit; // written under lock; the dynamic shared memory it may have
     char name[];
-} hr_cuda_kernel;
+} hr_gpu_kernel;
 
 typedef struct module {
     hr_link link; // while it is retired
-    hr_cuda_device *device;
+    hr_gpu_device *device;
     cu_module handle;
     hr_mutex lock;
     hr_link kernels; // lock
@@ -38,14 +38,14 @@ typedef struct module {
 // ---- Loading ----
 
 static hr_status load_image(module *loaded, const char *name, const void *image) {
-    HR_CUDA_TRY_GUARD(loaded->device);
+    HR_GPU_TRY_GUARD(loaded->device);
     char log[JIT_LOG_SIZE] = "";
     unsigned options[] = {HR_CU_JIT_ERROR_LOG_BUFFER, HR_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
     void *values[] = {log, hr_pointer_of(sizeof log - 1)};
     cu_result result =
-        hr_cuda.ModuleLoadDataEx(&loaded->handle, image, HR_COUNT_OF(options), options, values);
+        hr_gpu.ModuleLoadDataEx(&loaded->handle, image, HR_COUNT_OF(options), options, values);
     const hr_device_properties *gpu = &loaded->device->properties;
-    hr_status status = hr_cuda_check(loaded->device, result, "cuModuleLoadDataEx");
+    hr_status status = hr_gpu_check(loaded->device, result, "cuModuleLoadDataEx");
     if (status == HR_OK || status == HR_ERROR_OUT_OF_MEMORY || status == HR_ERROR_DEVICE_LOST) {
         return status;
     }
@@ -55,15 +55,14 @@ static hr_status load_image(module *loaded, const char *name, const void *image)
 
 static hr_status load(module *loaded, const hr_module_desc *desc) {
     if (desc->format == HR_MODULE_BINARY) {
-        HR_TRY(hr_cuda_image_check(desc->data, desc->size));
+        HR_TRY(hr_gpu_image_check(desc->data, desc->size));
         return load_image(loaded, desc->name, desc->data);
     }
     const hr_device_properties *gpu = &loaded->device->properties;
     hr_bytes image;
     hr_module_desc marked;
     HR_TRY(hr_source_mark_failures(desc, &marked));
-    hr_status status =
-        hr_cuda_compile(&marked, hr_cuda.major, gpu->major * 10 + gpu->minor, &image);
+    hr_status status = hr_cuda_compile(&marked, hr_gpu.major, gpu->major * 10 + gpu->minor, &image);
     free((void *)marked.data);
     HR_TRY(status);
     status = load_image(loaded, desc->name, image.data);
@@ -71,9 +70,9 @@ static hr_status load(module *loaded, const hr_module_desc *desc) {
     return status;
 }
 
-hr_status hr_cuda_module_load(void *device, const hr_module_desc *desc, void **out_module) {
-    HR_TRY(hr_cuda_check_may_wait("load a module"));
-    hr_cuda_modules_collect(device);
+hr_status hr_gpu_module_load(void *device, const hr_module_desc *desc, void **out_module) {
+    HR_TRY(hr_gpu_check_may_wait("load a module"));
+    hr_gpu_modules_collect(device);
     module *loaded = calloc(1, sizeof *loaded);
     if (!loaded) return HR_NO_HOST_MEMORY();
     loaded->device = device;
@@ -91,90 +90,90 @@ hr_status hr_cuda_module_load(void *device, const hr_module_desc *desc, void **o
 
 // The driver may wait for the whole device before it unloads, and the core unloads in passing, on
 // any thread. A pending host function might be waiting for that thread, if only for Python's lock.
-void hr_cuda_modules_collect(hr_cuda_device *device) {
-    while (!hr_cuda_has_pending_callbacks(device)) {
+void hr_gpu_modules_collect(hr_gpu_device *device) {
+    while (!hr_gpu_has_pending_callbacks(device)) {
         module *retired = hr_stack_pop(&device->retired_modules);
         if (!retired) return;
-        HR_CUDA_GUARD(guard, device);
-        if (guard.status == HR_OK) hr_cuda.ModuleUnload(retired->handle);
+        HR_GPU_GUARD(guard, device);
+        if (guard.status == HR_OK) hr_gpu.ModuleUnload(retired->handle);
         free(retired);
     }
 }
 
-static void free_kernel(hr_cuda_kernel *kernel) {
+static void free_kernel(hr_gpu_kernel *kernel) {
     free(kernel->signature);
     free(kernel->parameter_sizes);
     free(kernel);
 }
 
-void hr_cuda_module_unload(void *handle) {
+void hr_gpu_module_unload(void *handle) {
     module *loaded = handle;
-    hr_cuda_device *device = loaded->device;
-    HR_LIST_EACH (hr_cuda_kernel, kernel, &loaded->kernels, link) free_kernel(kernel);
+    hr_gpu_device *device = loaded->device;
+    HR_LIST_EACH (hr_gpu_kernel, kernel, &loaded->kernels, link) free_kernel(kernel);
     hr_stack_push(&device->retired_modules, &loaded->link);
-    hr_cuda_modules_collect(device);
+    hr_gpu_modules_collect(device);
 }
 
 // ---- Kernels ----
 
 // On a stream of its own, since a plain copy would wait for all that is on the default stream.
-static hr_status read_variable(hr_cuda_device *device, void *target, cu_address source,
+static hr_status read_variable(hr_gpu_device *device, void *target, cu_address source,
                                size_t size) {
     cu_stream stream;
-    HR_TRY(HR_CUDA_CALL(device, StreamCreateWithPriority, &stream, HR_CU_STREAM_NON_BLOCKING, 0));
-    hr_status status = HR_CUDA_CALL(device, MemcpyDtoHAsync, target, source, size, stream);
-    if (status == HR_OK) status = HR_CUDA_CALL(device, StreamSynchronize, stream);
-    hr_cuda.StreamDestroy(stream);
+    HR_TRY(HR_GPU_CALL(device, StreamCreateWithPriority, &stream, HR_CU_STREAM_NON_BLOCKING, 0));
+    hr_status status = HR_GPU_CALL(device, MemcpyDtoHAsync, target, source, size, stream);
+    if (status == HR_OK) status = HR_GPU_CALL(device, StreamSynchronize, stream);
+    hr_gpu.StreamDestroy(stream);
     return status;
 }
 
 // Leaves it NULL if the module has none for this kernel.
-static hr_status read_signature(module *loaded, hr_cuda_kernel *kernel) {
+static hr_status read_signature(module *loaded, hr_gpu_kernel *kernel) {
     char *symbol;
     if (asprintf(&symbol, "hr_signature_%s", kernel->name) < 0) return HR_NO_HOST_MEMORY();
     cu_address address;
     size_t size;
-    cu_result result = hr_cuda.ModuleGetGlobal(&address, &size, loaded->handle, symbol);
+    cu_result result = hr_gpu.ModuleGetGlobal(&address, &size, loaded->handle, symbol);
     free(symbol);
     if (result == HR_CUDA_ERROR_NOT_FOUND) return HR_OK;
-    HR_TRY(hr_cuda_check(loaded->device, result, "cuModuleGetGlobal"));
+    HR_TRY(hr_gpu_check(loaded->device, result, "cuModuleGetGlobal"));
     kernel->signature = calloc(1, size + 1);
     if (!kernel->signature) return HR_NO_HOST_MEMORY();
     return read_variable(loaded->device, kernel->signature, address, size);
 }
 
-static hr_status learn_if_it_may_fail(module *loaded, hr_cuda_kernel *kernel) {
+static hr_status learn_if_it_may_fail(module *loaded, hr_gpu_kernel *kernel) {
     cu_address address;
     size_t outcomes = 0;
-    cu_result result = hr_cuda.ModuleGetGlobal(&address, &outcomes, loaded->handle, "hr_outcomes");
+    cu_result result = hr_gpu.ModuleGetGlobal(&address, &outcomes, loaded->handle, "hr_outcomes");
     kernel->may_fail = result != HR_CUDA_SUCCESS || outcomes != 1;
     if (result == HR_CUDA_ERROR_NOT_FOUND) return HR_OK;
-    return hr_cuda_check(loaded->device, result, "cuModuleGetGlobal");
+    return hr_gpu_check(loaded->device, result, "cuModuleGetGlobal");
 }
 
-static hr_status find_function(module *loaded, hr_cuda_kernel *kernel) {
+static hr_status find_function(module *loaded, hr_gpu_kernel *kernel) {
     char *symbol;
     if (asprintf(&symbol, "%s%s", kernel->signature ? "hr_entry_" : "", kernel->name) < 0) {
         return HR_NO_HOST_MEMORY();
     }
-    cu_result result = hr_cuda.ModuleGetFunction(&kernel->function, loaded->handle, symbol);
+    cu_result result = hr_gpu.ModuleGetFunction(&kernel->function, loaded->handle, symbol);
     free(symbol);
     if (result != HR_CUDA_ERROR_NOT_FOUND) {
-        return hr_cuda_check(loaded->device, result, "cuModuleGetFunction");
+        return hr_gpu_check(loaded->device, result, "cuModuleGetFunction");
     }
     return HR_ERROR(HR_ERROR_NOT_FOUND,
                     "it has no kernel '%s' (one in plain CUDA must be extern \"C\")", kernel->name);
 }
 
 // The driver has no count to give, but refuses the first index past the end.
-static hr_status learn_parameters(hr_cuda_kernel *kernel) {
-    if (!hr_cuda.FuncGetParamInfo) return HR_OK;
+static hr_status learn_parameters(hr_gpu_kernel *kernel) {
+    if (!hr_gpu.FuncGetParamInfo) return HR_OK;
     cu_result result = HR_CUDA_SUCCESS;
     for (size_t capacity = 0; result == HR_CUDA_SUCCESS;) {
         size_t index = kernel->parameter_count, offset;
         HR_TRY(HR_RESERVE(kernel->parameter_sizes, capacity, index + 1));
-        result = hr_cuda.FuncGetParamInfo(kernel->function, index, &offset,
-                                          &kernel->parameter_sizes[index]);
+        result = hr_gpu.FuncGetParamInfo(kernel->function, index, &offset,
+                                         &kernel->parameter_sizes[index]);
         kernel->parameter_count += result == HR_CUDA_SUCCESS;
     }
     kernel->knows_parameters = result == HR_CUDA_ERROR_INVALID_VALUE;
@@ -182,15 +181,15 @@ static hr_status learn_parameters(hr_cuda_kernel *kernel) {
 }
 
 // The caller holds the module's lock.
-static hr_status find_kernel(module *loaded, const char *name, hr_cuda_kernel **out_kernel) {
-    HR_LIST_EACH (hr_cuda_kernel, known, &loaded->kernels, link) {
+static hr_status find_kernel(module *loaded, const char *name, hr_gpu_kernel **out_kernel) {
+    HR_LIST_EACH (hr_gpu_kernel, known, &loaded->kernels, link) {
         *out_kernel = known;
         if (strcmp(known->name, name) == 0) return HR_OK;
     }
-    HR_TRY(hr_cuda_check_may_wait("load a kernel"));
-    HR_CUDA_TRY_GUARD(loaded->device);
+    HR_TRY(hr_gpu_check_may_wait("load a kernel"));
+    HR_GPU_TRY_GUARD(loaded->device);
     size_t name_size = strlen(name) + 1;
-    hr_cuda_kernel *kernel = calloc(1, sizeof *kernel + name_size);
+    hr_gpu_kernel *kernel = calloc(1, sizeof *kernel + name_size);
     if (!kernel) return HR_NO_HOST_MEMORY();
     memcpy(kernel->name, name, name_size);
     hr_status status = read_signature(loaded, kernel);
@@ -206,10 +205,10 @@ static hr_status find_kernel(module *loaded, const char *name, hr_cuda_kernel **
     return HR_OK;
 }
 
-hr_status hr_cuda_module_find(void *handle, const char *name, void **out_entry,
-                              const char **out_signature) {
+hr_status hr_gpu_module_find(void *handle, const char *name, void **out_entry,
+                             const char **out_signature) {
     module *loaded = handle;
-    hr_cuda_kernel *kernel = NULL;
+    hr_gpu_kernel *kernel = NULL;
     hr_mutex_lock(&loaded->lock);
     hr_status status = find_kernel(loaded, name, &kernel);
     hr_mutex_unlock(&loaded->lock);
@@ -226,7 +225,7 @@ hr_status hr_cuda_module_find(void *handle, const char *name, void **out_entry,
 enum { MOST_BLOCKS_PER_UNIT = 16 * 8 };
 
 // A plain kernel's signature is the user's word, and the driver reads what the function takes.
-static hr_status check_signature(const hr_cuda_kernel *kernel, const hr_kernel_info *info) {
+static hr_status check_signature(const hr_gpu_kernel *kernel, const hr_kernel_info *info) {
     if (kernel->parameter_count != info->parameter_count) {
         return HR_ERROR(HR_ERROR_SIGNATURE,
                         "the signature of '%s' has %" PRIu32 " parameters, but its code takes "
@@ -245,35 +244,34 @@ static hr_status check_signature(const hr_cuda_kernel *kernel, const hr_kernel_i
 }
 
 // More than 48 KiB has to be asked for. The limit only rises, so no thread undoes another's.
-static hr_status allow_shared_memory(hr_cuda_device *device, hr_cuda_kernel *kernel,
-                                     uint32_t bytes) {
-    HR_CUDA_GUARD(guard, device);
+static hr_status allow_shared_memory(hr_gpu_device *device, hr_gpu_kernel *kernel, uint32_t bytes) {
+    HR_GPU_GUARD(guard, device);
     hr_status status = guard.status;
     hr_mutex_lock(&kernel->lock);
     if (status == HR_OK && bytes > kernel->shared_limit) {
-        status = HR_CUDA_CALL(device, FuncSetAttribute, kernel->function,
-                              HR_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                              (int)hr_min(bytes, INT32_MAX));
+        status = HR_GPU_CALL(device, FuncSetAttribute, kernel->function,
+                             HR_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                             (int)hr_min(bytes, INT32_MAX));
         if (status == HR_OK) kernel->shared_limit = bytes;
     }
     hr_mutex_unlock(&kernel->lock);
     return status;
 }
 
-static hr_grid grid_for_range(const hr_cuda_device *device, const hr_launch_command *command) {
+static hr_grid grid_for_range(const hr_gpu_device *device, const hr_launch_command *command) {
     uint64_t items = (uint64_t)command->items;
     uint64_t blocks = command->info->grouped ? items : hr_divide_up(items, HR_GROUP_LANES);
     blocks = hr_min(blocks, (uint64_t)device->properties.compute_units * MOST_BLOCKS_PER_UNIT);
     return (hr_grid){.groups = {(uint32_t)blocks, 1, 1}, .lanes = {HR_GROUP_LANES, 1, 1}};
 }
 
-bool hr_cuda_launch_may_fail(const hr_launch_command *command) {
-    return ((const hr_cuda_kernel *)command->entry)->may_fail;
+bool hr_gpu_launch_may_fail(const hr_launch_command *command) {
+    return ((const hr_gpu_kernel *)command->entry)->may_fail;
 }
 
-hr_status hr_cuda_launch_prepare(hr_cuda_device *device, const hr_launch_command *command,
-                                 void **arguments, hr_cuda_launch *out_launch) {
-    hr_cuda_kernel *kernel = command->entry;
+hr_status hr_gpu_launch_prepare(hr_gpu_device *device, const hr_launch_command *command,
+                                void **arguments, hr_gpu_launch *out_launch) {
+    hr_gpu_kernel *kernel = command->entry;
     const hr_kernel_info *info = command->info;
     if (HR_UNLIKELY(!kernel->signature && !command->grid)) {
         return HR_ERROR(
@@ -298,12 +296,12 @@ hr_status hr_cuda_launch_prepare(hr_cuda_device *device, const hr_launch_command
     *next = &out_launch->number;
 
     if (HR_LIKELY(grid.shared_bytes <= kernel->shared_limit)) return HR_OK;
-    return hr_cuda_launch_explain(allow_shared_memory(device, kernel, grid.shared_bytes), command,
-                                  out_launch);
+    return hr_gpu_launch_explain(allow_shared_memory(device, kernel, grid.shared_bytes), command,
+                                 out_launch);
 }
 
-hr_status hr_cuda_launch_explain(hr_status status, const hr_launch_command *command,
-                                 const hr_cuda_launch *launch) {
+hr_status hr_gpu_launch_explain(hr_status status, const hr_launch_command *command,
+                                const hr_gpu_launch *launch) {
     if (HR_LIKELY(status == HR_OK)) return HR_OK;
     const unsigned *blocks = launch->driver.blocks, *threads = launch->driver.threads;
     return hr_explain(status,

@@ -1,5 +1,5 @@
 // Holds our own declarations of NCCL to NVIDIA's header.
-#include "../../backends/cuda/collectives.h"
+#include "../../backends/gpu/collectives.h"
 
 #include "support.h"
 

@@ -1,7 +1,7 @@
 // The real NVRTC, which needs no GPU: our use of it, and every portable kernel in the project.
 #include "../../backends/cuda/compiler.h"
-#include "../../backends/cuda/image.h"
 #include "../../backends/cuda/rtc.h"
+#include "../../backends/gpu/image.h"
 #include "base/settings.h"
 #include "host/kernel_failure.h"
 #include "support.h"
@@ -130,7 +130,7 @@ TEST(a_gpu_that_the_compiler_does_not_know_gets_the_nearest_ptx) {
     hr_bytes image = compile_sample("-DVALUE=1", HOPPER + 5);
     assert_contains(image.data, ".target sm_90\n");
     assert_contains(image.data, ".entry hr_entry_put");
-    assert_ok(hr_cuda_image_check(image.data, image.size));
+    assert_ok(hr_gpu_image_check(image.data, image.size));
 }
 
 TEST(the_options_may_name_the_architecture) {
@@ -141,17 +141,17 @@ TEST(the_options_may_name_the_architecture) {
 
 TEST(a_cubin_that_is_cut_short_anywhere_is_refused) {
     hr_bytes image = compile_sample("-DVALUE=1", HOPPER);
-    assert_ok(hr_cuda_image_check(image.data, image.size));
+    assert_ok(hr_gpu_image_check(image.data, image.size));
     for (size_t size = SELFMAG; size < image.size; size++) {
-        assert_fails(hr_cuda_image_check(image.data, size), HR_ERROR_INVALID, "cut short");
+        assert_fails(hr_gpu_image_check(image.data, size), HR_ERROR_INVALID, "cut short");
     }
 }
 
 TEST(a_fatbin_that_is_cut_short_is_refused) {
     const unsigned char fatbin[24] = {0x50, 0xed, 0x55, 0xba, 1, 0, 16, 0, 8};
-    assert_ok(hr_cuda_image_check(fatbin, sizeof fatbin));
-    assert_fails(hr_cuda_image_check(fatbin, sizeof fatbin - 1), HR_ERROR_INVALID, "23 bytes");
-    assert_fails(hr_cuda_image_check(fatbin, 4), HR_ERROR_INVALID, "cut short");
+    assert_ok(hr_gpu_image_check(fatbin, sizeof fatbin));
+    assert_fails(hr_gpu_image_check(fatbin, sizeof fatbin - 1), HR_ERROR_INVALID, "23 bytes");
+    assert_fails(hr_gpu_image_check(fatbin, 4), HR_ERROR_INVALID, "cut short");
 }
 
 // Storing an entry again would replace its file.

@@ -1,5 +1,5 @@
 // What only the double can show: drivers that are old, poor or failing, and what is asked of them.
-#include "../../backends/cuda/driver.h"
+#include "../../backends/gpu/driver.h"
 #include "gpu.h"
 
 #include "../cuda_double/cuda_double.h"
@@ -368,7 +368,7 @@ TEST(a_chain_through_the_cpu_ends_while_the_driver_answers_no_query) {
     hr_stream *first = stream_on(gpu(0)), *middle = new_stream(), *last = stream_on(gpu(0));
     gate *held = hold(first);
     driver_lock = hold(new_stream());
-    hr_cuda.EventQuery = query_under_the_lock;
+    hr_gpu.EventQuery = query_under_the_lock;
     assert_ok(hr_stream_wait_stream(middle, first));
     assert_ok(hr_stream_wait_stream(last, middle));
     gate *end = hold(last);
@@ -399,7 +399,7 @@ static hr_status wait_despite(hr_stream *stream, CUresult result, int times) {
 TEST(a_query_loses_the_gpu_only_if_it_keeps_failing_and_not_for_want_of_memory) {
     unsetenv("CUDA_DOUBLE_LEAKS");
     hr_stream *stream = stream_on(gpu(0));
-    hr_cuda.EventQuery = refuse_query;
+    hr_gpu.EventQuery = refuse_query;
     assert_ok(wait_despite(stream, CUDA_ERROR_UNKNOWN, 1));
     assert_ok(wait_despite(stream, CUDA_ERROR_OUT_OF_MEMORY, INT32_MAX));
     assert_fails(wait_despite(stream, CUDA_ERROR_UNKNOWN, INT32_MAX), HR_ERROR_DEVICE_LOST,

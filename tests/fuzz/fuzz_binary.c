@@ -1,7 +1,7 @@
 // Bytes that other programs hand us: event handles, cached and GPU code, and pickles.
 #include "fuzz.h"
 
-#include "cuda/image.h"
+#include "gpu/image.h"
 #include "host/module_cache.h"
 #include "pickle_screen.h"
 
@@ -56,7 +56,7 @@ FUZZ_TARGET(cached_module, SEED("\0\0\0code"), SEED("\2\1\0code"), SEED("\0\0\1c
 FUZZ_TARGET(gpu_image, SEED(".version 8.0"), SEED("\x50\xed\x55\xba\1\0\x10\0\4\0\0\0\0\0\0\0body"),
             SEED("\177ELF\2\1\1\0" ZEROS ZEROS ZEROS ZEROS "\x40\0\0\0\0\0\0\0" ZEROS
                  "\0\0\x08\0\1\0\0\0" ZEROS)) {
-    if (!accepts(hr_cuda_image_check(in->bytes, in->size)) || in->size < 4) return;
+    if (!accepts(hr_gpu_image_check(in->bytes, in->size)) || in->size < 4) return;
     long double size = (long double)in->size;
     if (memcmp(in->bytes, ELFMAG, 4) == 0) {
         Elf64_Ehdr header;
