@@ -1,5 +1,5 @@
 # Back ends that are compiled into the library. builtin.c lists them.
-file(GLOB sources CONFIGURE_DEPENDS builtin.c cpu/*.c cuda/*.c opencl/*.c)
+file(GLOB sources CONFIGURE_DEPENDS builtin.c cpu/*.c gpu/*.c cuda/*.c hip/*.c opencl/*.c)
 target_sources(headrace_objects PRIVATE ${sources})
 
 add_subdirectory(sim)

@@ -153,7 +153,7 @@ HR_GROUP_KERNEL(leave_rows, HR_INOUT(uint32_t, y)) {
 }
 
 // A kernel in the device's own language. Each lane of a grid writes `base` plus its own index.
-#if defined(__CUDACC__)
+#if defined(__CUDACC__) || defined(__HIPCC_RTC__)
 extern "C" __global__ void own_language(uint32_t *y, uint32_t base) {
     uint32_t width = gridDim.x * blockDim.x;
     uint32_t i = (blockIdx.y * blockDim.y + threadIdx.y) * width + blockIdx.x * blockDim.x;

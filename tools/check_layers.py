@@ -35,7 +35,9 @@ LAYERS = [
     "check",
 ]
 LAYERS_FOR_BACK_ENDS = ["base", "host"]
-BUILT_IN = ["cpu", "cuda", "opencl"]  # any other back end is a plug-in, and sees no layer
+# Any other back end is a plug-in, and sees no layer.
+BUILT_IN = ["cpu", "gpu", "cuda", "hip", "opencl"]
+VENDORS_OF_GPU = ["cuda", "hip"]
 
 # These see the public headers and their own files only.
 CLIENTS = ["bench", "conformance", "examples", "python"]
@@ -72,6 +74,8 @@ def visible_from(part: str) -> set[str] | None:
     layers = []
     if part == "backends":  # the list of the built-in ones
         return {part, "include", "src/base", *(f"backends/{name}" for name in BUILT_IN)}
+    if top == "backends" and name in VENDORS_OF_GPU:
+        return {part, *(visible_from("backends/gpu") or ())}
     if top == "backends" and name in BUILT_IN:
         layers = LAYERS_FOR_BACK_ENDS
     elif top == "src":

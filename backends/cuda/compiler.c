@@ -5,32 +5,7 @@
 #include "host/module_cache.h"
 #include "rtc.h"
 
-enum { MOST_OPTIONS = 256, SHORT_TEXT_SIZE = 64 };
-
-static hr_status check(const hr_nvrtc *nvrtc, unsigned result) {
-    if (result == HR_NVRTC_SUCCESS) return HR_OK;
-    return hr_fail(
-        result == HR_NVRTC_ERROR_OUT_OF_MEMORY ? HR_ERROR_OUT_OF_MEMORY : HR_ERROR_COMPILE,
-        "NVRTC %d.%d refused it (%s)", nvrtc->major, nvrtc->minor, nvrtc->GetErrorString(result));
-}
-
-// Each of a program's products is read through such a pair. `data` is NULL if there is none.
-static hr_status read_product(const hr_nvrtc *nvrtc, rtc_program program,
-                              unsigned (*get_size)(rtc_program, size_t *),
-                              unsigned (*get)(rtc_program, char *), hr_bytes *out_bytes) {
-    *out_bytes = (hr_bytes){0};
-    HR_TRY(check(nvrtc, get_size(program, &out_bytes->size)));
-    if (out_bytes->size == 0) return HR_OK;
-    char *data = calloc(1, out_bytes->size + 1);
-    if (!data) return HR_NO_HOST_MEMORY();
-    hr_status status = check(nvrtc, get(program, data));
-    if (status == HR_OK) {
-        out_bytes->data = data;
-    } else {
-        free(data);
-    }
-    return status;
-}
+enum { SHORT_TEXT_SIZE = 64 };
 
 // ---- What it read ----
 
@@ -39,7 +14,6 @@ static hr_status read_product(const hr_nvrtc *nvrtc, rtc_program program,
 #define TRACE_OPTION "--fdevice-time-trace="
 #define HEADER_EVENT "\"name\":\"Processing Header File\""
 #define DETAIL "{\"args\":{\"detail\":\""
-#define KERNEL_HEADER "headrace/kernel.h"
 
 // False unless it has the event for NVRTC's built-in header, and so is in a form that we know.
 static bool read_trace(char *trace, hr_manifest *manifest) {
@@ -53,7 +27,7 @@ static bool read_trace(char *trace, hr_manifest *manifest) {
         path[strcspn(path, "\"")] = '\0';
         if (hr_starts_with(path, strlen(path), "__nv_")) {
             is_known = true;
-        } else if (strcmp(path, KERNEL_HEADER) != 0) {
+        } else if (strcmp(path, HR_RTC_KERNEL_HEADER) != 0) {
             hr_manifest_add_header(manifest, path);
         }
     }
@@ -76,21 +50,22 @@ static void add_search_folders(const hr_module_desc *desc, const char *const *op
     }
 }
 
-// The place before `options` is for TRACE_OPTION, so that the user's own overrides it. Returns
-// NVRTC's result.
-static unsigned run(const hr_nvrtc *nvrtc, rtc_program program, const hr_module_desc *desc,
-                    const char **options, int count, hr_manifest *manifest) {
+// TRACE_OPTION goes before the options, so that the user's own overrides it. Returns NVRTC's
+// result.
+static unsigned run(const hr_rtc_job *job, const hr_module_desc *desc, hr_manifest *manifest) {
+    const char **options = job->options;
+    int count = job->option_count;
     hr_path folder, option, path;
-    unsigned result = HR_NVRTC_ERROR_INVALID_OPTION;
+    unsigned result = HR_RTC_ERROR_INVALID_OPTION;
     hr_bytes trace = {0};
     bool may_read = hr_module_may_read_files(desc);
     if (may_read && hr_scratch_create(&folder) == HR_OK) {
         if (hr_path_format(&option, TRACE_OPTION "%s/trace", folder.text) == HR_OK &&
             hr_path_format(&path, "%s/trace.json", folder.text) == HR_OK) {
             options[-1] = option.text;
-            result = nvrtc->CompileProgram(program, count + 1, options - 1);
+            result = job->rtc->CompileProgram(job->program, count + 1, options - 1);
             options[-1] = NULL;
-            if (result == HR_NVRTC_SUCCESS) (void)hr_file_read(path.text, &trace);
+            if (result == HR_RTC_SUCCESS) (void)hr_file_read(path.text, &trace);
         }
         hr_scratch_remove(&folder);
     }
@@ -99,25 +74,16 @@ static unsigned run(const hr_nvrtc *nvrtc, rtc_program program, const hr_module_
         if (!trace.data || !read_trace(trace.data, manifest)) manifest->is_incomplete = true;
         free(trace.data);
     }
-    if (result != HR_NVRTC_ERROR_INVALID_OPTION) return result;
-    return nvrtc->CompileProgram(program, count, options);
+    if (result != HR_RTC_ERROR_INVALID_OPTION) return result;
+    return job->rtc->CompileProgram(job->program, count, options);
 }
 
 // ---- Compiling ----
 
-static hr_status read_image(const hr_nvrtc *nvrtc, rtc_program program, unsigned result,
-                            hr_bytes *out_image) {
-    if (result != HR_NVRTC_SUCCESS) {
-        hr_bytes log;
-        HR_TRY(read_product(nvrtc, program, nvrtc->GetProgramLogSize, nvrtc->GetProgramLog, &log));
-        hr_status status = check(nvrtc, result);
-        (void)hr_fail(status, "%s:\n%s", hr_error_message(), log.data ? log.data : "");
-        free(log.data);
-        return status;
-    }
-    HR_TRY(read_product(nvrtc, program, nvrtc->GetCUBINSize, nvrtc->GetCUBIN, out_image));
+static hr_status read_image(const hr_nvrtc *nvrtc, const hr_rtc_job *job, hr_bytes *out_image) {
+    HR_TRY(hr_rtc_read(job, nvrtc->GetCUBINSize, nvrtc->GetCUBIN, out_image));
     if (out_image->data) return HR_OK;
-    HR_TRY(read_product(nvrtc, program, nvrtc->GetPTXSize, nvrtc->GetPTX, out_image));
+    HR_TRY(hr_rtc_read(job, nvrtc->GetPTXSize, nvrtc->GetPTX, out_image));
     if (out_image->data) return HR_OK;
     return HR_ERROR(HR_ERROR_COMPILE, "with these options NVRTC makes neither a cubin nor PTX");
 }
@@ -126,28 +92,17 @@ static bool names_architecture(const char *option) {
     return hr_skip_prefix(&option, "-arch") || hr_skip_prefix(&option, "--gpu-architecture");
 }
 
-// Splits `text`, the user's options, in place.
-static hr_status compile(const hr_nvrtc *nvrtc, const hr_module_desc *desc, char *text,
+static hr_status compile(const hr_nvrtc *nvrtc, const hr_module_desc *desc,
                          const char *architecture, hr_manifest *manifest, hr_bytes *out_image) {
-    const char *places[1 + MOST_OPTIONS + 1], **options = places + 1;
-    int count = 0;
-    for (char *word; (word = strsep(&text, " \t\n"));) {
-        if (!*word) continue;
-        if (count == MOST_OPTIONS) {
-            return HR_ERROR(HR_ERROR_INVALID, "there are more than %d compiler options", count);
-        }
-        if (names_architecture(word)) architecture = NULL;
-        options[count++] = word;
+    hr_rtc_job job;
+    HR_TRY(hr_rtc_begin(&nvrtc->rtc, desc, &job));
+    for (int i = 0; i < job.option_count; i++) {
+        if (names_architecture(job.options[i])) architecture = NULL;
     }
-    if (architecture) options[count++] = architecture;
-
-    const char *const header = hr_kernel_header, *const header_name = KERNEL_HEADER;
-    rtc_program program;
-    HR_TRY(check(nvrtc,
-                 nvrtc->CreateProgram(&program, desc->data, desc->name, 1, &header, &header_name)));
-    unsigned result = run(nvrtc, program, desc, options, count, manifest);
-    hr_status status = read_image(nvrtc, program, result, out_image);
-    nvrtc->DestroyProgram(&program);
+    if (architecture) job.options[job.option_count++] = architecture;
+    hr_status status = hr_rtc_check_compiled(&job, run(&job, desc, manifest));
+    if (status == HR_OK) status = read_image(nvrtc, &job, out_image);
+    hr_rtc_end(&job);
     return status;
 }
 
@@ -159,19 +114,16 @@ hr_status hr_cuda_compile(const hr_module_desc *desc, int driver_major, int arch
     char option[SHORT_TEXT_SIZE] = "", target[2 * SHORT_TEXT_SIZE] = "";
     hr_append(option, sizeof option, "--gpu-architecture=%s_%d",
               nvrtc.architecture == architecture ? "sm" : "compute", nvrtc.architecture);
-    hr_append(target, sizeof target, "NVRTC %d.%d %s", nvrtc.major, nvrtc.minor, option);
+    hr_append(target, sizeof target, "NVRTC %d.%d %s", nvrtc.rtc.major, nvrtc.rtc.minor, option);
 
     // The version leaves out the patch level, which the library's own file stands for.
-    hr_digest key = hr_digest_add_text(hr_module_cache_key(desc, target), nvrtc.path);
+    hr_digest key = hr_digest_add_text(hr_module_cache_key(desc, target), nvrtc.rtc.path);
     if (hr_module_cache_load(key, out_image, NULL)) return HR_OK;
-    char *options = strdup(desc->options);
-    if (!options) return HR_NO_HOST_MEMORY();
     hr_manifest manifest = hr_manifest_begin();
-    hr_manifest_add(&manifest, HR_INPUT_FILE, nvrtc.path);
+    hr_manifest_add(&manifest, HR_INPUT_FILE, nvrtc.rtc.path);
     hr_manifest_add_unreported(&manifest, desc->data);
-    hr_status status = compile(&nvrtc, desc, options, option, &manifest, out_image);
+    hr_status status = compile(&nvrtc, desc, option, &manifest, out_image);
     if (status == HR_OK) hr_module_cache_store(key, &manifest, *out_image, NULL);
     free(manifest.text.data);
-    free(options);
     return status;
 }

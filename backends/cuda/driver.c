@@ -1,46 +1,20 @@
-// Loads libcuda, and describes its errors.
+// Loads libcuda, and fills in the table of what differs.
 #include "driver.h"
 
-#include "base/fork.h"
 #include "base/library.h"
+#include "base/text.h"
+#include "compiler.h"
+#include "green.h"
+#include "rtc.h"
+
+#include <headrace/dlpack.h>
+
+#define NCCL_FILE "libnccl.so.2"
+
+// Only a context can tell the real range. This is the widest that drivers offer, and they clamp.
+enum { HIGHEST_PRIORITY = -5 };
 
 enum { VERSIONS_PER_MAJOR = 1000, VERSIONS_PER_MINOR = 10 };
-
-struct hr_gpu_driver hr_gpu;
-
-bool hr_gpu_is_sticky(cu_result result) {
-#define OR_IS(name, value) || result == HR_##name
-    return false HR_CUDA_STICKY_ERRORS(OR_IS);
-#undef OR_IS
-}
-
-bool hr_gpu_has_green_contexts(void) {
-#define AND_HAS(name, suffix, parameters) &&hr_gpu.name
-    return true HR_CUDA_GREEN_FUNCTIONS(AND_HAS);
-#undef AND_HAS
-}
-
-static hr_status status_of(cu_result result) {
-    switch (result) {
-    case HR_CUDA_ERROR_OUT_OF_MEMORY:
-        return HR_ERROR_OUT_OF_MEMORY;
-    case HR_CUDA_ERROR_INVALID_VALUE:
-    case HR_CUDA_ERROR_INVALID_HANDLE:
-    case HR_CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES:
-        return HR_ERROR_INVALID;
-    case HR_CUDA_ERROR_NOT_SUPPORTED:
-        return HR_ERROR_UNSUPPORTED;
-    default:
-        return hr_gpu_is_sticky(result) ? HR_ERROR_DEVICE_LOST : HR_ERROR_SYSTEM;
-    }
-}
-
-hr_status hr_gpu_fail(cu_result result, const char *what) {
-    const char *name = NULL, *text = NULL;
-    if (hr_gpu.GetErrorName(result, &name) != HR_CUDA_SUCCESS) name = "CUresult";
-    if (hr_gpu.GetErrorString(result, &text) != HR_CUDA_SUCCESS) text = "it failed";
-    return hr_fail(status_of(result), "%s: %s (%s, %u)", what, text, name, result);
-}
 
 // Returns the first symbol that is missing, or NULL.
 static const char *find_functions(void *library) {
@@ -86,20 +60,62 @@ static hr_status initialise(void) {
 }
 
 // The library is never closed: a driver that has been loaded may have started threads.
-hr_status hr_cuda_driver_load(void) {
+static hr_status load(void) {
     void *library;
     if (hr_library_open("libcuda.so.1", &library) != HR_OK) {
         return hr_explain(HR_ERROR_NOT_FOUND, "there is no NVIDIA driver (install one, or start "
                                               "this container with access to the GPU)");
     }
+    if (hr_library_file_is_named(library, "libxpucuda")) {
+        return HR_ERROR(
+            HR_ERROR_UNSUPPORTED,
+            "libcuda.so.1 is Kunlun's libxpucuda, whose devices cannot run what NVIDIA's "
+            "compiler makes; use Paddle's or PyTorch's own build for them, or write a "
+            "plug-in");
+    }
     HR_TRY(check_version(find_functions(library)));
-    hr_gpu.forks_at_load = hr_fork_count();
     return initialise();
 }
 
-// Headrace's own wheel puts this library in site-packages/headrace/lib.
-hr_status hr_cuda_wheel_folder(const char *package, hr_path *out_folder) {
-    hr_path own;
-    HR_TRY(hr_library_own_folder(&own));
-    return hr_path_format(out_folder, "%s/../../nvidia/%s/lib", own.text, package);
+static void restore_context(cu_context previous) { hr_gpu.CtxPopCurrent(&previous); }
+
+static hr_status describe(int handle, hr_device_properties *properties) {
+    (void)handle;
+    hr_append(properties->architecture, sizeof properties->architecture, "sm_%d%d",
+              properties->major, properties->minor);
+    properties->dlpack_type = HR_DLPACK_CUDA;
+    if (properties->capabilities & HR_CAN_PRIORITIZE)
+        properties->highest_priority = HIGHEST_PRIORITY;
+    if (hr_gpu_has_green_contexts()) properties->capabilities |= HR_CAN_LIMIT_UNITS;
+    return HR_OK;
 }
+
+static hr_status compile(const hr_module_desc *desc, const hr_device_properties *gpu,
+                         hr_bytes *out_image) {
+    return hr_cuda_compile(desc, hr_gpu.major, gpu->major * 10 + gpu->minor, out_image);
+}
+
+static bool open_nccl(void **out_library) {
+    hr_path folder;
+    return hr_library_open(NCCL_FILE, out_library) == HR_OK ||
+           (hr_cuda_wheel_folder("nccl", &folder) == HR_OK &&
+            hr_library_open_in(folder.text, NCCL_FILE, out_library));
+}
+
+static hr_status advise_nccl(const char *absence) {
+    return HR_ERROR(HR_ERROR_UNSUPPORTED,
+                    "%s; run pip install nvidia-nccl-cu%d, or put NCCL in LD_LIBRARY_PATH", absence,
+                    hr_gpu.major);
+}
+
+const hr_gpu_vendor hr_cuda_vendor = {
+    .driver = "cuda",
+    .title = "CUDA",
+    .load = load,
+    .restore_context = restore_context,
+    .describe = describe,
+    .compile = compile,
+    .split = hr_cuda_split,
+    .create_limited_stream = hr_cuda_create_green_stream,
+    .collectives = {"NCCL", NCCL_FILE, open_nccl, advise_nccl},
+};

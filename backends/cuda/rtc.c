@@ -5,10 +5,11 @@
 
 enum { MOST_ARCHITECTURES = 256 };
 
-static bool open_in(const char *folder, const char *name, void **out_library) {
-    hr_path path;
-    return hr_path_format(&path, "%s%s%s", folder, *folder ? "/" : "", name) == HR_OK &&
-           hr_library_open(path.text, out_library) == HR_OK;
+// Headrace's own wheel puts this library in site-packages/headrace/lib.
+hr_status hr_cuda_wheel_folder(const char *package, hr_path *out_folder) {
+    hr_path own;
+    HR_TRY(hr_library_own_folder(&own));
+    return hr_path_format(out_folder, "%s/../../nvidia/%s/lib", own.text, package);
 }
 
 // `folder` is empty for the loader's own search.
@@ -16,17 +17,21 @@ static bool load_from(const char *folder, int major, hr_nvrtc *nvrtc) {
     hr_path name;
     void *library;
     if (hr_path_format(&name, "libnvrtc.so.%d", major) != HR_OK ||
-        !open_in(folder, name.text, &library))
+        !hr_library_open_in(folder, name.text, &library))
         return false;
-#define AND_FIND(name, result, parameters) &&hr_library_find(library, "nvrtc" #name, &nvrtc->name)
-    bool is_whole = true HR_NVRTC_FUNCTIONS(AND_FIND);
-#undef AND_FIND
-    if (!is_whole || nvrtc->Version(&nvrtc->major, &nvrtc->minor) != HR_NVRTC_SUCCESS) return false;
-    nvrtc->path = hr_library_path(library);
+    hr_rtc *rtc = &nvrtc->rtc;
+#define COMMON(name, result, parameters) {"nvrtc" #name, &rtc->name},
+#define OWN(name, result, parameters) {"nvrtc" #name, &nvrtc->name},
+    const hr_library_symbol symbols[] = {HR_RTC_FUNCTIONS(COMMON) HR_NVRTC_FUNCTIONS(OWN)};
+    if (hr_library_bind(library, symbols, HR_COUNT_OF(symbols)) ||
+        rtc->Version(&rtc->major, &rtc->minor) != HR_RTC_SUCCESS)
+        return false;
+    rtc->title = "NVRTC";
+    rtc->path = hr_library_path(library);
 
     // NVRTC opens this by its bare name, which the loader may know only if it is loaded already.
-    if (hr_path_format(&name, "libnvrtc-builtins.so.%d.%d", nvrtc->major, nvrtc->minor) == HR_OK) {
-        open_in(folder, name.text, &library);
+    if (hr_path_format(&name, "libnvrtc-builtins.so.%d.%d", rtc->major, rtc->minor) == HR_OK) {
+        hr_library_open_in(folder, name.text, &library);
     }
     return true;
 }
@@ -60,8 +65,8 @@ static bool load(int major, hr_nvrtc *nvrtc) {
 // 0 if all that it knows are newer.
 static int nearest_architecture(const hr_nvrtc *nvrtc, int wanted) {
     int known[MOST_ARCHITECTURES], count = 0, nearest = 0;
-    if (nvrtc->GetNumSupportedArchs(&count) != HR_NVRTC_SUCCESS || count > MOST_ARCHITECTURES ||
-        nvrtc->GetSupportedArchs(known) != HR_NVRTC_SUCCESS)
+    if (nvrtc->GetNumSupportedArchs(&count) != HR_RTC_SUCCESS || count > MOST_ARCHITECTURES ||
+        nvrtc->GetSupportedArchs(known) != HR_RTC_SUCCESS)
         return 0;
     for (int i = 0; i < count; i++) {
         if (known[i] <= wanted && known[i] > nearest) nearest = known[i];

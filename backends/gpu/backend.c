@@ -1,8 +1,8 @@
 // Finding, describing, opening and closing GPUs, and the table.
 #include "backend.h"
 
-#include <headrace/dlpack.h>
-
+#include "base/fork.h"
+#include "base/settings.h"
 #include "base/text.h"
 #include "collectives.h"
 #include "events.h"
@@ -12,16 +12,28 @@
 #include "module.h"
 #include "queue.h"
 
-// Only a context can tell the real range. This is the widest that drivers offer, and they clamp.
-enum { HIGHEST_PRIORITY = -5 };
-
+static const hr_gpu_vendor *const *vendors;
 static int gpu_count;
 
-static hr_status device_count(int *out_count) {
-    HR_TRY(hr_cuda_driver_load());
+static hr_status try_vendor(const hr_gpu_vendor *vendor) {
+    hr_gpu = (struct hr_gpu_driver){.vendor = vendor, .forks_at_load = hr_fork_count()};
+    HR_TRY(vendor->load());
     HR_TRY(HR_GPU_CALL(NULL, DeviceGetCount, &gpu_count));
-    *out_count = gpu_count;
-    return HR_OK;
+    return gpu_count > 0 ? HR_OK : HR_ERROR(HR_ERROR_NOT_FOUND, "%s finds no GPU", vendor->title);
+}
+
+static hr_status device_count(int *out_count) {
+    hr_setting_freeze(HR_SETTING_GPU_DRIVER);
+    const char *wanted = hr_setting_text(HR_SETTING_GPU_DRIVER);
+    char reasons[1024] = "";
+    for (const hr_gpu_vendor *const *next = vendors; *next; next++) {
+        if (strcmp(wanted, "any") != 0 && strcmp(wanted, (*next)->driver) != 0) continue;
+        hr_status status = try_vendor(*next);
+        if (status == HR_OK) *out_count = gpu_count;
+        if (status == HR_OK || status == HR_ERROR_OUT_OF_MEMORY) return status;
+        hr_append(reasons, sizeof reasons, "%s%s", *reasons ? "; and " : "", hr_error_message());
+    }
+    return HR_ERROR(HR_ERROR_NOT_FOUND, "%s", reasons);
 }
 
 static hr_status read_attributes(int handle, hr_device_properties *properties) {
@@ -45,11 +57,9 @@ static hr_status read_attributes(int handle, hr_device_properties *properties) {
                                HR_CAN_RUN_GRAPHS | HR_CAN_PATCH_SIZES | HR_CAN_TAKE_TABLES |
                                (has_priorities ? HR_CAN_PRIORITIZE : 0) |
                                (has_pages ? HR_CAN_MAP_PAGES : 0);
-    properties->dlpack_type = HR_DLPACK_CUDA;
+    hr_append(properties->driver, sizeof properties->driver, "%s", hr_gpu.vendor->driver);
     properties->max_parameters = UINT32_MAX;
-    if (hr_gpu_has_green_contexts()) properties->capabilities |= HR_CAN_LIMIT_UNITS;
-    properties->highest_priority = has_priorities ? HIGHEST_PRIORITY : 0;
-    return HR_OK;
+    return hr_gpu.vendor->describe(handle, properties);
 }
 
 static hr_status learn_peers(int index, int handle, hr_device_properties *properties) {
@@ -112,8 +122,8 @@ static void device_close(void *handle) {
     hr_gpu_device_destroy(device);
 }
 
-// There is no fence_wait, since CUDA has no wait that can time out: the core polls.
-const hr_backend *hr_gpu_backend(const hr_core *core) {
+// There is no fence_wait, since no driver has a wait that can time out: the core polls.
+const hr_backend *hr_gpu_backend(const hr_core *core, const hr_gpu_vendor *const *candidates) {
     static const hr_backend table = {
         .struct_size = sizeof table,
         .version_major = HR_BACKEND_VERSION_MAJOR,
@@ -169,5 +179,6 @@ const hr_backend *hr_gpu_backend(const hr_core *core) {
         .memory_locate = hr_gpu_memory_locate,
     };
     hr_gpu_core = core;
+    vendors = candidates;
     return &table;
 }

@@ -1,9 +1,10 @@
-// The gpu back end: NVIDIA's driver API, on each device's primary context.
+// The gpu back end.
 #ifndef HR_GPU_BACKEND_H
 #define HR_GPU_BACKEND_H
 
-#include <headrace/backend.h>
+#include "vendor.h"
 
-const hr_backend *hr_gpu_backend(const hr_core *core);
+// Its devices are those of the first candidate that has any. The list ends with NULL.
+const hr_backend *hr_gpu_backend(const hr_core *core, const hr_gpu_vendor *const *candidates);
 
 #endif

@@ -1,5 +1,6 @@
-// Collectives on NCCL. Its calls may wait for other ranks, and one that blocks cannot be aborted,
-// so communicators are made not to block, and we poll them until each call has taken effect.
+// Collectives on NCCL, or on RCCL, which has the same functions. A call may wait for other ranks,
+// and one that blocks cannot be aborted, so communicators are made not to block, and we poll them
+// until each call has taken effect.
 #include "collectives.h"
 
 #include "base/library.h"
@@ -9,8 +10,6 @@
 
 #include <pthread.h>
 #include <sched.h>
-
-#define LIBRARY "libnccl.so.2"
 
 // From 2.23, NCCL starts a thread for each call. The shortest sleep would take longer than that.
 #define YIELDING_TIME HR_MILLISECOND
@@ -171,35 +170,27 @@ static hr_status enqueue_comparison(communicator *self, const hr_collective_comm
 
 // ---- Loading ----
 
-static const char *absence;
-
-static bool open_library(void **out_library) {
-    hr_path folder, wheel;
-    return hr_library_open(LIBRARY, out_library) == HR_OK ||
-           (hr_cuda_wheel_folder("nccl", &folder) == HR_OK &&
-            hr_path_format(&wheel, "%s/" LIBRARY, folder.text) == HR_OK &&
-            hr_library_open(wheel.text, out_library) == HR_OK);
-}
+static char absence[96];
 
 static void load(void) {
+#define SYMBOL(name, result, parameters) {"nccl" #name, &nccl.name},
+    static const hr_library_symbol symbols[] = {HR_NCCL_FUNCTIONS(SYMBOL)};
+    const char *file = hr_gpu.vendor->collectives.file;
     void *library;
     int version = 0;
-#define AND_FIND(name, result, parameters) &&hr_library_find(library, "nccl" #name, &nccl.name)
-    if (!open_library(&library)) {
-        absence = LIBRARY " cannot be loaded";
-    } else if (!(true HR_NCCL_FUNCTIONS(AND_FIND)) || nccl.GetVersion(&version) != HR_ncclSuccess ||
-               version < HR_NCCL_OLDEST) {
-        absence = LIBRARY " is older than NCCL 2.14";
+    if (!hr_gpu.vendor->collectives.open(&library)) {
+        hr_append(absence, sizeof absence, "%s cannot be loaded", file);
+    } else if (hr_library_bind(library, symbols, HR_COUNT_OF(symbols)) ||
+               nccl.GetVersion(&version) != HR_ncclSuccess || version < HR_NCCL_OLDEST) {
+        hr_append(absence, sizeof absence, "%s is older than %s 2.14", file,
+                  hr_gpu.vendor->collectives.title);
     }
 }
 
 hr_status hr_gpu_comm_find(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);
-    if (!absence) return HR_OK;
-    return HR_ERROR(HR_ERROR_UNSUPPORTED,
-                    "%s; run pip install nvidia-nccl-cu%d, or put NCCL in LD_LIBRARY_PATH", absence,
-                    hr_gpu.major);
+    return *absence ? hr_gpu.vendor->collectives.advise(absence) : HR_OK;
 }
 
 // ---- Results ----
@@ -207,9 +198,9 @@ hr_status hr_gpu_comm_find(void) {
 static hr_status check(nccl_result result, const char *what) {
     if (result == HR_ncclSuccess || result == HR_ncclInProgress) return HR_OK;
     const char *detail = nccl.GetLastError(NULL);
-    return HR_ERROR(HR_ERROR_SYSTEM, "NCCL could not %s: %s (%u)%s%s", what,
-                    nccl.GetErrorString(result), result, detail && *detail ? ": " : "",
-                    detail ? detail : "");
+    return HR_ERROR(HR_ERROR_SYSTEM, "%s could not %s: %s (%u)%s%s",
+                    hr_gpu.vendor->collectives.title, what, nccl.GetErrorString(result), result,
+                    detail && *detail ? ": " : "", detail ? detail : "");
 }
 
 static hr_status refuse_aborted(void) {

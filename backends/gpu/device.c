@@ -48,7 +48,7 @@ hr_status hr_gpu_device_create(int index, const hr_device_properties *properties
 void hr_gpu_device_destroy(hr_gpu_device *device) {
     hr_releaser_destroy(device->releaser);
     hr_gpu.DevicePrimaryCtxRelease(device->handle);
-    free(device->groups.all);
+    free(device->groups.all.details);
     free(device);
 }
 
@@ -56,8 +56,10 @@ void hr_gpu_device_destroy(hr_gpu_device *device) {
 
 hr_status hr_gpu_check_process(void) {
     if (hr_gpu.forks_at_load == hr_fork_count()) return HR_OK;
-    return HR_ERROR(HR_ERROR_DEVICE_LOST, "CUDA does not work in a process that was forked after "
-                                          "its parent looked for GPUs; spawn it instead");
+    return HR_ERROR(HR_ERROR_DEVICE_LOST,
+                    "%s does not work in a process that was forked after "
+                    "its parent looked for GPUs; spawn it instead",
+                    hr_gpu.vendor->title);
 }
 
 hr_gpu_guard hr_gpu_guard_enter(hr_gpu_device *device) {

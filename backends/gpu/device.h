@@ -4,9 +4,9 @@
 
 #include "base/stack.h"
 #include "base/sync.h"
-#include "driver.h"
 #include "host/event_pool.h"
 #include "host/releaser.h"
+#include "vendor.h"
 
 #include <headrace/backend.h>
 
@@ -30,9 +30,9 @@ typedef struct hr_gpu_device {
     } fallible;         // queue.c
     struct {
         hr_mutex lock;
-        cu_resource *all; // set once, under lock, like the count
-        unsigned count;
-    } groups; // limit.c
+        hr_gpu_groups all; // set once, under lock
+        bool is_split;     // lock
+    } groups;              // limit.c
 } hr_gpu_device;
 
 hr_status hr_gpu_device_create(int index, const hr_device_properties *properties,
@@ -63,19 +63,19 @@ static inline hr_status hr_gpu_check(hr_gpu_device *device, cu_result result, co
 
 // Under a guard, the device's context is current, and what the thread does cannot
 // spoil a stream capture that another library has begun. Then the thread is left as it was found,
-// since the CUDA runtime takes its own current device from the same place.
+// since other libraries take their current device from the same place.
 typedef struct hr_gpu_guard {
     hr_status status; // unless HR_OK, the driver must not be called
     bool has_pushed, has_relaxed;
     unsigned capture_mode;
+    cu_context previous;
 } hr_gpu_guard;
 
 hr_gpu_guard hr_gpu_guard_enter(hr_gpu_device *device);
 
 static inline void hr_gpu_guard_leave(hr_gpu_guard *guard) {
-    cu_context popped;
     if (guard->has_relaxed) hr_gpu.ThreadExchangeStreamCaptureMode(&guard->capture_mode);
-    if (guard->has_pushed) hr_gpu.CtxPopCurrent(&popped);
+    if (guard->has_pushed) hr_gpu.vendor->restore_context(guard->previous);
 }
 
 // Declares a guard that lasts to the end of the block, however that is left.
@@ -93,7 +93,7 @@ static inline hr_gpu_guard hr_gpu_guard_enter_to_launch(hr_gpu_device *device) {
     hr_status status = HR_GPU_CALL(device, CtxGetCurrent, &current);
     if (status != HR_OK || current == device->context) return (hr_gpu_guard){.status = status};
     status = HR_GPU_CALL(device, CtxPushCurrent, device->context);
-    return (hr_gpu_guard){.status = status, .has_pushed = status == HR_OK};
+    return (hr_gpu_guard){.status = status, .has_pushed = status == HR_OK, .previous = current};
 }
 
 // Under a guard. The stream is of the primary context, or of one of its green contexts.

@@ -1,7 +1,10 @@
-// The part of cuda.h that we use, declared here so that building needs no toolkit, and the driver
-// that is loaded to provide it. tests/cuda/test_declarations.c holds each line to the real header.
-#ifndef HR_CUDA_DRIVER_H
-#define HR_CUDA_DRIVER_H
+// The GPU's driver, in CUDA's terms: the part of cuda.h that we use, declared here so that building
+// needs no toolkit. tests/cuda/test_declarations.c holds each line to the real header.
+//
+// A process uses one vendor's driver. NVIDIA's provides these functions as they are. Another
+// vendor's folder provides each by its counterpart, or by an adapter where the two differ.
+#ifndef HR_GPU_DRIVER_H
+#define HR_GPU_DRIVER_H
 
 #include "base/file.h"
 
@@ -63,6 +66,7 @@ typedef struct cu_resource {
     X(CUDA_ERROR_STUB_LIBRARY, 34) \
     X(CUDA_ERROR_NO_DEVICE, 100) \
     X(CUDA_ERROR_INVALID_DEVICE, 101) \
+    X(CUDA_ERROR_INVALID_IMAGE, 200) \
     X(CUDA_ERROR_INVALID_CONTEXT, 201) \
     X(CUDA_ERROR_INVALID_HANDLE, 400) \
     X(CUDA_ERROR_NOT_FOUND, 500) \
@@ -71,6 +75,7 @@ typedef struct cu_resource {
     X(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, 712) \
     X(CUDA_ERROR_NOT_PERMITTED, 800) \
     X(CUDA_ERROR_NOT_SUPPORTED, 801) \
+    X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900) \
     X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906) \
     X(CU_DEVICE_ATTRIBUTE_WARP_SIZE, 10) \
     X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16) \
@@ -221,8 +226,6 @@ typedef struct cu_resource {
     X(StreamGetCtx_v2, "", (cu_stream, cu_context *, cu_green *)) \
     X(GreenCtxRecordEvent, "", (cu_green, cu_event))
 
-#define HR_CUDA_OLDEST_MAJOR 12
-
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define HR_CUDA_ENUMERATE(name, value) HR_##name = value,
 #define HR_CUDA_DECLARE(name, suffix, parameters) cu_result(*name) parameters;
@@ -230,19 +233,15 @@ typedef struct cu_resource {
 
 enum { HR_CUDA_CONSTANTS(HR_CUDA_ENUMERATE) HR_CUDA_STICKY_ERRORS(HR_CUDA_ENUMERATE) };
 
-// Filled in by hr_cuda_driver_load, before any other thread can look.
+// Filled in by the vendor's `load`, before any other thread can look. Those that only a capability
+// needs are NULL if the vendor never claims it.
 extern struct hr_gpu_driver {
     HR_CUDA_FUNCTIONS(HR_CUDA_DECLARE)
     HR_CUDA_NEWER_FUNCTIONS(HR_CUDA_DECLARE)
-    int major;              // of the newest CUDA that it supports
+    const struct hr_gpu_vendor *vendor;
+    int major;              // of the newest CUDA or HIP that it supports
     unsigned forks_at_load; // a child of the process that loaded it may not use it
 } hr_gpu;
-
-// Loads and initialises the driver, which makes no context. A failure says what the user can do.
-hr_status hr_cuda_driver_load(void);
-
-// Where pip would have put the libraries of one of NVIDIA's wheels, such as "nccl".
-hr_status hr_cuda_wheel_folder(const char *package, hr_path *out_folder);
 
 bool hr_gpu_has_green_contexts(void);
 
@@ -250,7 +249,7 @@ bool hr_gpu_has_green_contexts(void);
 bool hr_gpu_is_sticky(cu_result result);
 
 // Fails with "<what>: <the driver's text> (<its name for the code>, <the code>)". A sticky error
-// is HR_ERROR_DEVICE_LOST.
+// is HR_ERROR_DEVICE_LOST. `what` may be the name of one of the functions above, with its "cu".
 hr_status hr_gpu_fail(cu_result result, const char *what);
 
 #endif

@@ -98,10 +98,19 @@ hr_status hr_gpu_fence_record(void *queue, hr_fence *out_fence) {
 
 void hr_gpu_fence_release(hr_fence fence) { release(fence.handle); }
 
+static bool has_signalled(const event *recorded) {
+    return recorded->progress && hr_gpu_semaphore_has_reached(recorded->progress, recorded->number);
+}
+
 static hr_status query_once(const event *recorded, bool *out_reached) {
     HR_GPU_TRY_GUARD(recorded->device);
     cu_result result = hr_gpu.EventQuery(recorded->handle);
     if (result == HR_CUDA_ERROR_NOT_READY) return HR_OK;
+    // HIP may refuse while another thread captures, whatever this one's mode.
+    if (result == HR_CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) {
+        *out_reached = has_signalled(recorded);
+        return HR_OK;
+    }
     *out_reached = result == HR_CUDA_SUCCESS;
     return hr_gpu_check(recorded->device, result, "cuEventQuery");
 }
@@ -115,8 +124,7 @@ static hr_status query_driver(const event *recorded, bool *out_reached) {
         if (status == HR_OK || status == HR_ERROR_DEVICE_LOST) return status;
     }
     if (status != HR_ERROR_OUT_OF_MEMORY) return status;
-    *out_reached =
-        recorded->progress && hr_gpu_semaphore_has_reached(recorded->progress, recorded->number);
+    *out_reached = has_signalled(recorded);
     return HR_OK;
 }
 
@@ -131,7 +139,7 @@ static hr_status query(const event *recorded, bool *out_reached) {
         return status;
     }
     if (recorded->progress) {
-        *out_reached = hr_gpu_semaphore_has_reached(recorded->progress, recorded->number);
+        *out_reached = has_signalled(recorded);
         if (*out_reached || hr_gpu_watch(recorded->device, recorded->handle)) return HR_OK;
     }
     return query_driver(recorded, out_reached);

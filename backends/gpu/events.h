@@ -1,4 +1,4 @@
-// Fences and stamps: CUDA events, which are used again and again.
+// Fences and stamps: the driver's events, which are used again and again.
 #ifndef HR_GPU_EVENTS_H
 #define HR_GPU_EVENTS_H
 

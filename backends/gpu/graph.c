@@ -85,7 +85,7 @@ static hr_status build(graph *self, const hr_step *const *steps, uint32_t step_c
 
 hr_status hr_gpu_graph_create(void *device, const hr_step *const *steps, uint32_t step_count,
                               void **out_graph) {
-    HR_TRY(hr_gpu_check_may_wait("build a CUDA graph"));
+    HR_TRY(hr_gpu_check_may_wait("build a graph in the driver"));
     graph *self = calloc(1, sizeof *self + step_count * sizeof(cu_node));
     if (!self) return HR_NO_HOST_MEMORY();
     self->device = device;
@@ -152,7 +152,7 @@ static hr_status enqueue_graph(hr_gpu_queue *queue, void *argument) {
         HR_TRY(or_unsupported(
             change_node(self, command->steps[index]->command, self->nodes[index], self->record)));
     }
-    if (!hr_gpu_queue_is_green(queue)) {
+    if (!hr_gpu_queue_is_limited(queue)) {
         if (self->may_fail) HR_TRY(expect_failure(queue, command));
         return HR_GPU_CALL(self->device, GraphLaunch, self->exec, hr_gpu_queue_stream(queue));
     }

@@ -2,17 +2,13 @@
 // multiprocessors that the driver makes, and a partition is a run of those groups.
 #include "limit.h"
 
-typedef struct group_range {
-    unsigned first, count; // no groups is the whole device
-} group_range;
-
 // A green context is for one thread at a time, so each queue has its own. It keeps them all, since
 // one that it has left may still be at work, and limits tend to come back.
 typedef struct hr_gpu_partition {
     struct hr_gpu_partition *next;
     hr_gpu_device *device;
-    group_range groups;
-    cu_green context;
+    hr_gpu_group_range groups; // none is the whole device
+    cu_green context;          // or NULL
     cu_stream stream;
     cu_event event; // of the primary context; orders `stream` with the queue's own
 } partition;
@@ -21,53 +17,40 @@ typedef struct hr_gpu_partition {
 
 // The caller holds groups.lock.
 static hr_status split_locked(hr_gpu_device *device) {
-    if (device->groups.all) return HR_OK;
+    if (device->groups.is_split) return HR_OK;
     HR_GPU_TRY_GUARD(device);
-    cu_resource whole;
-    HR_TRY(HR_GPU_CALL(device, DeviceGetDevResource, device->handle, &whole,
-                       HR_CU_DEV_RESOURCE_TYPE_SM));
-    unsigned count = whole.multiprocessors;
-    cu_resource *groups = HR_NEW_ARRAY(cu_resource, count);
-    if (!groups) return HR_NO_HOST_MEMORY();
-    hr_status status =
-        HR_GPU_CALL(device, DevSmResourceSplitByCount, groups, &count, &whole, NULL, 0, 1);
-    if (status == HR_OK) {
-        device->groups.all = groups;
-        device->groups.count = count;
-    } else {
-        free(groups);
-    }
-    return status;
+    HR_TRY(hr_gpu.vendor->split(device, &device->groups.all));
+    device->groups.is_split = true;
+    return HR_OK;
 }
 
 static hr_status choose_groups(hr_gpu_device *device, const hr_limit_command *limit,
-                               group_range *out) {
-    *out = (group_range){0};
+                               hr_gpu_group_range *out) {
+    *out = (hr_gpu_group_range){0};
     int32_t units = limit->matrix > limit->vector ? limit->matrix : limit->vector;
     if (units == device->properties.compute_units) return HR_OK;
     hr_mutex_lock(&device->groups.lock);
     hr_status status = split_locked(device);
     hr_mutex_unlock(&device->groups.lock);
-    if (status != HR_OK || device->groups.count == 0) return status; // too small to divide
+    if (status != HR_OK || device->groups.all.count == 0) return status; // too small to divide
 
-    unsigned size = device->groups.all[0].multiprocessors;
+    unsigned size = device->groups.all.size;
     if (limit->first != HR_ANY_UNITS) out->first = (unsigned)limit->first / size;
-    if (out->first >= device->groups.count) {
+    if (out->first >= device->groups.all.count) {
         return HR_ERROR(HR_ERROR_INVALID, "its %u groups of %u multiprocessors are all taken",
-                        device->groups.count, size);
+                        device->groups.all.count, size);
     }
     out->count =
-        (unsigned)hr_min(hr_max((unsigned)units / size, 1), device->groups.count - out->first);
+        (unsigned)hr_min(hr_max((unsigned)units / size, 1), device->groups.all.count - out->first);
     return HR_OK;
 }
 
 hr_status hr_gpu_limit_grant(void *handle, hr_limit_command *limit) {
     hr_gpu_device *device = handle;
-    group_range groups;
+    hr_gpu_group_range groups;
     HR_TRY(choose_groups(device, limit, &groups));
-    limit->matrix = limit->vector =
-        groups.count ? (int32_t)(groups.count * device->groups.all[0].multiprocessors)
-                     : device->properties.compute_units;
+    limit->matrix = limit->vector = groups.count ? (int32_t)(groups.count * device->groups.all.size)
+                                                 : device->properties.compute_units;
     return HR_OK;
 }
 
@@ -85,29 +68,20 @@ static void destroy(partition *self) {
 
 static hr_status start(partition *self, int priority) {
     hr_gpu_device *device = self->device;
-    cu_resources resources;
     hr_mutex_lock(&device->groups.lock);
-    hr_status status = HR_GPU_CALL(device, DevResourceGenerateDesc, &resources,
-                                   &device->groups.all[self->groups.first], self->groups.count);
+    hr_status status = hr_gpu.vendor->create_limited_stream(device, self->groups, priority,
+                                                            &self->context, &self->stream);
     hr_mutex_unlock(&device->groups.lock);
     HR_TRY(status);
-
-    // What a failed call leaves in its result is not to be destroyed.
-    partition made;
-    HR_TRY(HR_GPU_CALL(device, GreenCtxCreate, &made.context, resources, device->handle,
-                       HR_CU_GREEN_CTX_DEFAULT_STREAM));
-    self->context = made.context;
-    HR_TRY(HR_GPU_CALL(device, GreenCtxStreamCreate, &made.stream, made.context,
-                       HR_CU_STREAM_NON_BLOCKING, priority));
-    self->stream = made.stream;
-    HR_TRY(HR_GPU_CALL(device, EventCreate, &made.event, HR_CU_EVENT_DISABLE_TIMING));
-    self->event = made.event;
+    cu_event event; // what a failed call leaves there is not to be destroyed
+    HR_TRY(HR_GPU_CALL(device, EventCreate, &event, HR_CU_EVENT_DISABLE_TIMING));
+    self->event = event;
     return HR_OK;
 }
 
 hr_status hr_gpu_partition_find(hr_gpu_device *device, const hr_limit_command *limit, int priority,
                                 partition **list, partition **out_partition) {
-    group_range groups;
+    hr_gpu_group_range groups;
     HR_TRY(choose_groups(device, limit, &groups));
     partition *found = groups.count > 0 ? *list : NULL;
     while (found && (found->groups.first != groups.first || found->groups.count != groups.count))
@@ -145,9 +119,11 @@ hr_status hr_gpu_partition_enter(partition *self, cu_stream *stream) {
     return switch_to(self, self->stream, stream);
 }
 
-// cuEventRecord wants an event of the stream's own context; this call takes the primary one's.
+// cuEventRecord wants an event of the stream's own context; a green context takes the primary's.
 hr_status hr_gpu_partition_leave(partition *self, cu_stream own, cu_stream *stream) {
     if (*stream == own) return HR_OK;
-    HR_TRY(HR_GPU_CALL(self->device, GreenCtxRecordEvent, self->context, self->event));
+    HR_TRY(self->context
+               ? HR_GPU_CALL(self->device, GreenCtxRecordEvent, self->context, self->event)
+               : HR_GPU_CALL(self->device, EventRecord, self->event, self->stream));
     return switch_to(self, own, stream);
 }

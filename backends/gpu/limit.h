@@ -1,6 +1,7 @@
-// Compute limits. A limited queue has a second stream for its work, in a green context that holds
-// a partition of the GPU. Fences, waits, host functions and other libraries keep to the queue's own
-// stream, and an event carries the order from one to the other.
+// Compute limits. A limited queue has a second stream for its work, which keeps to a partition of
+// the GPU: by a green context on CUDA, and by a mask on HIP. Fences, waits, host functions and
+// other libraries keep to the queue's own stream, and an event carries the order from one to the
+// other.
 #ifndef HR_GPU_LIMIT_H
 #define HR_GPU_LIMIT_H
 

@@ -1,7 +1,6 @@
 // Loads images into the context, looks kernels up in them, and prepares their launches.
 #include "module.h"
 
-#include "compiler.h"
 #include "host/kernel_failure.h"
 #include "image.h"
 
@@ -49,8 +48,8 @@ static hr_status load_image(module *loaded, const char *name, const void *image)
     if (status == HR_OK || status == HR_ERROR_OUT_OF_MEMORY || status == HR_ERROR_DEVICE_LOST) {
         return status;
     }
-    return HR_ERROR(HR_ERROR_COMPILE, "the driver refused %s for sm_%d%d: %s%s%s", name, gpu->major,
-                    gpu->minor, hr_error_message(), *log ? "\n" : "", log);
+    return HR_ERROR(HR_ERROR_COMPILE, "the driver refused %s for %s: %s%s%s", name,
+                    gpu->architecture, hr_error_message(), *log ? "\n" : "", log);
 }
 
 static hr_status load(module *loaded, const hr_module_desc *desc) {
@@ -62,7 +61,7 @@ static hr_status load(module *loaded, const hr_module_desc *desc) {
     hr_bytes image;
     hr_module_desc marked;
     HR_TRY(hr_source_mark_failures(desc, &marked));
-    hr_status status = hr_cuda_compile(&marked, hr_gpu.major, gpu->major * 10 + gpu->minor, &image);
+    hr_status status = hr_gpu.vendor->compile(&marked, gpu, &image);
     free((void *)marked.data);
     HR_TRY(status);
     status = load_image(loaded, desc->name, image.data);
@@ -162,7 +161,8 @@ static hr_status find_function(module *loaded, hr_gpu_kernel *kernel) {
         return hr_gpu_check(loaded->device, result, "cuModuleGetFunction");
     }
     return HR_ERROR(HR_ERROR_NOT_FOUND,
-                    "it has no kernel '%s' (one in plain CUDA must be extern \"C\")", kernel->name);
+                    "it has no kernel '%s' (one in plain %s must be extern \"C\")", kernel->name,
+                    hr_gpu.vendor->title);
 }
 
 // The driver has no count to give, but refuses the first index past the end.

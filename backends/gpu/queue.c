@@ -40,7 +40,7 @@ hr_gpu_device *hr_gpu_queue_device(const hr_gpu_queue *queue) { return queue->de
 cu_stream hr_gpu_queue_stream(const hr_gpu_queue *queue) { return queue->stream; }
 hr_callback_thread *hr_gpu_queue_callbacks(const hr_gpu_queue *queue) { return queue->callbacks; }
 bool hr_gpu_queue_is_foreign(const hr_gpu_queue *queue) { return queue->is_foreign; }
-bool hr_gpu_queue_is_green(const hr_gpu_queue *queue) {
+bool hr_gpu_queue_is_limited(const hr_gpu_queue *queue) {
     return queue->partition || queue->is_green;
 }
 
@@ -181,7 +181,8 @@ hr_status hr_gpu_check_not_captured(hr_gpu_device *device, cu_stream stream) {
         HR_TRY(hr_gpu_check(device, result, "cuStreamIsCapturing"));
         if (capture == HR_CU_STREAM_CAPTURE_STATUS_NONE) return HR_OK;
     }
-    return HR_ERROR(HR_ERROR_STATE, "another library is capturing the stream into a CUDA graph");
+    return HR_ERROR(HR_ERROR_STATE, "another library is capturing the stream into a %s graph",
+                    hr_gpu.vendor->title);
 }
 
 // Inlined, so that a launch makes no call through a pointer.
@@ -318,7 +319,7 @@ hr_status hr_gpu_enqueue_signal(hr_gpu_queue *queue, const hr_gpu_semaphore **ou
 
 // ---- Host functions ----
 //
-// CUDA's own will not do. They may not call CUDA, they are skipped after a fault, and those of all
+// The driver's will not do. They may not call it, they are skipped after a fault, and those of all
 // streams may share one thread, so that one which waits for another stream can wait for ever. So a
 // queue runs them on a callback thread. For its nth host function, the stream gets two things:
 //

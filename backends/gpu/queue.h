@@ -1,4 +1,4 @@
-// A CUDA stream, and the commands that go to it.
+// A driver's stream, and the commands that go to it.
 #ifndef HR_GPU_QUEUE_H
 #define HR_GPU_QUEUE_H
 
@@ -18,7 +18,7 @@ hr_gpu_device *hr_gpu_queue_device(const hr_gpu_queue *queue);
 cu_stream hr_gpu_queue_stream(const hr_gpu_queue *queue);              // where work now goes
 hr_callback_thread *hr_gpu_queue_callbacks(const hr_gpu_queue *queue); // NULL if it has had none
 bool hr_gpu_queue_is_foreign(const hr_gpu_queue *queue); // its stream is another library's
-bool hr_gpu_queue_is_green(const hr_gpu_queue *queue);   // its work runs in a green context
+bool hr_gpu_queue_is_limited(const hr_gpu_queue *queue); // its work keeps to a part of the GPU
 
 // Under a guard. Refuses a stream that another library is capturing.
 hr_status hr_gpu_check_not_captured(hr_gpu_device *device, cu_stream stream);

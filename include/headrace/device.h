@@ -52,11 +52,15 @@ typedef struct hr_device_properties {
     // The bytes after a buffer that its kernels may read and overwrite, up to HR_MAX_PADDING. Each
     // buffer from its pools and each temp of its graphs has them. A slice has only its buffer's.
     uint64_t padding;
+    // These are empty where the type says it all. A process has one driver for each type.
+    char driver[16];       // whose interface native calls and streams are of: "cuda" or "hip"
+    char architecture[48]; // what binary modules must be built for: "sm_90", "gfx942:xnack-"
 } hr_device_properties;
 
-// Finds "cpu", "gpu:1" or "SIM", in any letter case. "cuda" means "gpu" and "ascend" means "npu";
-// so does "dcu" mean "gpu" unless a plug-in has that name. A bare type takes its index from the
-// first entry of the variable FLAGS_selected_<type>s, else 0.
+// Finds "cpu", "gpu:1" or "SIM", in any letter case. "gpu" is NVIDIA's GPUs, or else AMD's; see the
+// setting gpu_driver. Unless a plug-in has the name, "cuda" means "gpu", as it does in PyTorch for
+// either; "hip", "rocm" and "dcu" mean it only if it is AMD's; and "ascend" means "npu". A bare
+// type takes its index from the first entry of the variable FLAGS_selected_<type>s, else 0.
 HR_API hr_status hr_device_find(const char *name, hr_device **out_device);
 
 // The name of back end number `index`, or NULL past the last. Those with no devices are included.

@@ -1,4 +1,4 @@
-// For kernel authors: macros with which one source file compiles as C, CUDA C++ and OpenCL C.
+// For kernel authors: macros with which one source file compiles as C, CUDA, HIP and OpenCL C.
 //
 //     HR_KERNEL(saxpy, HR_INOUT(float, y, items), HR_IN(float, x, items), HR_F32(a)) {
 //         HR_FOR(i) y[i] += a * x[i];
@@ -129,7 +129,14 @@
 
 // Names that end in an underscore are this header's own.
 
-#if defined(__CUDACC__) || defined(__OPENCL_C_VERSION__) || defined(__clang__)
+#if defined(__CUDACC__) || defined(__HIPCC_RTC__)
+#define HR_IS_GPU_
+#endif
+#if defined(__CUDACC_RTC__) || defined(__HIPCC_RTC__) || defined(__OPENCL_C_VERSION__)
+#define HR_LACKS_LIBC_
+#endif
+
+#if defined(HR_IS_GPU_) || defined(__OPENCL_C_VERSION__) || defined(__clang__)
 #define HR_INDEPENDENT_
 #define HR_UNROLLED_ _Pragma("unroll")
 #define HR_VECTOR_
@@ -338,7 +345,7 @@ struct hr_failure_record_ {
     char kernel_name[108], cause[384];
 };
 
-#if !defined(__CUDACC_RTC__) && !defined(__OPENCL_C_VERSION__)
+#ifndef HR_LACKS_LIBC_
 #include <math.h>
 #include <stdint.h>
 
@@ -375,7 +382,7 @@ typedef struct hr_tile {
 #define UINT64_MAX 18446744073709551615UL
 #endif
 
-#if !defined(__CUDACC__) && !defined(__OPENCL_C_VERSION__)
+#if !defined(HR_IS_GPU_) && !defined(__OPENCL_C_VERSION__)
 // ---- C ----
 // A kernel is the function hr_entry_<name>, described by the string hr_signature_<name>.
 
@@ -466,24 +473,36 @@ static inline int hr_resumes_(struct hr_cursor_ *at, hr_tile *tile) {
     HR_BODY_(body, place, __VA_ARGS__)
 #endif
 
-#if defined(__CUDACC__)
-// ---- CUDA C++ ----
+#ifdef HR_IS_GPU_
+// ---- CUDA C++ and HIP C++ ----
 // A kernel is the function hr_entry_<name>, described by the device variable hr_signature_<name>.
 // Its first parameter is the size of the range, and its last two are a failure record and the
 // launch's number. It strides over the range, and calls the body for each item, so any number of
 // blocks will do; a block has HR_GROUP_LANES threads.
 
-#ifdef __CUDACC_RTC__
+// A shuffle keeps within HR_WARP_ lanes, so a sum has the same order in AMD's waves of 64.
+#define HR_WARP_ 32
+#ifdef __CUDACC__
+#define HR_LONG_ long
+#define HR_SHUFFLE_DOWN_(value, by) __shfl_down_sync(0xffffffffU, value, by)
+#else
+#define HR_LONG_ long long // as hiprtc may have defined them already
+#define HR_SHUFFLE_DOWN_(value, by) __shfl_down(value, by, HR_WARP_)
+#endif
+
+#ifdef HR_LACKS_LIBC_
 typedef signed char int8_t;
 typedef short int16_t;
 typedef int int32_t;
-typedef long int64_t;
+typedef HR_LONG_ int64_t;
 typedef unsigned char uint8_t;
 typedef unsigned short uint16_t;
 typedef unsigned int uint32_t;
-typedef unsigned long uint64_t;
+typedef unsigned HR_LONG_ uint64_t;
+#ifndef INFINITY
 #define INFINITY __int_as_float(0x7f800000)
 #define NAN __int_as_float(0x7fffffff)
+#endif
 #endif
 
 #define HR_GLOBAL
@@ -518,14 +537,12 @@ template <class Module> struct hr_outcomes_ { char each[sizeof(hr_outcomes_of_(M
 
 // Shuffles within each warp, then the warps' results through shared memory. The second barrier
 // lets the next reduction reuse that memory.
-#define HR_WARP_ 32
 #define HR_ACROSS_(values, kind, op) \
     do { \
         __shared__ HR_TYPE_##kind##_ hr_warps_[hr_count_][HR_GROUP_LANES / HR_WARP_]; \
         HR_FOR_SUMS_(hr_s_) { \
             for (int hr_l_ = HR_WARP_ / 2; hr_l_ > 0; hr_l_ /= 2) { \
-                const HR_TYPE_##kind##_ hr_term_ = \
-                    __shfl_down_sync(0xffffffffU, values[hr_s_], hr_l_); \
+                const HR_TYPE_##kind##_ hr_term_ = HR_SHUFFLE_DOWN_(values[hr_s_], hr_l_); \
                 values[hr_s_] = op(values[hr_s_], hr_term_); \
             } \
             if (threadIdx.x % HR_WARP_ == 0) \
@@ -740,7 +757,7 @@ union hr_slot_ {
     HR_BODY_(body, place, __VA_ARGS__)
 #endif
 
-#if defined(__CUDACC__) || defined(__OPENCL_C_VERSION__)
+#if defined(HR_IS_GPU_) || defined(__OPENCL_C_VERSION__)
 // ---- CUDA C++ and OpenCL C ----
 
 #define HR_FOR_ONE_(i, item) for (int64_t i = item, hr_due_ = 1; hr_due_; hr_due_ = 0, (void)i)

@@ -34,6 +34,16 @@ hr_status hr_library_open(const char *name, void **out_library) {
     return *out_library ? HR_OK : HR_ERROR(HR_ERROR_NOT_FOUND, "%s", dlerror());
 }
 
+bool hr_library_open_in(const char *folder, const char *name, void **out_library) {
+    hr_path path;
+    return hr_path_format(&path, "%s%s%s", folder, *folder ? "/" : "", name) == HR_OK &&
+           hr_library_open(path.text, out_library) == HR_OK;
+}
+
+bool hr_library_open_loaded(const char *name, void **out_library) {
+    return (*out_library = dlopen(name, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD)) != NULL;
+}
+
 // The loader maps a file without checking its length, and faults on what is missing.
 static bool is_whole_elf(int file) {
     struct stat status;
@@ -137,6 +147,12 @@ const char *hr_library_bind(void *library, const hr_library_symbol *symbols, siz
 const char *hr_library_path(void *library) {
     struct link_map *map = NULL;
     return dlinfo(library, RTLD_DI_LINKMAP, &map) == 0 ? map->l_name : "";
+}
+
+bool hr_library_file_is_named(void *library, const char *prefix) {
+    hr_path real;
+    return realpath(hr_library_path(library), real.text) &&
+           strncmp(strrchr(real.text, '/') + 1, prefix, strlen(prefix)) == 0;
 }
 
 typedef struct library_cursor {

@@ -9,6 +9,10 @@
 // As dlopen takes `name`. The library's symbols stay its own, and all are resolved at once.
 // The thread keeps its floating-point modes, which a library built with -ffast-math may set.
 hr_status hr_library_open(const char *name, void **out_library);
+// Opens `name` in a folder, or by the loader's own search if that is empty.
+bool hr_library_open_in(const char *folder, const char *name, void **out_library);
+// True only if the process has loaded it already.
+bool hr_library_open_loaded(const char *name, void **out_library);
 // Opens the file at `path`, even if that has no slash, having checked that it is whole.
 hr_status hr_library_open_file(const char *path, void **out_library);
 // Of the libraries that it depends on, those that can start threads stay loaded.
@@ -25,6 +29,9 @@ const char *hr_library_bind(void *library, const hr_library_symbol *symbols, siz
 
 // The file that it came from. It lasts until the library is closed.
 const char *hr_library_path(void *library);
+
+// Whether the name of that file starts with `prefix`, once links have been followed.
+bool hr_library_file_is_named(void *library, const char *prefix);
 
 // Finds a loaded library, global or not, that defines `symbol` somewhere other than at `known`.
 bool hr_library_find_other(const char *symbol, const void *known, hr_path *out_path);

@@ -5,7 +5,16 @@
 #include "base/text.h"
 
 // A COUNT is a NUMBER that is not 0.
-typedef enum setting_type { SWITCH, CHECK, MEMORY, DISPATCH, NUMBER, COUNT, TEXT } setting_type;
+typedef enum setting_type {
+    SWITCH,
+    CHECK,
+    MEMORY,
+    DISPATCH,
+    DRIVER,
+    NUMBER,
+    COUNT,
+    TEXT
+} setting_type;
 
 // The types whose value is a word. Its number is its position here.
 static const struct {
@@ -15,6 +24,7 @@ static const struct {
     [CHECK] = {{"0", "1", "warn"}, "neither on (1, true) nor off (0, false) nor warn"},
     [MEMORY] = {{"dynamic", "planned"}, "neither dynamic nor planned"},
     [DISPATCH] = {{"nodes", "capture", "groups"}, "not nodes, capture or groups"},
+    [DRIVER] = {{"any", "cuda", "hip"}, "not any, cuda or hip"},
 };
 
 static const struct definition {
@@ -60,6 +70,8 @@ static const struct definition {
                              "the library has started; start a timeline by a call instead"},
     [HR_SETTING_CHECK] = {"check", "HEADRACE_CHECK", "0", CHECK, 0,
                           "a device has been looked for; start or stop the checker by a call"},
+    [HR_SETTING_GPU_DRIVER] = {"gpu_driver", "HEADRACE_GPU_DRIVER", "any", DRIVER, 0,
+                               "GPUs have been looked for"},
 };
 
 // Every distinct text that a setting has had, so that readers never see one freed.

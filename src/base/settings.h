@@ -27,6 +27,7 @@ typedef enum hr_setting {
     HR_SETTING_RECORD_STACKS,
     HR_SETTING_TIMELINE,
     HR_SETTING_CHECK,
+    HR_SETTING_GPU_DRIVER,
     HR_SETTING_COUNT,
 } hr_setting;
 

@@ -8,9 +8,42 @@
 
 #include <headrace/exchange.h>
 
+// An alias with a driver is only for that driver's devices.
+static const struct alias {
+    const char *name, *type, *driver;
+} aliases[] = {{"cuda", "gpu", NULL},
+               {"hip", "gpu", "hip"},
+               {"rocm", "gpu", "hip"},
+               {"dcu", "gpu", "hip"},
+               {"ascend", "npu", NULL}};
+
+// Types that frameworks have, and for which no back end is to come.
 static const struct {
-    const char *alias, *type;
-} aliases[] = {{"cuda", "gpu"}, {"dcu", "gpu"}, {"ascend", "npu"}};
+    const char *type, *reason;
+} unsupported[] = {
+    {"xpu", "Kunlun's runtime is not published under a licence that lets us build on it. A plug-in "
+            "that is built against its SDK would work. For an Intel GPU, use 'opencl'"},
+    {"ipu", "Graphcore's Poplar runs one static program, and has no allocations or streams for a "
+            "runtime to manage. Use Poplar, or a framework's own support for it"},
+};
+
+static const char *why_unsupported(const char *type) {
+    for (size_t i = 0; i < HR_COUNT_OF(unsupported); i++) {
+        if (strcmp(type, unsupported[i].type) == 0) return unsupported[i].reason;
+    }
+    return NULL;
+}
+
+static hr_status check_driver(const struct alias *alias, const hr_platform *platform) {
+    if (!alias || !alias->driver || platform->device_count == 0) return HR_OK;
+    const hr_device_properties *first = &platform->devices[0].properties;
+    if (strcmp(first->driver, alias->driver) == 0) return HR_OK;
+    return HR_ERROR(HR_ERROR_NOT_FOUND,
+                    "'%s' means a GPU whose driver is %s, but that of %s:0 (%s) is %s. Write '%s' "
+                    "for it, or set HEADRACE_GPU_DRIVER=%s",
+                    alias->name, alias->driver, alias->type, first->name, first->driver,
+                    alias->type, alias->driver);
+}
 
 static void explain_unknown_type(const char *type) {
     char present[512] = "";
@@ -18,10 +51,12 @@ static void explain_unknown_type(const char *type) {
         if (hr_platform_enumerate(platform) != HR_OK || platform->device_count == 0) continue;
         hr_append(present, sizeof present, "%s%s", *present ? ", " : "", platform->type);
     }
+    const char *reason = why_unsupported(type);
     (void)hr_fail(HR_ERROR_NOT_FOUND,
-                  "there is no back end for the device type '%s'. The types present are: %s. "
+                  "there is no back end for the device type '%s'%s%s. The types present are: %s. "
                   "Others join as plug-ins: list their libraries in HEADRACE_PLUGIN_PATH%s%s",
-                  type, present, hr_plugin_refusal(0) ? ". One there was refused: " : "",
+                  type, reason ? ": " : "", reason ? reason : "", present,
+                  hr_plugin_refusal(0) ? ". One there was refused: " : "",
                   hr_plugin_refusal(0) ? hr_plugin_refusal(0) : "");
 }
 
@@ -39,9 +74,11 @@ static hr_status find_platform(const char *name, size_t length, hr_platform **ou
 
     const char *type = spelt;
     hr_platform *platform = hr_registry_find(type);
+    const struct alias *alias = NULL;
     for (size_t i = 0; !platform && i < HR_COUNT_OF(aliases); i++) {
-        if (strcmp(spelt, aliases[i].alias) == 0)
-            platform = hr_registry_find(type = aliases[i].type);
+        if (strcmp(spelt, aliases[i].name) != 0) continue;
+        alias = &aliases[i];
+        platform = hr_registry_find(type = alias->type);
     }
     if (!platform) HR_TRY(hr_plugin_load_bundled(type, &platform));
     if (!platform) {
@@ -49,7 +86,8 @@ static hr_status find_platform(const char *name, size_t length, hr_platform **ou
         return HR_ERROR_NOT_FOUND;
     }
     *out_platform = platform;
-    return hr_platform_enumerate(platform);
+    HR_TRY(hr_platform_enumerate(platform));
+    return check_driver(alias, platform);
 }
 
 static hr_status read_selected_index(const char *type, uint64_t *out_index) {

@@ -108,6 +108,8 @@ static hr_status copy_table(const hr_backend *table, hr_platform *platform) {
 static hr_status check_properties(const hr_backend *backend, hr_device_properties *properties) {
     properties->name[sizeof properties->name - 1] = '\0';
     properties->pci_address[sizeof properties->pci_address - 1] = '\0';
+    properties->driver[sizeof properties->driver - 1] = '\0';
+    properties->architecture[sizeof properties->architecture - 1] = '\0';
     uint64_t claims = properties->capabilities, page = properties->page_size;
     if ((claims & HR_CAN_MAP_PAGES) && (page < HR_BUFFER_ALIGNMENT || (page & (page - 1)))) {
         return HR_ERROR(HR_ERROR_INVALID, "its page_size %" PRIu64 " is not a power of two from %d",

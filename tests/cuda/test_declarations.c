@@ -24,7 +24,8 @@ TEST(constants_have_their_values) {
     if ((int)HR_##name != (int)(name)) fail_because("%s is %d, not %d", #name, name, value);
     HR_CUDA_CONSTANTS(SAME_VALUE)
     HR_CUDA_STICKY_ERRORS(SAME_VALUE)
-    HR_NVRTC_CONSTANTS(SAME_VALUE)
+#define SAME_RTC_VALUE(name, value) assert_int_equal(HR_RTC_##name, NVRTC_##name);
+    HR_RTC_CONSTANTS(SAME_RTC_VALUE)
     assert_ptr_equal(HR_CU_STREAM_PER_THREAD, CU_STREAM_PER_THREAD);
 }
 
@@ -87,5 +88,6 @@ TEST(functions_have_their_types) {
     // NOLINTEND(bugprone-macro-parentheses)
     HR_CUDA_FUNCTIONS(SAME_DRIVER_TYPE)
     HR_CUDA_NEWER_FUNCTIONS(SAME_DRIVER_TYPE)
+    HR_RTC_FUNCTIONS(SAME_NVRTC_TYPE)
     HR_NVRTC_FUNCTIONS(SAME_NVRTC_TYPE)
 }

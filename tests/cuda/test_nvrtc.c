@@ -227,7 +227,7 @@ TEST(a_missing_compiler_is_named_with_the_way_to_get_it) {
 TEST(a_newer_driver_takes_an_older_compiler) {
     hr_nvrtc nvrtc;
     assert_ok(hr_nvrtc_find(DRIVER + 2, HOPPER, &nvrtc));
-    assert_in_range(nvrtc.major, DRIVER, DRIVER + 2);
+    assert_in_range(nvrtc.rtc.major, DRIVER, DRIVER + 2);
     assert_int_equal(nvrtc.architecture, HOPPER);
 }
 
