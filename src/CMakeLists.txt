@@ -2,7 +2,8 @@
 
 file(GLOB sources CONFIGURE_DEPENDS */*.c)
 add_library(headrace_objects OBJECT ${sources})
-headrace_embed(headrace_objects hr_kernel_header ../include/headrace/kernel.h)
+include(host/KernelHeader.cmake)
+headrace_embed(headrace_objects hr_kernel_header ${whole_kernel_header})
 target_include_directories(headrace_objects PUBLIC . ../include)
 target_link_libraries(headrace_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 # The library's calls to its own public functions are direct, and may be inlined.
