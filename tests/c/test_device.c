@@ -3,6 +3,13 @@
 
 #include <unistd.h>
 
+TEST(kunlun_and_graphcore_are_refused_with_what_would_work) {
+    hr_device *device;
+    assert_fails(hr_device_find("xpu:1", &device), HR_ERROR_NOT_FOUND, "Kunlun", "plug-in",
+                 "opencl");
+    assert_fails(hr_device_find("IPU", &device), HR_ERROR_NOT_FOUND, "Graphcore", "Use Poplar");
+}
+
 TEST(the_cpu_answers_to_each_spelling) {
     const char *names[] = {"cpu", "CPU", "Cpu:0"};
     for (size_t i = 0; i < COUNT(names); i++) {

@@ -19,7 +19,7 @@ headrace_add_test(nccl_declarations WHITE_BOX test_nccl_declarations.c)
 target_include_directories(test_nccl_declarations SYSTEM BEFORE PRIVATE without_runtime
                            ${PROJECT_SOURCE_DIR}/build/cuda/nccl)
 
-headrace_add_test(cuda_nvrtc WHITE_BOX test_nvrtc.c)
+headrace_add_test(cuda_nvrtc WHITE_BOX test_nvrtc.c sources.c)
 target_compile_definitions(test_cuda_nvrtc PRIVATE PROJECT_FOLDER="${PROJECT_SOURCE_DIR}")
 get_filename_component(nvrtc_folder ${NVRTC_LIBRARY} DIRECTORY)
 search_first(${nvrtc_folder} cuda_nvrtc)

@@ -4,10 +4,10 @@
 #include "../../backends/gpu/image.h"
 #include "base/settings.h"
 #include "host/kernel_failure.h"
+#include "sources.h"
 #include "support.h"
 
 #include <elf.h>
-#include <ftw.h>
 #include <glob.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -44,71 +44,16 @@ static bool holds(hr_bytes image, const char *text) {
 
 // ---- The project's kernels ----
 
-static int sources_compiled;
-
 static void compile_source(const char *path, const char *source) {
     hr_bytes image;
     assert_ok(compile(path, source, "", HOPPER, &image));
     assert_true(is_cubin(image));
     assert_non_null(memmem(image.data, image.size, "hr_signature_", strlen("hr_signature_")));
     printf("%s: %zu bytes\n", path, image.size);
-    sources_compiled++;
-}
-
-// Joins, in place, the run of C string literals whose first character is at `text`. Returns what
-// follows them.
-static char *join_literals(char *text) {
-    for (char *in = text, *out = text;; in++) {
-        for (; *in && *in != '"'; in++) {
-            bool is_escaped = *in == '\\';
-            in += is_escaped;
-            *out++ = (char)(is_escaped && *in == 'n' ? '\n' : *in);
-        }
-        assert_int_equal(*in, '"');
-        *out = '\0';
-        in += 1 + strspn(in + 1, " \n");
-        if (*in != '"') return in;
-    }
-}
-
-// A portable source is a file that includes kernel.h and nothing else, or a string of C or Python
-// that starts by including it.
-static void compile_sources_in(const char *path, char *text) {
-    char *first = strstr(text, "#include");
-    if (!first) return;
-    if (!strstr(path, ".py") && first == strstr(text, INCLUDE "\n") &&
-        !strstr(first + 1, "#include")) {
-        compile_source(path, text);
-        return;
-    }
-    for (char *at = text; (at = strstr(at, "\"" INCLUDE "\\n\"\n"));) {
-        char *source = at + 1;
-        at = join_literals(source);
-        compile_source(path, source);
-        text = at;
-    }
-    for (char *at = text, *end; (at = strstr(at, "\"\"\"\n" INCLUDE)); at = end + 1) {
-        at += strlen("\"\"\"");
-        assert_non_null(end = strstr(at, "\"\"\""));
-        *end = '\0';
-        compile_source(path, at);
-    }
-}
-
-static int visit(const char *path, const struct stat *status, int type) {
-    (void)status;
-    if (type != FTW_F || strstr(path, "__pycache__")) return 0;
-    hr_bytes file;
-    assert_ok(hr_file_read(path, &file));
-    compile_sources_in(path, file.data);
-    free(file.data);
-    return 0;
 }
 
 static void compile_all_in(const char *path, int at_least) {
-    assert_int_equal(chdir(PROJECT_FOLDER), 0);
-    assert_int_equal(ftw(path, visit, 16), 0);
-    if (sources_compiled < at_least) fail_because("%s has %d sources", path, sources_compiled);
+    each_portable_source(path, at_least, compile_source);
 }
 
 TEST(the_kernels_of_the_examples_compile) { compile_all_in("examples", 4); }

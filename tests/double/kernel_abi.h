@@ -5,7 +5,7 @@
 // An image is a shared library whose e_machine is the vendor's, whose e_flags is the architecture
 // and whose EI_ABIVERSION is this number. Raise it with any change here or in the prelude, since
 // images are cached. "PTX" is a few lines of it, then this mark and the image in hexadecimal.
-#define DOUBLE_ABI 105
+#define DOUBLE_ABI 106
 #define DOUBLE_PTX_MARK "// host build: "
 
 #define DOUBLE_MAX_PARAMETERS 256

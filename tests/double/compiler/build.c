@@ -1,6 +1,9 @@
 #include "build.h"
 
+#include "kernel_abi.h"
+
 #include <ctype.h>
+#include <elf.h>
 #include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
@@ -9,6 +12,55 @@
 #include <sys/stat.h>
 
 extern const char kernel_abi_text[], prelude_text[];
+
+// ---- Programs and their options ----
+
+rtc_program *new_rtc_program(const char *source, const char *name, int count,
+                             const char *const *headers, const char *const *names) {
+    rtc_program *self = calloc(1, sizeof *self + (size_t)(count + 1) * sizeof(source_file));
+    self->count = count + 1;
+    self->files[0] =
+        (source_file){strdup(name && *name ? name : "default_program"), strdup(source)};
+    for (int i = 0; i < count; i++)
+        self->files[i + 1] = (source_file){strdup(names[i]), strdup(headers[i])};
+    return self;
+}
+
+void forget_results(rtc_program *self) {
+    free(self->image.bytes);
+    free(self->ptx.bytes);
+    free(self->log.bytes);
+    self->image = self->ptx = self->log = (text){0};
+}
+
+void free_rtc_program(rtc_program *self) {
+    forget_results(self);
+    for (int i = 0; i < self->count; i++) {
+        free(self->files[i].name);
+        free(self->files[i].contents);
+    }
+    free(self);
+}
+
+const char *after(const char *option, const char *spelling, const char *other) {
+    if (strncmp(option, spelling, strlen(spelling)) == 0) return option + strlen(spelling);
+    return other ? after(option, other, NULL) : NULL;
+}
+
+static void add_flag(FILE *flags, const char *flag, const char *value) {
+    fprintf(flags, " %s'", flag);
+    for (; *value; value++) *value == '\'' ? fputs("'\\''", flags) : fputc(*value, flags);
+    fputc('\'', flags);
+}
+
+bool pass_on(const char *option, FILE *flags) {
+    const char *value;
+    if ((value = after(option, "--define-macro=", "-D"))) return add_flag(flags, "-D", value), true;
+    if ((value = after(option, "--include-path=", "-I"))) return add_flag(flags, "-I", value), true;
+    return false;
+}
+
+// ---- Building ----
 
 static FILE *open_in(const char *folder, const char *name, const char *mode) {
     char path[2 * PATH_MAX];
@@ -100,7 +152,8 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
     return remove(path);
 }
 
-bool build(const source_file *files, int count, const char *flags, text *library, text *log) {
+bool build(rtc_program *self, const char *flags, unsigned machine, unsigned architecture) {
+    const source_file *files = self->files;
     char folder[PATH_MAX];
     const char *temporary = getenv("TMPDIR");
     snprintf(folder, sizeof folder, "%s/test-double-XXXXXX", temporary ? temporary : "/tmp");
@@ -110,7 +163,7 @@ bool build(const source_file *files, int count, const char *flags, text *library
     }
     write_file(folder, "kernel_abi.h", kernel_abi_text);
     write_file(folder, "prelude.h", prelude_text);
-    for (int i = 1; i < count; i++) write_file(folder, files[i].name, files[i].contents);
+    for (int i = 1; i < self->count; i++) write_file(folder, files[i].name, files[i].contents);
     FILE *program = open_in(folder, "program", "we");
     fprintf(program, "#line 1 \"%s\"\n%s\n", files[0].name, files[0].contents);
     fclose(program);
@@ -125,8 +178,14 @@ bool build(const source_file *files, int count, const char *flags, text *library
                              "-shared -nodefaultlibs -Wl,-Bsymbolic,-z,defs expanded -o library",
                              "-lm -lc -lgcc");
     }
-    *log = read_file(folder, "log");
-    if (built) *library = read_file(folder, "library");
+    self->log = read_file(folder, "log");
+    if (built) {
+        self->image = read_file(folder, "library");
+        Elf64_Ehdr *header = (Elf64_Ehdr *)self->image.bytes;
+        header->e_ident[EI_ABIVERSION] = DOUBLE_ABI;
+        header->e_machine = (Elf64_Half)machine;
+        header->e_flags = architecture;
+    }
     nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
     return built;
 }

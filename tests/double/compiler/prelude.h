@@ -1,8 +1,19 @@
-// CUDA C++'s built-in names, for a host compiler. It follows kernel_abi.h and precedes the program.
+// The built-in names of CUDA C++, or with __HIPCC_RTC__ of HIP C++, for a host compiler. It follows
+// kernel_abi.h and precedes the program.
 // __global__ and __launch_bounds__ outlive preprocessing, for build.c to find the kernels by.
 
+#ifdef __HIPCC_RTC__
+#define warpSize 64
+#define __builtin_trap() (double_running->trap(), __builtin_unreachable())
+typedef long long int64_t;
+typedef unsigned long long uint64_t;
+#else
 #define __CUDACC__ 1
 #define __CUDACC_RTC__ 1
+#define warpSize 32
+#define __trap() (double_running->trap(), __builtin_unreachable())
+#endif
+
 #define __device__
 #define __host__
 #define __constant__
@@ -18,10 +29,8 @@ alignas(64) static thread_local const double_block *double_running;
 #define blockIdx (double_running->block_index)
 #define blockDim (double_running->block_size)
 #define gridDim (double_running->grid_size)
-#define warpSize 32
 
 #define __syncthreads() double_running->barrier(__COUNTER__)
-#define __trap() (double_running->trap(), __builtin_unreachable())
 #define __threadfence() __atomic_thread_fence(__ATOMIC_SEQ_CST)
 #define __threadfence_system() __threadfence()
 #define __nanosleep(nanoseconds) usleep((nanoseconds) / 1000)
@@ -85,6 +94,12 @@ constexpr double_kernel describe(void (*)(Types...), unsigned max_threads = 1024
 
 } // namespace stand_in
 
+#ifdef __HIPCC_RTC__
+template <class T> T __shfl_down(T value, unsigned by, unsigned width = warpSize) {
+    const unsigned lane = stand_in::lane();
+    return stand_in::shuffle(~0UL, value, lane % width + by < width ? lane + by : lane);
+}
+#else
 template <class T> T __shfl_sync(unsigned mask, T value, unsigned from) {
     return stand_in::shuffle(mask, value, from % warpSize);
 }
@@ -97,6 +112,8 @@ template <class T> T __shfl_down_sync(unsigned mask, T value, unsigned by) {
 template <class T> T __shfl_xor_sync(unsigned mask, T value, unsigned with) {
     return stand_in::shuffle(mask, value, stand_in::lane() ^ with);
 }
+#endif
+
 static float __int_as_float(int value) { return stand_in::bits<float>(value); }
 static int __float_as_int(float value) { return stand_in::bits<int>(value); }
 

@@ -45,7 +45,6 @@ extern const struct vendor {
     int version, architecture;            // the defaults of those settings
     unsigned warp_size;                   // 32 or MAX_WARP
     unsigned machine;                     // the e_machine of its images; see kernel_abi.h
-    bool has_one_host_thread;             // for the host functions of all devices, not of each
     bool never_drains;                    // no call waits for the device in passing
 
     // Whether an image for that architecture runs. NULL asks for the device's own.
@@ -241,6 +240,9 @@ typedef struct place {
     const context *home; // NULL if it is pageable
     bool is_pinned;
 } place;
+
+// Beside cuda.h's comparisons, of which "at least" is cyclic: one that is not.
+#define WAIT_VALUE_AT_LEAST 0x100
 
 typedef struct operation {
     struct operation *next;

@@ -121,6 +121,7 @@ static bool value_has_come(const operation *work) {
     const uint64_t found =
         unused ? (uint64_t)__atomic_load_n((uint32_t *)work->to.bytes, __ATOMIC_ACQUIRE) << unused
                : __atomic_load_n((uint64_t *)work->to.bytes, __ATOMIC_ACQUIRE);
+    if (work->flags == WAIT_VALUE_AT_LEAST) return found >= wanted;
     return work->flags == CU_STREAM_WAIT_VALUE_GEQ   ? (int64_t)(found - wanted) >= 0
            : work->flags == CU_STREAM_WAIT_VALUE_EQ  ? found == wanted
            : work->flags == CU_STREAM_WAIT_VALUE_AND ? (found & wanted) != 0
@@ -140,18 +141,17 @@ static void wait_for_value(const operation *work) {
 // cuda.h lets host functions of different streams be serialised, so they are.
 static void call_host(stream *self, const operation *work) {
     context *owner = self->object.context;
-    pthread_mutex_t *turn = &(vendor.has_one_host_thread ? contexts : owner)->host_functions;
     const CUresult status = owner->failure;
     see((point){self, self->done});
     pthread_mutex_unlock(&lock);
-    pthread_mutex_lock(turn);
+    pthread_mutex_lock(&owner->host_functions);
     in_host_function = true;
     if (work->callback)
         work->callback(self->object.handle, status, work->user_data);
     else
         work->host_function(work->user_data);
     in_host_function = false;
-    pthread_mutex_unlock(turn);
+    pthread_mutex_unlock(&owner->host_functions);
     pthread_mutex_lock(&lock);
 }
 
