@@ -85,7 +85,7 @@ static hr_kernel *load_blas(hr_device *device) {
         cblas_sgemm = find(load("libopenblas.so.0", NULL), "cblas_sgemm");
         desc.name = "OpenBLAS";
         desc.native = multiply_with_openblas;
-    } else if (strcmp(hr_device_type(device), "gpu") == 0) {
+    } else if (strcmp(hr_device_get_properties(device)->driver, "cuda") == 0) {
         void *library = load("libcublas.so.13", "libcublas.so.12");
         cublas.create = find(library, "cublasCreate_v2");
         cublas.destroy = find(library, "cublasDestroy_v2");

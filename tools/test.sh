@@ -9,6 +9,6 @@ tools/install-cuda.sh
 tools/build.sh release all -DHEADRACE_BUILD_TESTS=ON -DHEADRACE_BUILD_BENCHMARKS=ON
 
 status=0
-run_c_tests build/release || status=$?
+run_c_tests build/release --label-exclude '^hip$' || status=$?
 HEADRACE_BUILD_DIR=$PWD/build/release .venv/bin/python -m pytest "$@" || status=$?
 exit "$status"

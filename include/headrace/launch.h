@@ -9,7 +9,7 @@ HR_BEGIN_DECLS
 // ---- Modules ----
 
 typedef enum hr_module_format {
-    HR_MODULE_SOURCE = 0, // C, CUDA C++ or OpenCL C, which may include <headrace/kernel.h>
+    HR_MODULE_SOURCE = 0, // C, CUDA, HIP or OpenCL C, which may include <headrace/kernel.h>
     HR_MODULE_BINARY = 1, // a shared library, PTX, a cubin or an OpenCL program binary
 } hr_module_format;
 

@@ -9,6 +9,11 @@ EVIDENCE = {
         "A test double of NVIDIA's driver. The real NVRTC compiles the project's kernels.",
         "Any GPU.",
     ),
+    "gpu (hip)": (
+        "A test double of AMD's runtime. The real runtime of ROCm 6.3 loads and finds no GPU, and "
+        "its hiprtc compiles the project's kernels.",
+        "Any GPU.",
+    ),
     "opencl": (
         "Two drivers for CPUs, PoCL 3.1 and Intel's 2026.2, with and without shared virtual "
         "memory.",

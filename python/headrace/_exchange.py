@@ -18,15 +18,23 @@ if TYPE_CHECKING:
     Imported = tuple[Buffer, tuple[int, ...], str]  # the memory, its shape and its dtype
 
 _DLPACK_VERSION = (1, 1)
-_CPU, _CUDA, _UNNAMED = 1, 2, 12  # DLPack's device types
+_CPU, _CUDA, _ROCM, _UNNAMED = 1, 2, 10, 12  # DLPack's device types
 _UNORDERED, _LEGACY_STREAM = -1, 1  # the protocols' numbers for streams
+
+# By device type: the default stream's number, and the numbers that DLPack forbids.
+_DEFAULT_STREAMS = {_CUDA: _LEGACY_STREAM, _ROCM: 0}
+_FORBIDDEN_STREAMS = {_CUDA: (0,), _ROCM: (1, 2)}
 
 _legacy_streams: dict[Device, Stream] = {}
 
 
+def _default_stream_of(device: Device) -> int:
+    return _DEFAULT_STREAMS.get(device.properties.dlpack_type, 0)
+
+
 def _name_stream(stream: Stream) -> int:
-    """The protocols forbid 0, which the driver takes for the legacy stream."""
-    return stream.native_handle or _LEGACY_STREAM
+    """Every driver takes 0 for its default stream, but the protocols may not."""
+    return stream.native_handle or _default_stream_of(Device(stream.device))
 
 
 def _expect_use_on_the_legacy_stream(array: Array) -> None:
@@ -36,7 +44,7 @@ def _expect_use_on_the_legacy_stream(array: Array) -> None:
     """
     device = array.device
     if device not in _legacy_streams:
-        _legacy_streams.setdefault(device, Stream.wrap(_LEGACY_STREAM, device))
+        _legacy_streams.setdefault(device, Stream.wrap(_default_stream_of(device), device))
     stream = _legacy_streams[device]
     _name_stream(stream)  # adopts it again if the device has been released since
     array.record_stream(stream)
@@ -74,8 +82,9 @@ def _copy_to(array: Array, device: Device) -> Array:
 
 def _hand_over(array: Array, device_type: int, stream: int | None) -> None:
     """Orders the consumer after the work that is queued on the array."""
-    if stream is None and device_type == _CUDA:
-        stream = _LEGACY_STREAM
+    default = _DEFAULT_STREAMS.get(device_type)
+    if stream is None:
+        stream = default
     if stream is None:
         array._precede(None)
         return
@@ -84,10 +93,13 @@ def _hand_over(array: Array, device_type: int, stream: int | None) -> None:
         return
     if device_type == _CPU:
         raise ValueError(f"host memory has no streams, so `stream` is None, not {stream}")
-    if stream < 0 or (stream == 0 and device_type == _CUDA):
-        raise ValueError(f"DLPack has no stream {stream}; CUDA's default streams are 1 and 2")
+    if stream < 0 or stream in _FORBIDDEN_STREAMS.get(device_type, ()):
+        raise ValueError(
+            f"DLPack has no stream {stream} on {array.device}; "
+            "CUDA's default streams are 1 and 2, and ROCm's is 0"
+        )
     array._precede(stream)
-    if (device_type, stream) == (_CUDA, _LEGACY_STREAM):
+    if stream == default:
         _expect_use_on_the_legacy_stream(array)
 
 
@@ -170,9 +182,15 @@ def host_layout(array: Array) -> tuple[str, int, tuple[int, ...]]:
 # ---- The CUDA array interface ----
 
 
+def _check_is_cuda(gpu: Device, advice: str) -> None:
+    """Another driver would take CUDA's addresses and streams for its own."""
+    if gpu.properties.dlpack_type != _CUDA:
+        raise ValueError(f"CUDA's protocols do not apply to {gpu}, which is not NVIDIA's; {advice}")
+
+
 def to_cuda_array(array: Array) -> dict[str, Any]:
     if array.is_freed or dlpack_device(array)[0] != _CUDA:
-        raise AttributeError(f"{array!r} has no __cuda_array_interface__: it is not on a GPU")
+        raise AttributeError(f"{array!r} has no __cuda_array_interface__: it is not on a CUDA GPU")
     typestr, stream = _dtypes.to_typestr(array.dtype), array.device.current_stream
     # A consumer keeps the object and never says when it has finished, so the loan, which a capsule
     # that nobody takes is, lasts as long as the object. So must the stream.
@@ -227,6 +245,7 @@ def from_cuda_array(source: Any, stream: Stream | None) -> Imported:
     if (theirs := interface.get("stream")) == 0:
         raise ValueError("the __cuda_array_interface__ names stream 0, which it forbids")
 
+    _check_is_cuda(Device("gpu"), "use from_dlpack")
     device = (
         _native._locate_on_gpu(address) if nbytes else _some_gpu(getattr(stream, "device", None))
     )
@@ -261,4 +280,5 @@ def read_cuda_stream(source: Any, device: Device | None) -> tuple[int, Device]:
     device = _some_gpu(source.device if device is None and isinstance(source, Stream) else device)
     if device.type != "gpu":
         raise ValueError(f"a CUDA stream cannot be adopted on {device}")
+    _check_is_cuda(device, "wrap the stream's handle")
     return handle, device

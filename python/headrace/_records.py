@@ -39,6 +39,8 @@ class DeviceProperties(Record):
     pci_address: str  # "0000:3b:00.0", or empty
     padding: int  # the bytes after each buffer that its kernels may overwrite
     dlpack_type: int  # the DLDeviceType under which its addresses are pointers, or 0
+    driver: str  # of a GPU, "cuda" or "hip"; otherwise it may be empty
+    architecture: str  # what binary modules must be built for, such as "sm_90"; or empty
 
 
 class ComputeLimit(Record):

@@ -158,7 +158,7 @@ TEST(a_held_gpu_holds_up_no_host_function_of_another) {
     gate *held = hold(first);
     gate_await(held, 1);
     atomic_int calls = 0;
-    assert_ok(hr_stream_launch_host(second, count_call, &calls));
+    assert_ok(hr_stream_launch_host(second, count_call, &calls, NULL));
     finish(second);
     assert_int_equal(calls, 1);
     gate_open(held);

@@ -88,7 +88,7 @@ their_pool = Record(get_limit=lambda: state.limit)
 sys.modules["cupy"] = Record(get_default_memory_pool=lambda: their_pool, cuda=Record(
     set_allocator=lambda allocator: setattr(state, "allocator", allocator),
     get_current_stream=lambda: state.stream,
-    runtime=Record(getDevice=lambda: state.device),
+    runtime=Record(getDevice=lambda: state.device, is_hip=False),
     memory=Record(OutOfMemoryError=OutOfMemoryError),
     UnownedMemory=lambda ptr, size, owner, device_id: Record(**locals()),
     MemoryPointer=lambda mem, offset: Record(mem=mem, ptr=mem.ptr + offset),

@@ -34,7 +34,8 @@ def _transports(device: hr.Device) -> list[Literal["device", "mpi"]]:
 def _absences() -> dict[str, str]:
     reasons = {"on MPI": hr.Communicator.absence("cpu", "mpi")}
     if hr.device_count("gpu"):
-        reasons["on NCCL"] = hr.Communicator.absence("gpu:0", "device")
+        library = "RCCL" if hr.Device("gpu:0").properties.driver == "hip" else "NCCL"
+        reasons[f"on {library}"] = hr.Communicator.absence("gpu:0", "device")
     return {how: why for how, why in reasons.items() if why}
 
 

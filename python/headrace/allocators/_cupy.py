@@ -13,12 +13,13 @@ from typing import Any
 from .._errors import OutOfMemoryError, UnsupportedError
 from .._locks import new_lock
 from .._native import Buffer, Device, Stream
+from ._driver import check_driver
 
 
 def use_for_cupy() -> None:
     """Has CuPy's new arrays come from each GPU's current pool, in the order of CuPy's streams."""
     cuda = importlib.import_module("cupy").cuda
-    Device("gpu")  # says why, if there is none
+    check_driver("CuPy", cuda.runtime.is_hip)
     cuda.set_allocator(_allocator().allocate)
 
 

@@ -7,7 +7,8 @@ import importlib
 
 from .._errors import UnsupportedError
 from .._locks import new_lock
-from .._native import Device, Pool, parse_size
+from .._native import Pool, parse_size
+from ._driver import check_driver
 from ._host import MIN_SIZE, pool_for, trim_pool_of
 from ._shim import load_shim
 
@@ -63,14 +64,14 @@ def use_for_torch_cuda() -> None:
     with _lock:
         if "cuda" in _in_use:
             return
-        if torch.version.cuda is None:
-            raise UnsupportedError(f"PyTorch {torch.__version__} was not built for CUDA")
+        if torch.version.cuda is None and torch.version.hip is None:
+            raise UnsupportedError(f"PyTorch {torch.__version__} was not built for CUDA or ROCm")
         if torch.cuda.is_initialized():
             raise RuntimeError(
                 "PyTorch has already started CUDA, and its allocator can no longer be changed: "
                 "call use_for_torch_cuda() first"
             )
-        Device("gpu")  # says why, if there is none
+        check_driver(f"PyTorch {torch.__version__}", torch.version.hip is not None)
         shim = load_shim()
         allocator = torch.cuda.memory.CUDAPluggableAllocator(
             shim._name, "headrace_cuda_allocate", "headrace_cuda_free"

@@ -88,21 +88,48 @@ CpuAllocator *install_cpu_allocator() {
     return c10::GetCPUAllocator() == ours ? ours : nullptr;
 }
 
-// ---- CUDA ----
+// ---- CUDA, and HIP, which PyTorch calls CUDA too ----
 
 using Filter = std::function<bool(struct CUstream_st *)>;
 using PoolId = std::pair<unsigned long long, unsigned long long>;
 
-// A function of the driver, which Headrace has loaded by now.
+bool is_hip() {
+    static const bool answer = [] {
+        hr_device *device;
+        return hr_device_find("gpu:0", &device) == HR_OK &&
+               std::string(hr_device_get_properties(device)->driver) == "hip";
+    }();
+    return answer;
+}
+
+// Headrace has loaded it by now.
+void *driver_library() {
+    if (!is_hip()) return dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    for (const char *name : {"libamdhip64.so.7", "libamdhip64.so.6"}) {
+        if (void *library = dlopen(name, RTLD_NOW | RTLD_NOLOAD)) return library;
+    }
+    return dlopen("libamdhip64.so", RTLD_NOW | RTLD_NOLOAD);
+}
+
 template <typename... Arguments> auto driver(const char *name) {
-    static void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    static void *library = driver_library();
     return reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name));
 }
 
-hr_status drain(void *index) {
+int drain_hip(int index) {
+    int previous, result = driver<int *>("hipGetDevice")(&previous);
+    if (!result) result = driver<int>("hipSetDevice")(index);
+    if (!result) {
+        result = driver<>("hipDeviceSynchronize")();
+        driver<int>("hipSetDevice")(previous);
+    }
+    return result;
+}
+
+int drain_cuda(int index) {
     int device;
     void *context;
-    int result = driver<int *, int>("cuDeviceGet")(&device, int(intptr_t(index)));
+    int result = driver<int *, int>("cuDeviceGet")(&device, index);
     if (!result) result = driver<void **, int>("cuDevicePrimaryCtxRetain")(&context, device);
     if (!result) {
         if (auto synchronize = driver<void *>("cuCtxSynchronize_v2")) { // from CUDA 13
@@ -113,8 +140,14 @@ hr_status drain(void *index) {
         }
         driver<int>("cuDevicePrimaryCtxRelease_v2")(device);
     }
-    return result ? hr_fail(HR_ERROR_SYSTEM, "waiting for the GPU gave CUDA error %d", result)
-                  : HR_OK;
+    return result;
+}
+
+hr_status drain(void *index) {
+    int result = (is_hip() ? drain_hip : drain_cuda)(int(intptr_t(index)));
+    return result
+               ? hr_fail(HR_ERROR_SYSTEM, "waiting for the GPU gave the driver's error %d", result)
+               : HR_OK;
 }
 
 constexpr int MOST_GPUS = std::numeric_limits<c10::DeviceIndex>::max() + 1;
@@ -162,7 +195,8 @@ hr_allocator *allocator_of(int index) {
 }
 
 bool is_captured(void *stream) {
-    static auto ask = driver<void *, int *>("cuStreamIsCapturing");
+    static auto ask =
+        driver<void *, int *>(is_hip() ? "hipStreamIsCapturing" : "cuStreamIsCapturing");
     int status = 0;
     return stream && ask(stream, &status) == 0 && status != 0;
 }

@@ -116,5 +116,6 @@ def get_arch_list(device_target: str | None = None) -> str | None:
     if devices[0].type != "gpu":
         warnings.warn(f"{devices[0].device_target} has no list of architectures", stacklevel=2)
         return None
-    versions = {(device.properties.major, device.properties.minor) for device in devices}
-    return " ".join(f"sm_{major}{minor}" for major, minor in sorted(versions))
+    facts = [device.properties for device in devices]
+    found = {(each.major, each.minor, each.architecture.partition(":")[0]) for each in facts}
+    return " ".join(name for *_, name in sorted(found))
