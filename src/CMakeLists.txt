@@ -13,18 +13,6 @@ if(HEADRACE_ASSERTIONS OR HEADRACE_SANITIZE)
   target_compile_definitions(headrace_objects PUBLIC HR_ASSERTIONS)
 endif()
 
-# Only hwloc's headers are needed: the library itself is loaded on first use.
-if(HEADRACE_WITH_HWLOC)
-  find_path(HWLOC_INCLUDE_DIR hwloc.h)
-endif()
-if(HEADRACE_WITH_HWLOC AND HWLOC_INCLUDE_DIR)
-  file(STRINGS ${HWLOC_INCLUDE_DIR}/hwloc.h is_new_enough REGEX FLAG_DONT_CHANGE_BINDING)
-endif()
-if(is_new_enough)
-  target_include_directories(headrace_objects SYSTEM PRIVATE ${HWLOC_INCLUDE_DIR})
-  set_property(SOURCE host/topology.c PROPERTY COMPILE_DEFINITIONS HR_HAS_HWLOC)
-endif()
-
 include(comm/mpi/Sources.cmake)
 
 add_library(headrace SHARED)

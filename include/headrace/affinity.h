@@ -56,7 +56,7 @@ typedef struct hr_affinity_desc {
     unsigned flags;         // hr_affinity_flag bits
 
     // Rank i uses device i modulo their count. By default they are the machine's compute GPUs,
-    // as CUDA numbers and selects them, or else in PCI order. Or give their addresses, as
+    // as their vendor's driver numbers and selects them. Or give their addresses, as
     // "0000:3b:00.0".
     const char *const *pci_addresses;
     size_t pci_address_count;
@@ -77,7 +77,7 @@ typedef struct hr_affinity_plan hr_affinity_plan;
 
 // Gives each rank cores of its own, near its device; docs/affinity.md has the rules. Every rank
 // that makes the same call gets the same plan. `desc` may be NULL. With fewer cores than ranks it
-// fails with HR_ERROR_STATE. With several NVIDIA GPUs, it may ask their driver in a child process.
+// fails with HR_ERROR_STATE. With several GPUs, it may ask their driver in a child process.
 HR_API hr_status hr_affinity_plan_create(const hr_affinity_desc *desc, hr_affinity_plan **out_plan);
 HR_API void hr_affinity_plan_release(hr_affinity_plan *plan);
 
@@ -91,7 +91,8 @@ HR_API const hr_share *hr_affinity_plan_own_share(const hr_affinity_plan *plan);
 // What a user should know about how the plan was made, a sentence to a line. It may be empty.
 HR_API const char *hr_affinity_plan_notes(const hr_affinity_plan *plan);
 
-// Why topologies cannot be read here and what would change that, or NULL if they can.
+// Why topology files cannot be read here and what would change that, or NULL if they can. This
+// machine's own topology can always be read.
 HR_API const char *hr_affinity_absence(void);
 
 // ---- Binding ----

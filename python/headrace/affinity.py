@@ -127,5 +127,5 @@ def format_cpus(cpus: str | Iterable[int]) -> str:
 
 
 def absence() -> str | None:
-    """Why topologies cannot be read here and what would change that, or None if they can."""
+    """Why topology files cannot be read here and what would change that, or None if they can."""
     return _native._affinity_absence()

@@ -1,11 +1,9 @@
 // Making an affinity plan: from a machine, a launcher and the visible devices to shares.
 #include "base/text.h"
 #include "host/division.h"
-#include "host/launcher.h"
-
-#include <strings.h>
-
-#define VISIBLE_DEVICES HR_CUDA_VISIBLE_DEVICES
+#include "host/gpus.h"
+#include "host/hwloc.h"
+#include "host/sysfs.h"
 
 struct hr_affinity_plan {
     char notes[1024];
@@ -21,122 +19,35 @@ typedef struct inputs {
     hr_affinity_desc desc;
     hr_launcher launcher;
     hr_topology topology;
-    const hr_pci_device **gpus; // as CUDA_VISIBLE_DEVICES counts them
-    size_t gpu_count;
     const hr_pci_device **devices; // in the order in which ranks take them
     size_t device_count;
 } inputs;
 
 // ---- Devices ----
 
-static const hr_pci_device *device_at(const hr_topology *topology, const char *address) {
-    for (size_t i = 0; i < topology->device_count; i++) {
-        if (strcasecmp(topology->devices[i].address, address) == 0) return &topology->devices[i];
-    }
-    return NULL;
-}
-
 static hr_status find_given_devices(inputs *in, hr_affinity_plan *plan) {
     for (size_t i = 0; i < in->desc.pci_address_count; i++) {
         const char *address = in->desc.pci_addresses[i];
         HR_REQUIRE(address);
-        const hr_pci_device *found = device_at(&in->topology, address);
+        const hr_pci_device *found = hr_topology_find_device(&in->topology, address);
         if (!found) NOTE(plan, "It is not known which cores are near '%.32s'.\n", address);
         in->devices[in->device_count++] = found;
     }
     return HR_OK;
 }
 
-// An entry of CUDA_VISIBLE_DEVICES is an index, or the start of a UUID.
-static const hr_pci_device *find_gpu(const inputs *in, const char *entry, size_t length) {
-    uint64_t index = UINT64_MAX;
-    bool is_uuid = !hr_parse_natural(entry, length, INT32_MAX, &index) && length > strlen("GPU-");
-    for (size_t i = 0; i < in->gpu_count; i++) {
-        if (is_uuid ? strncmp(in->gpus[i]->uuid, entry, length) == 0 : i == index)
-            return in->gpus[i];
-    }
-    return NULL;
-}
-
-// Lists the GPUs that `visible` selects, or with NULL all. As in CUDA, the list ends at the first
-// entry that names none, which is returned.
-static const char *select_gpus(inputs *in, const char *visible) {
-    in->device_count = 0;
-    for (size_t i = 0; !visible && i < in->gpu_count; i++)
-        in->devices[in->device_count++] = in->gpus[i];
-    for (const char *entry = visible;
-         entry && *entry && in->device_count < in->topology.device_count;) {
-        entry += strspn(entry, " ");
-        const hr_pci_device *gpu = find_gpu(in, entry, strcspn(entry, ", "));
-        if (!gpu) return entry;
-        in->devices[in->device_count++] = gpu;
-        entry += strcspn(entry, ",");
-        entry += *entry == ',';
-    }
-    return NULL;
-}
-
-// Jobs often show each rank only its own GPU. If this rank's is the one that it would have had
-// from its launcher's list, so are the others', and that is the list to plan with.
-static bool select_launchers_gpus(inputs *in) {
-    if (in->device_count != 1 || !in->launcher.name) return false;
-    const hr_pci_device *own = in->devices[0];
-    char *visible = hr_launcher_variable(&in->launcher, VISIBLE_DEVICES);
-    select_gpus(in, visible);
-    free(visible);
-    if (in->device_count > 1 && in->devices[in->launcher.rank % in->device_count] == own)
-        return true;
-    in->devices[0] = own;
-    in->device_count = 1;
-    return false;
-}
-
-// Lists the GPUs in the driver's order. False if it gives none, or one that the topology lacks.
-static bool select_drivers_gpus(inputs *in, bool *out_is_selection) {
-    hr_cuda_order order;
-    if (in->desc.topology || in->gpu_count < 2 || !hr_cuda_order_read(&order) ||
-        order.count > in->topology.device_count)
-        return false;
-    for (size_t i = 0; i < order.count; i++) {
-        if (!(in->devices[i] = device_at(&in->topology, order.addresses[i]))) return false;
-    }
-    in->device_count = order.count;
-    *out_is_selection = order.is_selection;
-    return true;
-}
-
 static void find_gpus(inputs *in, hr_affinity_plan *plan) {
-    for (size_t i = 0; i < in->topology.device_count; i++) {
-        const hr_pci_device *device = &in->topology.devices[i];
-        if (device->is_compute_gpu) in->gpus[in->gpu_count++] = device;
-    }
-    bool is_selection = false;
-    if (select_drivers_gpus(in, &is_selection) && !is_selection) {
-        for (size_t i = 0; i < in->device_count; i++) in->gpus[i] = in->devices[i];
-        in->gpu_count = in->device_count;
-    }
-    const char *visible = secure_getenv(VISIBLE_DEVICES);
-    const char *unknown = is_selection ? NULL : select_gpus(in, visible);
-    if (!visible || in->gpu_count == 0) return;
-    if (unknown) {
-        NOTE(plan, "'%.*s' in " VISIBLE_DEVICES " names no known GPU, and ends the list.\n",
-             (int)hr_min(strcspn(unknown, ","), 64), unknown);
-    }
-    if (select_launchers_gpus(in)) {
-        NOTE(plan, "Each rank is taken to see only its own GPU, as this one does.\n");
-    } else {
-        NOTE(plan, VISIBLE_DEVICES " selects %zu of the %zu GPUs.\n", in->device_count,
-             in->gpu_count);
-    }
+    hr_gpu_list gpus;
+    hr_gpus_find(&in->topology, !in->desc.topology, &in->launcher, &gpus);
+    NOTE(plan, "%s", gpus.notes);
+    for (size_t i = 0; i < gpus.count; i++) in->devices[in->device_count++] = gpus.items[i];
 }
 
 // Leaves a device, or NULL, for each rank.
 static hr_status choose_devices(inputs *in, hr_affinity_plan *plan) {
-    size_t room =
-        hr_max(hr_max(in->topology.device_count, in->desc.pci_address_count), plan->share_count);
+    size_t room = hr_max(hr_max(HR_MAX_GPUS, in->desc.pci_address_count), plan->share_count);
     in->devices = (const hr_pci_device **)calloc(room, sizeof(void *));
-    in->gpus = (const hr_pci_device **)calloc(room, sizeof(void *));
-    if (!in->devices || !in->gpus) return HR_NO_HOST_MEMORY();
+    if (!in->devices) return HR_NO_HOST_MEMORY();
     if (in->desc.pci_address_count) {
         HR_TRY(find_given_devices(in, plan));
     } else if (!(in->desc.flags & HR_AFFINITY_NO_DEVICES)) {
@@ -151,17 +62,14 @@ static hr_status choose_devices(inputs *in, hr_affinity_plan *plan) {
 // ---- Cores ----
 
 // Leaves in the topology the cores to divide, and says whether they are already this rank's alone.
-static hr_status read_cores(inputs *in, hr_affinity_plan *plan, bool *out_is_confined) {
+static hr_status read_cores(inputs *in, bool *out_is_confined) {
     const hr_affinity_desc *desc = &in->desc;
-    hr_status status = hr_topology_read(desc->topology, &in->topology);
-    if (!desc->topology) {
+    if (desc->topology) {
+        HR_TRY(hr_hwloc_read(desc->topology, &in->topology));
+    } else {
         hr_cpu_set inherited;
-        if (status == HR_ERROR_UNSUPPORTED) {
-            NOTE(plan, "The cores are split evenly, with no regard to NUMA nodes or devices: %s.\n",
-                 hr_error_message());
-        }
         HR_TRY(hr_affinity_get_inherited(&inherited));
-        if (status == HR_ERROR_UNSUPPORTED) status = hr_topology_guess(&inherited, &in->topology);
+        HR_TRY(hr_sysfs_read(&inherited, &in->topology));
         hr_cpu_set machine = hr_topology_cpus(&in->topology);
         bool is_this_job =
             !desc->rank_count || !in->launcher.count || desc->rank_count == in->launcher.count;
@@ -169,7 +77,6 @@ static hr_status read_cores(inputs *in, hr_affinity_plan *plan, bool *out_is_con
                            hr_launcher_has_confined(&in->launcher, &inherited, &machine);
         hr_topology_restrict(&in->topology, &inherited);
     }
-    HR_TRY(status);
     if (!desc->cpus) return HR_OK;
     hr_cpu_set allowed = hr_topology_cpus(&in->topology);
     HR_TRY(hr_cpu_set_check(desc->cpus, &allowed));
@@ -223,7 +130,7 @@ static hr_status make_plan(inputs *in, hr_affinity_plan *plan) {
     HR_TRY(hr_launcher_find(&in->launcher));
     plan->own_rank = in->launcher.rank;
     bool is_confined = false;
-    HR_TRY(read_cores(in, plan, &is_confined));
+    HR_TRY(read_cores(in, &is_confined));
     plan->share_count = 1;
     if (!is_confined) HR_TRY(count_ranks(in, &plan->share_count));
     plan->shares = calloc(plan->share_count, sizeof *plan->shares);
@@ -267,7 +174,6 @@ hr_status hr_affinity_plan_create(const hr_affinity_desc *desc, hr_affinity_plan
     hr_status status = make_plan(&in, plan);
     hr_topology_free(&in.topology);
     free((void *)in.devices);
-    free((void *)in.gpus);
     if (status == HR_OK) {
         *out_plan = plan;
     } else {

@@ -27,7 +27,22 @@ static bool read_number(const char *folder, const char *name, int index, uint64_
     return found && *out_value > 0;
 }
 
+static void read_cpuset(const char *folder, const char *name, hr_cgroup_limits *limits) {
+    hr_path path;
+    hr_bytes file;
+    if (hr_path_format(&path, "%s/%s", folder, name) != HR_OK ||
+        hr_file_read(path.text, &file) != HR_OK)
+        return;
+    hr_cpu_set cpus;
+    bool is_read = hr_cpu_set_parse(file.data, &cpus) == HR_OK && !hr_cpu_set_is_empty(&cpus);
+    free(file.data);
+    // Only the innermost counts, since a partition's CPUs are missing from its parent's list.
+    if (is_read && hr_cpu_set_count(&limits->cpuset) == HR_MAX_CPUS) limits->cpuset = cpus;
+}
+
 static void read_group(const char *folder, hr_cgroup_limits *limits) {
+    read_cpuset(folder, "cpuset.cpus.effective", limits);
+    read_cpuset(folder, "cpuset.effective_cpus", limits);
     uint64_t quota, period, bytes;
     if ((read_number(folder, "cpu.max", 0, &quota) && read_number(folder, "cpu.max", 1, &period)) ||
         (read_number(folder, "cpu.cfs_quota_us", 0, &quota) &&
@@ -56,7 +71,8 @@ static void read_ancestors(const char *root, const char *controllers, const char
 }
 
 hr_cgroup_limits hr_cgroup_read_limits(const char *root) {
-    hr_cgroup_limits limits = {UINT64_MAX, UINT64_MAX};
+    hr_cgroup_limits limits = {.cpus = UINT64_MAX, .memory = UINT64_MAX};
+    memset(&limits.cpuset, 0xff, sizeof limits.cpuset);
     hr_path path;
     hr_bytes file;
     if (hr_path_format(&path, "%s/proc/self/cgroup", root) != HR_OK ||

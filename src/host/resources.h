@@ -2,12 +2,13 @@
 #ifndef HR_HOST_RESOURCES_H
 #define HR_HOST_RESOURCES_H
 
-#include "base/common.h"
+#include "base/cpus.h"
 
 // The tightest limits on this process's cgroup and its ancestors, v1 or v2; UINT64_MAX for none.
 typedef struct hr_cgroup_limits {
     uint64_t cpus; // the quota, rounded up
     uint64_t memory;
+    hr_cpu_set cpuset; // full where there is none
 } hr_cgroup_limits;
 
 // `root` goes before every path that is read: "" but in tests.

@@ -5,16 +5,26 @@
 #include "base/cpus.h"
 
 #define HR_UNKNOWN (-1)
-#define HR_CUDA_VISIBLE_DEVICES "CUDA_VISIBLE_DEVICES"
+#define HR_PCI_FORMAT "%04x:%02x:%02x.%x" // domain, bus, slot, function
+
+enum { HR_PCI_NVIDIA = 0x10de, HR_PCI_AMD = 0x1002, HR_PCI_HUAWEI = 0x19e5, HR_PCI_INTEL = 0x8086 };
 
 typedef struct hr_cpu_core {
     hr_cpu_set cpus;
     int node, package; // or HR_UNKNOWN
 } hr_cpu_core;
 
+// What a device says of itself on the PCI bus, and where it is on that.
+typedef struct hr_pci_id {
+    unsigned domain, bus, slot, function;
+    unsigned kind; // its class and subclass
+    unsigned vendor, model;
+} hr_pci_id;
+
 typedef struct hr_pci_device {
     char address[16];
-    char uuid[48]; // NVIDIA's, where it is known
+    char uuid[48]; // as its driver spells it, "GPU-...", where that is known
+    unsigned vendor;
     bool is_compute_gpu;
     hr_cpu_set nodes; // the nearest
     int package;      // or HR_UNKNOWN
@@ -27,12 +37,14 @@ typedef struct hr_topology {
     size_t core_count, core_capacity, device_count, device_capacity;
 } hr_topology;
 
-// Fills in a zeroed topology from an hwloc XML file, or with NULL from this machine. The caller
-// frees it, even after a failure. HR_ERROR_UNSUPPORTED without hwloc.
-hr_status hr_topology_read(const char *path, hr_topology *topology);
+// For the readers, sysfs.h and hwloc.h.
+hr_status hr_topology_add_core(hr_topology *topology, const hr_cpu_core *core);
+// The device is near nothing yet, and stays at `*out_device` until the next one is added.
+hr_status hr_topology_add_device(hr_topology *topology, hr_pci_id id, bool has_compute_driver,
+                                 hr_pci_device **out_device);
 
-// What can be known of this machine without hwloc: its cores, and no nodes or devices.
-hr_status hr_topology_guess(const hr_cpu_set *cpus, hr_topology *topology);
+// In any letter case. NULL if there is none.
+const hr_pci_device *hr_topology_find_device(const hr_topology *topology, const char *address);
 
 // Keeps only those CPUs, and the cores that have any.
 void hr_topology_restrict(hr_topology *topology, const hr_cpu_set *cpus);
@@ -40,17 +52,5 @@ void hr_topology_restrict(hr_topology *topology, const hr_cpu_set *cpus);
 hr_cpu_set hr_topology_cpus(const hr_topology *topology);
 
 void hr_topology_free(hr_topology *topology);
-
-// The order in which CUDA numbers this machine's GPUs. Only the driver knows it: the fastest come
-// first, and a container's has only the GPUs that it was given.
-typedef struct hr_cuda_order {
-    char addresses[64][16]; // on the PCI bus
-    size_t count;
-    bool is_selection; // CUDA_VISIBLE_DEVICES has been applied already
-} hr_cuda_order;
-
-// False if there is no driver, or it does not say. It never starts the driver in this process,
-// whose forked children could then not use a GPU.
-bool hr_cuda_order_read(hr_cuda_order *out_order);
 
 #endif

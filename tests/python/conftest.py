@@ -268,9 +268,9 @@ def headrace_here(capsys):
 @pytest.fixture
 def no_launcher(monkeypatch):
     """Hides the variables that would make the tests a rank of some job."""
-    prefixes = "LOCAL_", "OMPI_", "MPI_", "SLURM_", "MSRUN_", "MS_", "CUDA_VISIBLE", "HWLOC_"
+    prefixes = "LOCAL_", "OMPI_", "MPI_", "SLURM_", "MSRUN_", "MS_", "PADDLE_", "RANK", "HWLOC_"
     for name in list(os.environ):
-        if name.startswith(prefixes):
+        if name.startswith(prefixes) or name.endswith("_VISIBLE_DEVICES"):
             monkeypatch.delenv(name)
 
 

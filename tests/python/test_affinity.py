@@ -3,7 +3,9 @@
 import itertools
 import json
 import os
+import re
 import sys
+import tempfile
 import xml.etree.ElementTree as ET
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +24,7 @@ TESLA, RADEON, ASPEED, ES1000 = (
     "0300 [1a03:2000]",
     "0300 [1002:515e]",
 )
+ASCEND = "1200 [19e5:d802]"
 HERE = sorted(os.sched_getaffinity(0))
 needs_two_cores = pytest.mark.skipif(
     affinity.plan().shares[0].cores < 2, reason="it needs two cores"
@@ -77,7 +80,10 @@ def write_machine(path, packages, allowed=None):
                 where = {"pci_busid": f"0000:{bus:02x}:00.0", "pci_type": f"{chip} [0000:0000] 00"}
                 pci = ET.SubElement(group, "object", type="PCIDev", **where)
                 driver = ET.SubElement(pci, "object", type="OSDev", name="card", osdev_type="1")
-                ET.SubElement(driver, "info", name="NVIDIAUUID", value=f"GPU-{bus}abc-def")
+                maker, uuid = (
+                    ("AMD", f"{bus}abc") if chip == RADEON else ("NVIDIA", f"GPU-{bus}abc-def")
+                )
+                ET.SubElement(driver, "info", name=f"{maker}UUID", value=uuid)
     path.write_text(ET.tostring(root, encoding="unicode"))
     return path
 
@@ -92,13 +98,13 @@ class Facts(NamedTuple):
     near_gpu: list[set[int]]  # the allowed CPUs near each compute GPU, in PCI order
 
 
+def members(text):
+    bits = int("".join(word.removeprefix("0x").zfill(8) for word in text.split(",")), 16)
+    return {bit for bit in range(bits.bit_length()) if bits >> bit & 1}
+
+
 def read_facts(path):
     """Reads an hwloc XML file with no help from hwloc, or from the code under test."""
-
-    def members(text):
-        bits = int("".join(word.removeprefix("0x").zfill(8) for word in text.split(",")), 16)
-        return {bit for bit in range(bits.bit_length()) if bits >> bit & 1}
-
     root = ET.parse(path).getroot().find("object")
     parents = {child: parent for parent in root.iter() for child in parent}
     allowed = members(root.get("allowed_cpuset")) & members(root.get("cpuset"))
@@ -171,6 +177,147 @@ def test_made_up_machines(machine, packages, ranks, withheld):
     assert_sound(machine(*packages, allowed=set(range(count)) - withheld), ranks)
 
 
+# ---- This machine, as Linux gives it ----
+
+
+def write_files(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+    return root
+
+
+def write_sysfs(path):
+    """Writes what Linux would say of the machine in an hwloc XML file, and gives its root."""
+    top = ET.parse(path).getroot().find("object")
+    parents = {child: parent for parent in top.iter() for child in parent}
+
+    def cpus(element, name="cpuset"):
+        while name not in element.attrib:
+            element = parents[element]
+        return affinity.format_cpus(members(element.get(name)))
+
+    def each(kind):
+        return top.iterfind(f".//*[@type='{kind}']")
+
+    system = "sys/devices/system"
+    nodes = {int(node.get("os_index")): cpus(node) for node in each("NUMANode")}
+    files = {f"{system}/node/node{number}/cpulist": near for number, near in nodes.items()}
+    files[f"{system}/node/online"] = affinity.format_cpus(nodes)
+    files[f"{system}/cpu/online"] = cpus(top)
+    files["proc/self/cgroup"] = "0::/job"
+    files["sys/fs/cgroup/job/cpuset.cpus.effective"] = cpus(top, "allowed_cpuset")
+    for kind, name in [
+        ("L3Cache", "cache/index3/shared_cpu_list"),
+        ("Core", "topology/thread_siblings_list"),
+    ]:
+        for part in each(kind):
+            for cpu in members(part.get("cpuset")):
+                files[f"{system}/cpu/cpu{cpu}/{name}"] = cpus(part)
+    for package in each("Package"):
+        for cpu in members(package.get("cpuset")):
+            files[f"{system}/cpu/cpu{cpu}/topology/physical_package_id"] = package.get("os_index")
+    for pci in each("PCIDev"):
+        address = pci.get("pci_busid")
+        folder = f"sys/bus/pci/devices/{address}"
+        kind, vendor, model = re.findall("[0-9a-f]{4}", pci.get("pci_type"))[:3]
+        files |= {f"{folder}/class": f"0x{kind}00", f"{folder}/vendor": f"0x{vendor}"}
+        files |= {f"{folder}/device": f"0x{model}", f"{folder}/local_cpulist": cpus(pci)}
+        for info in pci.iterfind(".//info[@name='NVIDIAUUID']"):
+            facts = f"Model: Tesla\nGPU UUID: \t {info.get('value')}\nVideo BIOS: 1"
+            files[f"proc/driver/nvidia/gpus/{address}/information"] = facts
+        for info in pci.iterfind(".//info[@name='AMDUUID']"):
+            files[f"{folder}/unique_id"] = info.get("value")
+    return write_files(Path(tempfile.mkdtemp()), files)
+
+
+@pytest.fixture
+def as_this_machine(monkeypatch, tmp_path):
+    """Has plans for this machine read a copy of /sys that describes the one in an XML file."""
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+    def use(path):
+        monkeypatch.setenv("HWLOC_FSROOT", str(root := write_sysfs(path)))
+        return root
+
+    return use
+
+
+# A double of Linux's answer, for a process that may use all of a larger machine.
+WIDE_MASK = """
+#include <stdlib.h>
+#include <string.h>
+#include <headrace/affinity.h>
+int sched_getaffinity(int process, size_t size, void *mask) {
+    memset(mask, 0, size);
+    for (char *list = getenv("MASK"); *list;) hr_cpu_set_add(mask, strtol(list, &list, 10));
+    return 0;
+}
+"""
+
+
+def test_linuxs_files_give_the_plans_that_hwloc_does(
+    as_this_machine, build_library, in_new_process, tmp_path
+):
+    made_up = [[(3, [ASPEED, TESLA]), (2, [])], [(4, [TESLA, TESLA]), (1, [RADEON])]]
+    paths = [
+        write_machine(tmp_path / "whole.xml", made_up),
+        write_machine(tmp_path / "part.xml", made_up, allowed=range(7, 20)),
+        *sorted(REAL_MACHINES.glob("*.xml")),
+    ]
+    cases = [
+        (str(path), str(as_this_machine(path)), set().union(*read_facts(path).cores))
+        for path in paths
+    ]
+    script = f"""
+        from headrace import affinity
+        for path, os.environ["HWLOC_FSROOT"], cpus in {cases}:
+            os.environ["MASK"] = " ".join(map(str, cpus))
+            for ranks in 1, 3, 4, 5:
+                for remote in False, True:
+                    ours = affinity.plan(ranks, use_remote=remote)
+                    theirs = affinity.plan(ranks, use_remote=remote, topology=path)
+                    assert ours.shares == theirs.shares, (path, ours, theirs)
+    """
+    in_new_process(script, LD_PRELOAD=str(build_library(WIDE_MASK)))
+
+
+def test_a_machine_that_says_nothing_has_the_inherited_cpus(monkeypatch, tmp_path):
+    monkeypatch.setenv("HWLOC_FSROOT", str(tmp_path))
+    assert [share.cpus for share in affinity.plan(len(HERE)).shares] == [[cpu] for cpu in HERE]
+    monkeypatch.setenv("HWLOC_FSROOT", str(tmp_path / "absent"))
+    with pytest.raises(OSError, match="HWLOC_FSROOT"):
+        affinity.plan()
+
+
+# ---- Topology files ----
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_file_that_has_been_through_windows_gives_the_same_plan(machine, encoding):
+    path = machine([(2, [])], [(2, [TESLA])])
+    lines = [
+        '<?xml version="1.0" encoding="UTF-8"?>',
+        *path.read_text().replace("><", ">\n<").split("\n"),
+    ]
+    path.write_text("\r\n".join(lines), encoding)
+    assert cpus_of(2, topology=path) == ["4-5", "6-7"]
+
+
+def test_a_version_or_an_encoding_that_cannot_be_read_is_named(machine):
+    path = machine([(2, [])])
+    text = path.read_text()
+    path.write_text(text.replace('version="2.0"', 'version="9.1"'))
+    with pytest.raises(ValueError, match=r"version 9\.1 of hwloc's format"):
+        affinity.plan(topology=path)
+    path.write_text(text, "utf-16")
+    with pytest.raises(ValueError, match="UTF-16"):
+        affinity.plan(topology=path)
+
+
+# ---- Devices ----
+
+
 def cpus_of(*args, **options):
     return [affinity.format_cpus(share.cpus) for share in affinity.plan(*args, **options).shares]
 
@@ -204,6 +351,78 @@ def test_cuda_visible_devices_is_honoured(machine, monkeypatch, visible, buses):
     assert [s.device for s in plan.shares] == [bus and f"0000:{bus:02x}:00.0" for bus in buses]
 
 
+def buses_of(*args, **options):
+    return [s.device and int(s.device[5:7], 16) for s in affinity.plan(*args, **options).shares]
+
+
+@pytest.mark.parametrize(
+    ("chip", "variables", "buses"),
+    [
+        (RADEON, "ROCR=2,0", [3, 1]),
+        (RADEON, "ROCR=GPU-2abc", [2, 2]),
+        (RADEON, "HIP=1 CUDA=0", [2, 2]),
+        (RADEON, "CUDA=2", [3, 3]),
+        (RADEON, "ROCR=2,1 HIP=1,0", [2, 3]),
+        (RADEON, "ROCR=2,1 CUDA=0", [3, 3]),
+        (ASCEND, "ASCEND_RT=2,1 CUDA=0", [2, 3]),
+        (TESLA, "ROCR=2 HIP=2 ASCEND_RT=2", [1, 2]),
+    ],
+)
+def test_each_vendors_variables_select_its_devices(machine, monkeypatch, chip, variables, buses):
+    for each in variables.split():
+        monkeypatch.setenv(*each.replace("=", "_VISIBLE_DEVICES=").split("="))
+    assert buses_of(2, topology=machine([(2, [chip, chip])], [(2, [chip])])) == buses
+
+
+@pytest.mark.parametrize(("chip", "variable"), [(TESLA, "CUDA"), (RADEON, "ROCR")])
+def test_linux_gives_the_uuids(machine, as_this_machine, monkeypatch, chip, variable):
+    as_this_machine(machine([(HERE[0] // 2 + 1, [chip, chip])]))
+    monkeypatch.setenv(f"{variable}_VISIBLE_DEVICES", "GPU-2abc")
+    assert buses_of() == [2]
+
+
+def test_amds_gpus_are_numbered_as_its_kernel_driver_numbers_them(
+    machine, as_this_machine, monkeypatch
+):
+    root = as_this_machine(machine([(HERE[0] // 2 + 1, [RADEON] * 3)]))
+    files = {"dev/dri/renderD131": "", "dev/dri/renderD129": ""}  # the container lacks the second
+    for node, bus in enumerate([0, 3, 2, 1]):
+        facts = {"simd_count": bus and 440, "location_id": bus << 8, "drm_render_minor": 128 + bus}
+        lines = ["cpu_cores_count 0", "simd_count_base 7", *(f"{k} {v}" for k, v in facts.items())]
+        files[f"sys/class/kfd/kfd/topology/nodes/{node}/properties"] = "\n".join(lines)
+    write_files(root, files)
+    assert buses_of() == [3]
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "1")
+    assert buses_of() == [1]
+
+
+# A double of Ascend's management library, which numbers the devices backwards.
+DCMI = """
+int dcmi_init(void) { return 0; }
+int dcmi_get_card_id_device_id_from_logicid(int *card, int *chip, unsigned id) {
+    return *card = 3 - id, *chip = 0, id < 3 ? 0 : -8001;
+}
+int dcmi_get_device_pcie_info_v2(int card, int chip, unsigned *fields) {
+    for (int i = 0; i < 16; i++) fields[i] = i == 5 ? card : 0;
+    return 0;
+}
+"""
+
+
+def test_ascends_devices_are_numbered_as_its_driver_numbers_them(
+    machine, as_this_machine, build_library, in_new_process
+):
+    driver = build_library(DCMI)
+    driver = driver.rename(driver.with_name("libdcmi.so"))
+    as_this_machine(machine([(HERE[0] // 2 + 1, [ASCEND] * 3)]))
+    script = """
+        assert hr.affinity.plan().own.device == "0000:03:00.0"
+        os.environ["ASCEND_RT_VISIBLE_DEVICES"] = "2"
+        assert hr.affinity.plan().own.device == "0000:01:00.0"
+    """
+    in_new_process(script, LD_LIBRARY_PATH=str(driver.parent))
+
+
 # A double of NVIDIA's driver, which has the machine's third GPU and then its first.
 DRIVER = """
 #include <stdio.h>
@@ -231,11 +450,11 @@ int cuDeviceGetPCIBusId(char *out, int size, int device) {
     ("variables", "bus"), [({}, 3), ({"CUDA_VISIBLE_DEVICES": "1"}, 1), ({"CRASH": "1"}, 1)]
 )
 def test_gpus_are_numbered_as_the_driver_numbers_them(
-    machine, build_library, in_new_process, is_started, variables, bus
+    machine, as_this_machine, build_library, in_new_process, is_started, variables, bus
 ):
     driver = build_library(DRIVER)
     driver = driver.rename(driver.with_name("libcuda.so.1"))
-    path = machine([(HERE[0] // 2 + 1, [TESLA, TESLA])], [(1, [TESLA])])
+    as_this_machine(machine([(HERE[0] // 2 + 1, [TESLA, TESLA])], [(1, [TESLA])]))
     script = f"""
         import ctypes, resource
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -246,15 +465,18 @@ def test_gpus_are_numbered_as_the_driver_numbers_them(
         assert affinity.plan().own.device == "0000:{bus:02x}:00.0"
         assert (driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0) == starts
     """
-    in_new_process(script, HWLOC_XMLFILE=str(path), LD_LIBRARY_PATH=str(driver.parent), **variables)
+    in_new_process(script, LD_LIBRARY_PATH=str(driver.parent), **variables)
 
 
-def test_ranks_that_each_see_their_own_gpu_make_the_same_plan(machine, monkeypatch):
-    path = machine([(2, [TESLA])], [(2, [TESLA])])
+@pytest.mark.parametrize(
+    ("chip", "name"), [(TESLA, "CUDA"), (RADEON, "ROCR"), (ASCEND, "ASCEND_RT")]
+)
+def test_ranks_that_each_see_their_own_gpu_make_the_same_plan(machine, monkeypatch, chip, name):
+    path = machine([(2, [chip])], [(2, [chip])])
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     for rank in range(4):
         monkeypatch.setenv("LOCAL_RANK", str(rank))
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", str(rank % 2))
+        monkeypatch.setenv(f"{name}_VISIBLE_DEVICES", str(rank % 2))
         assert cpus_of(topology=path) == ["0-1", "4-5", "2-3", "6-7"]
 
 
@@ -368,13 +590,12 @@ def test_workers_that_were_counted_before_binding_are_limited_to_their_cpus(run_
     assert (result.stdout, result.stderr) == ("1\n", "")
 
 
-@needs_two_cores
-def test_without_hwloc_the_split_is_even_and_says_so(headrace, build_library, machine):
+def test_only_a_topology_file_needs_hwloc(headrace, build_library, machine, as_this_machine):
     useless = Path(build_library("int nothing;"))
     hidden = {"LD_LIBRARY_PATH": str(useless.rename(useless.with_name("libhwloc.so.15")).parent)}
-    report = json.loads(headrace("affinity", "--ranks", "2", "--json", **hidden).stdout)
-    assert sorted(cpu for each in report["ranks"] for cpu in each["cpus"]) == HERE
-    assert "split evenly" in report["notes"][0]
+    as_this_machine(machine([(HERE[0] // 2 + 1, [])], [(1, [TESLA])]))
+    (share,) = json.loads(headrace("affinity", "--json", **hidden).stdout)["ranks"]
+    assert (share["device"], share["numa_nodes"], share["is_local"]) == ("0000:01:00.0", [0], False)
     assert "libhwloc" in headrace("devices", **hidden).stdout
     assert "libhwloc" in headrace("affinity", "--topology", machine([(1, [])]), **hidden).stderr
 

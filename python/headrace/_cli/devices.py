@@ -82,7 +82,7 @@ def _print_text(default: hr.Device) -> None:
             notes.append(f"Collectives on {device}: {' or '.join(ways)}")
     notes += [f"No collectives {how}: {why}" for how, why in _absences().items()]
     if hr.affinity.absence():
-        notes.append(f"No NUMA-aware CPU affinity: {hr.affinity.absence()}")
+        notes.append(f"No topology files for affinity: {hr.affinity.absence()}")
     if notes:
         print("", *notes, sep="\n")
     print("\nWhat each back end has been tested on:")

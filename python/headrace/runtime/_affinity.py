@@ -132,7 +132,7 @@ def _own_share(binding: _Binding) -> list[int]:
     except RuntimeError as error:
         binding.notes.append(f"no CPUs are bound: {error}")
         return []
-    if affinity.absence() or not all(share.is_local for share in plan.shares):
+    if not all(share.is_local for share in plan.shares):
         binding.notes += plan.notes  # the rest are routine
     if plan.own is None:
         binding.notes.append("no CPUs are bound: this rank has no share of the machine")
