@@ -30,6 +30,9 @@ test-install: ## Install by wheel, git URL and CMake, and use each result
 	tools/install-python.sh test
 	$(PYTHON_IN_VENV) -m pytest -m install $(ARGS)
 
+test-mpi: ## Run collectives on MPICH, Open MPI 5 and the MPI 5 ABI, and between two network namespaces
+	tools/test-mpi.sh $(ARGS)
+
 test-numpy: ## Run NumPy's own tests with and without our allocator
 	tools/install-python.sh test
 	$(PYTHON_IN_VENV) -m pytest -m numpy_suites -s $(ARGS)

@@ -1,6 +1,6 @@
 # The library. Its objects are a target of their own, so that tests can reach inside.
 
-file(GLOB sources CONFIGURE_DEPENDS */*.c)
+file(GLOB sources CONFIGURE_DEPENDS */*.c comm/mpi/*.c)
 add_library(headrace_objects OBJECT ${sources})
 include(host/KernelHeader.cmake)
 headrace_embed(headrace_objects hr_kernel_header ${whole_kernel_header})
@@ -12,8 +12,6 @@ target_compile_options(headrace_objects PRIVATE -fno-semantic-interposition)
 if(HEADRACE_ASSERTIONS OR HEADRACE_SANITIZE)
   target_compile_definitions(headrace_objects PUBLIC HR_ASSERTIONS)
 endif()
-
-include(comm/mpi/Sources.cmake)
 
 add_library(headrace SHARED)
 add_library(Headrace::headrace ALIAS headrace)

@@ -36,13 +36,6 @@ for extra in build "$@"; do
   record "$extra" "$wanted"
 done
 
-# The library uses these only if they are there when it is built, so start again when one arrives.
-optional=$(ls /usr/include/{hwloc.h,valgrind/memcheck.h} 2>/dev/null; command -v mpicc) || true
-if ! is_current optional "$optional"; then
-  rm -rf build/python .venv/headrace.installed
-  record optional "$optional"
-fi
-
 sources=$(find "$PWD"/{CMakeLists.txt,pyproject.toml,backends,cmake,conformance,include,python,src} \
   -name __pycache__ -prune -o -type f -printf '%p %s %T@\n' | sort | cksum)
 if ! is_current headrace "$sources"; then

@@ -84,6 +84,8 @@ static hr_status train_until(trainer *t, int64_t steps, double start, sample *ou
     while (t->steps_queued < steps) {
         TRY(trainer_queue_batch(t));
         TRY(trainer_queue_step(t));
+        // Only a wait reports a failure, such as that of another rank.
+        if (t->steps_queued % 1000 == 0) TRY(hr_stream_synchronize(t->stream, HR_FOREVER));
     }
     TRY(trainer_read(t, t->step->result, &out_sample->result));
     out_sample->seconds = seconds_now() - start;

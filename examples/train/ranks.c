@@ -5,35 +5,29 @@
 
 #include <headrace/headrace.h>
 #include <stdio.h>
-#include <stdlib.h>
-
-// A number that the launcher gives, under either of two names.
-static long launcher_number(const char *name, const char *other_name) {
-    const char *text = getenv(name);
-    if (!text) text = getenv(other_name);
-    return text ? strtol(text, NULL, 10) : 0;
-}
 
 hr_status choose_device(hr_device **out_device) {
     TRY(hr_current_device(out_device));
-    const long local_rank = launcher_number("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID");
-    if (local_rank <= 0) return HR_OK;
+    hr_job job = {.struct_size = sizeof job};
+    TRY(hr_job_get(&job));
+    if (job.local_rank == 0) return HR_OK;
     const char *type = hr_device_type(*out_device);
     int count;
     TRY(hr_device_count(type, &count, NULL));
     char name[64];
-    snprintf(name, sizeof name, "%s:%ld", type,
-             (hr_device_index(*out_device) + local_rank) % count);
+    snprintf(name, sizeof name, "%s:%d", type,
+             (hr_device_index(*out_device) + job.local_rank % count) % count);
     return hr_device_find(name, out_device);
 }
 
 hr_status join_ranks(hr_device *device, hr_comm **out_comm) {
-    long ranks = launcher_number("OMPI_COMM_WORLD_SIZE", "PMI_SIZE");
-    if (ranks == 0) ranks = launcher_number("WORLD_SIZE", "SLURM_STEP_NUM_TASKS");
+    hr_job job = {.struct_size = sizeof job};
+    TRY(hr_job_get(&job));
     *out_comm = NULL;
-    if (ranks <= 1) return HR_OK;
-    if (BATCH_SIZE % ranks == 0) return hr_comm_create(device, NULL, out_comm);
-    return hr_fail(HR_ERROR_INVALID, "%ld ranks cannot share %d points evenly", ranks, BATCH_SIZE);
+    if (job.size == 1) return HR_OK;
+    if (BATCH_SIZE % job.size == 0) return hr_comm_create(device, NULL, out_comm);
+    return hr_fail(HR_ERROR_INVALID, "%d ranks cannot share %d points evenly", job.size,
+                   BATCH_SIZE);
 }
 
 // Exchanges run in order, so to wait for a later one is to wait for this one too.

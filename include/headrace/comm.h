@@ -1,5 +1,6 @@
-// Collectives: work that the processes of a job, its ranks, do together. They run on MPI or on the
-// device's own library, which on a GPU is NCCL. docs/collectives.md is the guide.
+// Collectives: work that the processes of a job, its ranks, do together. They run on MPI, on the
+// device's own library, which on a GPU is NCCL, or on a transport of your own. docs/collectives.md
+// is the guide.
 //
 // A communicator runs its collectives one at a time, in the order in which they were queued, on
 // whichever streams. Every rank must queue the same ones in the same order; one that they disagree
@@ -21,9 +22,10 @@ typedef struct hr_comm hr_comm;
 // ---- Communicators ----
 
 typedef enum hr_transport {
-    HR_TRANSPORT_BEST = 0,   // the device's own library if all ranks have one, else MPI
+    HR_TRANSPORT_BEST = 0,   // the device's own library if all ranks have one, else MPI or yours
     HR_TRANSPORT_MPI = 1,    // through the host, where the device's memory is apart
     HR_TRANSPORT_DEVICE = 2, // the device's own library
+    HR_TRANSPORT_HOST = 3,   // as MPI, but on an hr_host_transport
 } hr_transport;
 
 // HR_OK if the device's collectives can run that way here. Otherwise the message says what is
@@ -38,6 +40,29 @@ typedef struct hr_comm_id {
 // For one rank to call. Needs the device's own library.
 HR_API hr_status hr_comm_make_id(hr_device *device, hr_comm_id *out_id);
 
+struct hr_collective_command; // in backend.h
+
+// Takes the place of MPI, as Gloo does under torchrun. Its functions are called one at a time, from
+// any thread, and must not call Headrace.
+typedef struct hr_host_transport {
+    size_t struct_size;
+    void *user;
+
+    // Does this rank's part of a collective over the host's memory, which it must not touch after
+    // it returns. It fails with hr_fail, in time, if it cannot.
+    //
+    // The library has already checked that the ranks agree on a collective of them all. It gives
+    // none that is empty, has a mean or has 16-bit floats, and a broadcast is in place. But it is
+    // for this to refuse a message whose size is not the sender's or, if both ranks give one, whose
+    // shape_hash is not.
+    hr_status (*run)(void *user, const struct hr_collective_command *command);
+    // No more will be run, so ranks that wait for this one should fail with that cause. It may be
+    // called again.
+    void (*abandon)(void *user, const char *cause);
+    // The last call. Given a table that is whole, hr_comm_create makes it if it fails.
+    void (*close)(void *user);
+} hr_host_transport;
+
 typedef enum hr_comm_flag {
     // Saves the small exchange with which each collective checks that the ranks agree on it. Ranks
     // that do not then get garbage, or hang. Every rank must set it, or none.
@@ -51,12 +76,14 @@ typedef struct hr_comm_desc {
     // the comm_timeout_seconds setting.
     uint64_t timeout;
 
-    // The ranks are those of MPI_COMM_WORLD, unless one of these is given.
+    // The ranks are those of MPI_COMM_WORLD, unless one of these or `host_transport` is given.
     const void *mpi_comm; // points to an MPI_Comm, which is duplicated
     const hr_comm_id *id;
-    int rank, size; // with `id` only
+    int rank, size; // with `id` or `host_transport` only
 
     unsigned flags; // hr_comm_flag bits
+
+    const hr_host_transport *host_transport; // copied
 } hr_comm_desc;
 
 // Every rank calls this, and it waits for them all. `desc` may be NULL. An exit with status 0, or

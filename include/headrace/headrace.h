@@ -32,6 +32,7 @@
 #include <headrace/exit.h>
 #include <headrace/file.h>
 #include <headrace/graph.h>
+#include <headrace/job.h>
 #include <headrace/kernel.h>
 #include <headrace/launch.h>
 #include <headrace/limit.h>

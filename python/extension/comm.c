@@ -2,6 +2,47 @@
 #include "calls.h"
 #include "convert.h"
 #include "graph.h"
+#include "host_function.h"
+
+#include <headrace/backend.h>
+#include <stdio.h>
+
+// ---- A host transport that is a Python object; see _torchrun.py ----
+
+static PyObject *view_of(hr_address address, uint64_t size) {
+    enum { WRITABLE = 0x200 }; // PyBUF_WRITE
+    static char nothing;
+    char *start = size ? (char *)(uintptr_t)address : &nothing; // NOLINT(performance-no-int-to-ptr)
+    return PyMemoryView_FromMemory(start, (Py_ssize_t)size, WRITABLE);
+}
+
+static hr_status transport_run(void *object, const hr_collective_command *c) {
+    callback state;
+    if (!callback_begin(&state)) return hr_fail(HR_ERROR_EXECUTION, SKIPPED_AT_EXIT);
+    char cause[512] = "";
+    PyObject *result = PyObject_CallMethod(
+        object, "run", "iiiiiNNI", c->kind, c->dtype, c->reduction, c->to, c->from,
+        view_of(c->target, c->target_size), view_of(c->source, c->source_size), c->shape_hash);
+    if (result != Py_None) {
+        const char *text = result ? PyUnicode_AsUTF8AndSize(result, NULL) : NULL;
+        if (!text) PyErr_WriteUnraisable(object);
+        snprintf(cause, sizeof cause, "%s", text ? text : "the transport raised an exception");
+    }
+    Py_XDECREF(result);
+    callback_end(&state);
+    return *cause ? hr_fail(HR_ERROR_EXECUTION, "%s", cause) : HR_OK;
+}
+
+static void transport_abandon(void *object, const char *cause) {
+    callback state;
+    if (!callback_begin(&state)) return;
+    PyObject *result = PyObject_CallMethod(object, "abandon", "N", text_object(cause));
+    if (!result) PyErr_WriteUnraisable(object);
+    Py_XDECREF(result);
+    callback_end(&state);
+}
+
+// ---- Communicators ----
 
 static PyObject *comm_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     hr_comm_desc desc = {.struct_size = sizeof desc};
@@ -9,9 +50,10 @@ static PyObject *comm_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSE
     uint64_t mpi_comm;
     const char *id;
     Py_ssize_t id_size;
-    if (!PyArg_ParseTuple(args, "O&iO&O&z#iiI", to_device, &device, &desc.transport, to_timeout,
+    PyObject *host;
+    if (!PyArg_ParseTuple(args, "O&iO&O&z#iiIO", to_device, &device, &desc.transport, to_timeout,
                           &desc.timeout, to_count, &mpi_comm, &id, &id_size, &desc.rank, &desc.size,
-                          &desc.flags))
+                          &desc.flags, &host))
         return NULL;
     if (id && id_size != sizeof(hr_comm_id)) {
         return PyErr_Format(PyExc_ValueError, "an id has %zu bytes, not %zd", sizeof(hr_comm_id),
@@ -22,6 +64,12 @@ static PyObject *comm_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSE
     hr_comm *comm = NULL;
     PyObject *self = object_new(type);
     if (!self) return NULL;
+    hr_host_transport transport = {sizeof transport, host, transport_run, transport_abandon,
+                                   release_reference};
+    if (host != Py_None) {
+        desc.host_transport = &transport;
+        Py_INCREF(host);
+    }
     bool created = CALL(hr_comm_create(device, &desc, &comm));
     return object_adopt(self, comm, created);
 }
@@ -93,6 +141,13 @@ static PyObject *comm_check(PyObject *Py_UNUSED(none), PyObject *args) {
                    CALL(hr_transport_check(device, transport)));
 }
 
+static PyObject *comm_job(PyObject *Py_UNUSED(none), PyObject *Py_UNUSED(nothing)) {
+    hr_job job = {.struct_size = sizeof job};
+    if (!CALL(hr_job_get(&job))) return NULL;
+    return Py_BuildValue("Niiii", text_or_none(job.launcher), job.rank, job.size, job.local_rank,
+                         job.local_size);
+}
+
 static PyGetSetDef comm_properties[] = {
     {"device", comm_get_device, NULL, "The device whose buffers it takes.", NULL},
     {"rank", comm_get_rank, NULL, "This process's number, from 0.", NULL},
@@ -109,12 +164,13 @@ static PyMethodDef comm_methods[] = {
      "make_id(device=None)\n--\n\nAn id, for one rank to make and pass to the others."},
     {"_issue", comm_issue, METH_VARARGS, NULL},
     {"_check", comm_check, METH_VARARGS | METH_STATIC, NULL},
+    {"_job", comm_job, METH_NOARGS | METH_STATIC, NULL},
     {0},
 };
 
 static PyType_Slot comm_slots[] = {
     {Py_tp_doc,
-     "_Communicator(device, transport, timeout, mpi_comm, id, rank, size, flags, /)\n--\n\n"},
+     "_Communicator(device, transport, timeout, mpi_comm, id, rank, size, flags, host, /)\n--\n\n"},
     {Py_tp_new, comm_new},
     {Py_tp_dealloc, comm_dealloc},
     {Py_tp_members, handle_members},

@@ -5,7 +5,7 @@ from __future__ import annotations
 from . import _exit, _native
 from ._array import Array, from_cuda_array, from_dlpack
 from ._capture import capture
-from ._comm import Communicator
+from ._comm import Communicator, get_job
 from ._default_device import set_device
 from ._errors import (
     CompileError,
@@ -57,6 +57,7 @@ __all__ = [
     "Extent",
     "Graph",
     "GraphStats",
+    "Job",
     "Kernel",
     "MemoryPlan",
     "MemoryStats",
@@ -84,6 +85,7 @@ __all__ = [
     "get_cmake_dir",
     "get_current_device",
     "get_include",
+    "get_job",
     "get_library",
     "get_setting",
     "load_plugin",
@@ -118,6 +120,7 @@ if TYPE_CHECKING:
         ComputeLimit,
         DeviceProperties,
         GraphStats,
+        Job,
         MemoryPlan,
         MemoryStats,
         MemoryUsage,

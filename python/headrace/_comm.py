@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 from . import _dtypes
@@ -18,10 +19,11 @@ if TYPE_CHECKING:
     from typing import Literal, Self, TypeAlias, TypedDict, Unpack
 
     from ._native import Stream, _DeviceLike
+    from ._records import Job
 
     _Piece: TypeAlias = Buffer | Tensor | TensorSlice
     _Data: TypeAlias = _Piece | Sequence[_Piece]
-    _Transport: TypeAlias = Literal["best", "mpi", "device"]
+    _Transport: TypeAlias = Literal["best", "mpi", "device", "gloo"]
     _Reduction: TypeAlias = Literal["sum", "product", "min", "max", "mean"]
 
     class _Options(TypedDict, total=False):
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 
 
 # Each is in the order of its enumeration in comm.h.
-_TRANSPORTS: tuple[_Transport, ...] = ("best", "mpi", "device")
+_TRANSPORTS: tuple[_Transport, ...] = ("best", "mpi", "device", "gloo")
 _ALL_REDUCE, _ALL_GATHER, _REDUCE_SCATTER, _BROADCAST, _SEND, _RECEIVE, _SEND_RECEIVE = range(7)
 _SHAPED = {_ALL_REDUCE: "reduce", _ALL_GATHER: "gather", _REDUCE_SCATTER: "scatter"}
 _INTEGERS = ("uint8", "int8", "uint32", "int32", "uint64", "int64")
@@ -39,12 +41,20 @@ _REDUCTIONS = ("sum", "product", "min", "max", "mean")
 _UNCHECKED = 1
 
 
+def get_job() -> Job:
+    """This process's rank and the job's size, as its launcher's variables give them."""
+    from ._records import Job
+
+    *fields, local_size = _Communicator._job()
+    return Job._of(*fields, local_size or None)
+
+
 class Communicator(_Communicator):
     """The processes of a job, its ranks, and the collectives that they run together.
 
-    Every rank makes one, which waits for them all. They are those that `mpirun` started, those of
-    an mpi4py communicator, or those that give the same `id`, each with its `rank` and the `size`.
-    `timeout` is the seconds to wait for other ranks, now and in each collective.
+    Every rank makes one, which waits for them all. They are those that `mpirun` or `torchrun`
+    started, those of an mpi4py communicator, or those that give the same `id`, each with its `rank`
+    and the `size`. `timeout` is the seconds to wait for other ranks, now and in each collective.
 
     Every rank must queue the same collectives in the same order. A small exchange checks each one,
     unless all the ranks give `checked=False`. Each takes these options:
@@ -76,7 +86,14 @@ class Communicator(_Communicator):
             raise ValueError("the timeout must be more than 0")
         how = _index_of(transport, _TRANSPORTS, "transport")
         parent, flags = _address_of(mpi_comm), 0 if checked else _UNCHECKED
-        return super().__new__(cls, device, how, timeout, parent, id, rank, size, flags)
+        host = None
+        is_placed = bool(parent or id is not None or rank or size)
+        if transport == "gloo" and is_placed:
+            raise ValueError("on Gloo, it is torch.distributed that gives the ranks")
+        if transport == "gloo" or (transport != "mpi" and not is_placed and _is_torchs_job()):
+            rank, size, id, host = _meet(device, transport, timeout, checked)
+            how = _TRANSPORTS.index("gloo" if host else "device")
+        return super().__new__(cls, device, how, timeout, parent, id, rank, size, flags, host)
 
     def __repr__(self) -> str:
         return f"<Communicator on {self.device}: rank {self.rank} of {self.size}>"
@@ -84,6 +101,8 @@ class Communicator(_Communicator):
     @staticmethod
     def absence(device: _DeviceLike = None, transport: _Transport = "best") -> str | None:
         """Why the device's collectives cannot run that way here, or None if they can."""
+        if transport == "gloo" or (transport == "best" and _is_torchs_job()):
+            return _torch_absence()
         try:
             Communicator._check(device, _index_of(transport, _TRANSPORTS, "transport"))
         except UnsupportedError as error:
@@ -92,7 +111,7 @@ class Communicator(_Communicator):
 
     @property
     def transport(self) -> _Transport:
-        """What it runs on: "mpi", or "device" for the device's own library, such as NCCL."""
+        """What it runs on: "mpi", "gloo", or "device" for the device's own library, such as NCCL."""
         return _TRANSPORTS[self._transport]
 
     def all_reduce(
@@ -186,6 +205,48 @@ class Communicator(_Communicator):
             whole, part = sources + targets if kind == _REDUCE_SCATTER else targets + sources
             graph._add_transfer(whole, part, may_stack=kind != _ALL_REDUCE)
         return node
+
+
+def _is_torchs_job() -> bool:
+    """Whether the ranks meet through torch.distributed, rather than through MPI."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        return True
+    launcher, _, size, *_ = _Communicator._job()
+    if size == 1:  # as under torch.multiprocessing.spawn
+        dist = sys.modules.get("torch.distributed")
+        return bool(dist and dist.is_available() and dist.is_initialized() and not launcher)
+    if not {"MASTER_ADDR", "RANK", "WORLD_SIZE"} <= os.environ.keys():
+        return False
+    return launcher in ("torchrun", "DeepSpeed") or bool(Communicator.absence(None, "mpi"))
+
+
+def _torch_absence() -> str | None:
+    from importlib.util import find_spec
+
+    return None if find_spec("torch") else "torch.distributed is missing; install PyTorch"
+
+
+def _meet(
+    device: _DeviceLike, transport: _Transport, timeout: float, checked: bool
+) -> tuple[int, int, bytes | None, object]:
+    """The rank and the size, with the id of the device's own library or else a host transport."""
+    if absence := _torch_absence():
+        raise UnsupportedError(f"cannot make a communicator: {absence}")
+    from . import _torchrun
+
+    lack = Communicator.absence(device, "device")
+    if transport == "gloo":
+        lack = "this rank asks for Gloo, but not all do"
+    wishes = {transport, "checked" if checked else "unchecked", "lacks" if lack else "has"}
+    meeting = _torchrun.Meeting(timeout, wishes)
+    if meeting.has("checked") and meeting.has("unchecked"):
+        raise ValueError("some ranks ask for unchecked collectives, but not all")
+    if not meeting.has("lacks"):
+        id = meeting.share(None if meeting.rank else Communicator.make_id(device))
+        return meeting.rank, meeting.size, id, None
+    if meeting.has("device"):
+        raise UnsupportedError(lack or "another rank cannot use its device's own library")
+    return meeting.rank, meeting.size, None, _torchrun.Gloo(meeting)
 
 
 def _pieces_of(data: _Data | None) -> tuple[_Piece, ...]:

@@ -499,8 +499,11 @@ class _Communicator:
         rank: int,
         size: int,
         flags: int,
+        host: object,
         /,
     ) -> Self: ...
+    @staticmethod
+    def _job() -> tuple[str | None, int, int, int, int]: ...
     @property
     def device(self) -> Device: ...
     @property

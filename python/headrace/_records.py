@@ -158,3 +158,13 @@ class MemoryPlan(Record):
     proved_bound: int  # what the search has shown that every plan needs
     effort: int  # spent; as a limit, it gives a plan at least as low
     optimal: bool
+
+
+class Job(Record):
+    """This process's place in a job. With no launcher, it is rank 0 of 1."""
+
+    launcher: str | None  # such as "torchrun" or "Open MPI"
+    rank: int  # on all machines
+    size: int
+    local_rank: int  # on this machine
+    local_size: int | None  # if the launcher gives it

@@ -155,6 +155,11 @@ bool hr_library_file_is_named(void *library, const char *prefix) {
            strncmp(strrchr(real.text, '/') + 1, prefix, strlen(prefix)) == 0;
 }
 
+const char *hr_library_path_of(const void *address) {
+    Dl_info info;
+    return dladdr(address, &info) && info.dli_fname ? info.dli_fname : "";
+}
+
 typedef struct library_cursor {
     size_t skips;
     hr_path *path;
@@ -180,8 +185,7 @@ bool hr_library_find_other(const char *symbol, const void *known, hr_path *out_p
 
 hr_status hr_library_own_folder(hr_path *out_folder) {
     static const char anchor = 0;
-    Dl_info info;
-    const char *slash = dladdr(&anchor, &info) ? strrchr(info.dli_fname, '/') : NULL;
+    const char *path = hr_library_path_of(&anchor), *slash = strrchr(path, '/');
     if (!slash) return HR_ERROR(HR_ERROR_NOT_FOUND, "cannot tell where Headrace is installed");
-    return hr_path_format(out_folder, "%.*s", (int)(slash - info.dli_fname), info.dli_fname);
+    return hr_path_format(out_folder, "%.*s", (int)(slash - path), path);
 }

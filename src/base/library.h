@@ -29,6 +29,8 @@ const char *hr_library_bind(void *library, const hr_library_symbol *symbols, siz
 
 // The file that it came from. It lasts until the library is closed.
 const char *hr_library_path(void *library);
+// Likewise, of the one that holds `address`. Empty if that is not known.
+const char *hr_library_path_of(const void *address);
 
 // Whether the name of that file starts with `prefix`, once links have been followed.
 bool hr_library_file_is_named(void *library, const char *prefix);

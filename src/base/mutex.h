@@ -15,7 +15,7 @@
 //   - an allocator's lock, a platform's registration_lock;
 //   - a graph's lock, then its shared block's, then that of the list of captures, then that of the
 //     graph being captured;
-//   - MPI's start_lock, a communicator's lock;
+//   - MPI's load_lock, its start_lock, a communicator's lock;
 //   - the timeline's lock.
 //
 // The rest follow. Assertions check the order of those whose `level` is set, and that none of those

@@ -60,6 +60,8 @@ static const struct definition {
                                      4096, NULL},
     [HR_SETTING_COMM_TIMEOUT_SECONDS] = {"comm_timeout_seconds", "HEADRACE_COMM_TIMEOUT_SECONDS",
                                          "300", COUNT, 100000000, NULL},
+    [HR_SETTING_MPI_LIBRARY] = {"mpi_library", "HEADRACE_MPI_LIBRARY", "", TEXT, 0,
+                                "MPI has been loaded; set it before asking for collectives"},
     [HR_SETTING_EXIT_TIMEOUT_SECONDS] = {"exit_timeout_seconds", "HEADRACE_EXIT_TIMEOUT_SECONDS",
                                          "300", NUMBER, 100000000, NULL},
     [HR_SETTING_RECORD] = {"record", "HEADRACE_RECORD", "", TEXT, 0,

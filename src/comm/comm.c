@@ -1,9 +1,11 @@
 // A collective is queued as a native call of the device's own library, or as a host function that
-// runs MPI, between two copies if the host cannot touch the memory. One that fails breaks the
-// communicator, since the ranks are then out of step; each later one fails with the first cause.
+// runs a host link, between two copies if the host cannot touch the memory. One that fails breaks
+// the communicator, since the ranks are then out of step; each later one fails with the first
+// cause.
 #include "comm/comm.h"
 
-#include "comm/mpi_link.h"
+#include "comm/host_link.h"
+#include "comm/mpi/library.h"
 #include "comm/watchdog.h"
 #include "memory/allocate.h"
 
@@ -14,19 +16,19 @@ typedef struct host_collective {
     bool has_failed;
 } host_collective;
 
-static bool run_on_mpi(const hr_comm_call *call, hr_point after) {
+static bool run_on_host(const hr_comm_call *call, hr_point after) {
     hr_comm *comm = call->comm;
     if (comm->failure) return false;
     hr_status status = hr_explain(hr_failure_report(after), "rank %d skipped its %s", comm->rank,
                                   hr_collective_name(call->command.kind));
-    if (status == HR_OK) status = hr_mpi_run(comm->mpi, &call->command);
-    if (status != HR_OK) hr_mpi_abandon(comm->mpi, hr_comm_break(comm));
+    if (status == HR_OK) status = hr_host_link_run(comm->host, &call->command);
+    if (status != HR_OK) hr_host_link_abandon(comm->host, hr_comm_break(comm));
     return status == HR_OK;
 }
 
 static void run_call(hr_call *call) {
     const host_collective *self = (const host_collective *)call;
-    if (self->is_done ? !self->has_failed : run_on_mpi(&self->work, call->point)) return;
+    if (self->is_done ? !self->has_failed : run_on_host(&self->work, call->point)) return;
     hr_stream_fail(call->point.stream, call->point.number,
                    hr_collective_name(self->work.command.kind), self->work.comm->failure);
 }
@@ -36,12 +38,12 @@ static hr_status submit_to_host(hr_stream *stream, const hr_comm_call *call,
                                 hr_operation *operation) {
     host_collective host = {{.run = run_call}, *call, false, false};
     // Without MPI_THREAD_MULTIPLE the stream's thread may not call MPI, so the caller does.
-    if (call->comm->mpi && !hr_mpi_takes_any_thread()) {
+    if (call->comm->transport == HR_TRANSPORT_MPI && !hr_mpi_takes_any_thread()) {
         HR_TRY(hr_mpi_check_thread());
         hr_point before = hr_stream_latest(stream);
         HR_TRY(hr_point_wait(before, HR_FOREVER));
         host.is_done = true;
-        host.has_failed = !run_on_mpi(call, before);
+        host.has_failed = !run_on_host(call, before);
     }
     operation->may_fail = true;
     return hr_stream_call(stream, operation, &host.call, sizeof host);

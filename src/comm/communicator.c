@@ -17,10 +17,7 @@ const char *hr_comm_break(hr_comm *comm) {
 hr_device *hr_comm_device(const hr_comm *comm) { return comm->device; }
 int hr_comm_rank(const hr_comm *comm) { return comm->rank; }
 int hr_comm_size(const hr_comm *comm) { return comm->size; }
-
-hr_transport hr_comm_transport(const hr_comm *comm) {
-    return comm->watchdog ? HR_TRANSPORT_DEVICE : HR_TRANSPORT_MPI;
-}
+hr_transport hr_comm_transport(const hr_comm *comm) { return comm->transport; }
 
 // ---- Exit: other ranks depend on the queued collectives, so a clean exit waits for them ----
 

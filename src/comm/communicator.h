@@ -16,14 +16,16 @@ struct hr_comm {
     int rank, size;
     uint64_t timeout;
     bool is_unchecked;
-    unsigned forks;          // hr_fork_count when it was made
-    struct hr_mpi_link *mpi; // exactly one of these two is set
+    unsigned forks; // hr_fork_count when it was made
+    hr_transport transport;
+    struct hr_host_link *host; // exactly one of these two is set
     struct hr_watchdog *watchdog;
     _Atomic(const char *) failure; // set once: why it is broken
 
     hr_mutex lock; // may be held while a stream's queue is full
     hr_point last; // lock or the list's, and both to write; the end of the latest collective
-    hr_resolved_span stage; // lock; pinned memory through which MPI reaches the device's, or none
+    hr_resolved_span
+        stage; // lock; pinned memory through which `host` reaches the device's, or none
 };
 
 // Breaks it with the calling thread's message, unless it is broken. Returns the first cause.

@@ -1,6 +1,7 @@
 // Creating and destroying a communicator, and choosing its transport.
 #include "base/settings.h"
-#include "comm/mpi_link.h"
+#include "comm/mpi/library.h"
+#include "comm/mpi/link.h"
 #include "comm/watchdog.h"
 #include "stream/retire.h"
 
@@ -22,13 +23,14 @@ static hr_status find_device_library(const hr_device *device) {
 }
 
 static hr_status check_known(hr_transport transport) {
-    if ((unsigned)transport <= HR_TRANSPORT_DEVICE) return HR_OK;
+    if ((unsigned)transport <= HR_TRANSPORT_HOST) return HR_OK;
     return HR_ERROR(HR_ERROR_INVALID, "there is no transport %d", (int)transport);
 }
 
 hr_status hr_transport_check(hr_device *device, hr_transport transport) {
     HR_TRY(check_known(transport));
     if (transport == HR_TRANSPORT_MPI) return hr_mpi_load();
+    if (transport == HR_TRANSPORT_HOST) return HR_OK;
     HR_TRY(hr_device_resolve(&device));
     hr_status status = find_device_library(device);
     return status == HR_OK || transport == HR_TRANSPORT_DEVICE ? status : hr_mpi_load();
@@ -43,17 +45,28 @@ hr_status hr_comm_make_id(hr_device *device, hr_comm_id *out_id) {
 
 // ---- Creation ----
 
-static hr_status join_by_id(hr_comm *comm, const hr_comm_desc *desc) {
-    if (desc->mpi_comm || desc->transport == HR_TRANSPORT_MPI) {
-        return HR_ERROR(HR_ERROR_INVALID, "an id is for the device's own library, not for MPI");
+static hr_status take_rank(hr_comm *comm, int rank, int size) {
+    if (rank < 0 || rank >= size) {
+        return HR_ERROR(HR_ERROR_INVALID, "there is no rank %d among %d", rank, size);
     }
-    if (desc->rank < 0 || desc->rank >= desc->size) {
-        return HR_ERROR(HR_ERROR_INVALID, "there is no rank %d among %d", desc->rank, desc->size);
-    }
+    comm->rank = rank;
+    comm->size = size;
+    return HR_OK;
+}
+
+static hr_status join_by_id(hr_comm *comm, const hr_comm_id *id) {
     HR_TRY(find_device_library(comm->device));
-    comm->rank = desc->rank;
-    comm->size = desc->size;
-    return hr_watchdog_open(comm, desc->id);
+    comm->transport = HR_TRANSPORT_DEVICE;
+    return hr_watchdog_open(comm, id);
+}
+
+static void close_host_link(hr_comm *comm) {
+    hr_host_link_close(comm->host);
+    if (comm->transport == HR_TRANSPORT_HOST) { // MPI's frees itself, when it can
+        free(comm->host->out_stage);
+        free(comm->host);
+    }
+    comm->host = NULL;
 }
 
 // The ranks agree on a transport by an all-reduce that takes the maximum of each byte.
@@ -62,18 +75,15 @@ typedef struct handshake {
     hr_comm_id id; // zeros, but from rank 0
 } handshake;
 
-// If every rank has the device's own library, MPI only hands out the id and is then closed.
-static hr_status join_by_mpi(hr_comm *comm, const hr_comm_desc *desc) {
-    if (desc->rank || desc->size) {
-        return HR_ERROR(HR_ERROR_INVALID, "without an id, it is MPI that gives the rank and size");
-    }
-    HR_TRY(hr_mpi_open(desc->mpi_comm, comm->timeout, &comm->mpi, &comm->rank, &comm->size));
+// If every rank has the device's own library, the host link only hands out the id and is closed.
+static hr_status join_by_host_link(hr_comm *comm, const hr_comm_desc *desc) {
     handshake all = {.needs_own = desc->transport == HR_TRANSPORT_DEVICE,
                      .is_checked = !comm->is_unchecked,
                      .is_unchecked = comm->is_unchecked};
-    hr_status own = desc->transport == HR_TRANSPORT_MPI
-                        ? HR_ERROR(HR_ERROR_INVALID, "this rank asks for MPI, but not all do")
-                        : find_device_library(comm->device);
+    hr_status own =
+        desc->transport == comm->transport
+            ? HR_ERROR(HR_ERROR_INVALID, "this rank asks for the host's transport, but not all do")
+            : find_device_library(comm->device);
     if (own == HR_OK && comm->rank == 0) own = comm->device->backend->comm_make_id(&all.id);
     all.cannot_use_own = own != HR_OK;
     hr_collective_command command = {.kind = HR_ALL_REDUCE,
@@ -83,7 +93,11 @@ static hr_status join_by_mpi(hr_comm *comm, const hr_comm_desc *desc) {
                                      .source = hr_address_of(&all),
                                      .target_size = sizeof all,
                                      .source_size = sizeof all};
-    HR_TRY(hr_mpi_run(comm->mpi, &command));
+    hr_status status = hr_host_link_run(comm->host, &command);
+    if (status != HR_OK) {
+        hr_host_link_abandon(comm->host, hr_comm_break(comm));
+        return HR_ERROR(status, "%s", comm->failure);
+    }
     if (all.is_checked && all.is_unchecked) {
         return HR_ERROR(HR_ERROR_INVALID, "some ranks ask for unchecked collectives, but not all");
     }
@@ -92,13 +106,53 @@ static hr_status join_by_mpi(hr_comm *comm, const hr_comm_desc *desc) {
         if (own != HR_OK) return own;
         return HR_ERROR(HR_ERROR_UNSUPPORTED, "another rank cannot use its device's own library");
     }
-    hr_mpi_close(comm->mpi);
-    comm->mpi = NULL;
-    return hr_watchdog_open(comm, &all.id);
+    close_host_link(comm);
+    return join_by_id(comm, &all.id);
+}
+
+// The link takes over the transport, which leaves nothing there to close.
+static hr_status open_host_link(hr_comm *comm, hr_host_transport *transport) {
+    hr_host_link *link = malloc(sizeof *link);
+    if (!link || hr_host_link_init(link, *transport, comm->rank, comm->size) != HR_OK) {
+        free(link);
+        return HR_NO_HOST_MEMORY();
+    }
+    transport->close = NULL;
+    comm->host = link;
+    return HR_OK;
+}
+
+static hr_status join(hr_comm *comm, const hr_comm_desc *desc, hr_host_transport *transport) {
+    if (desc->id) {
+        if (desc->mpi_comm || desc->host_transport ||
+            (desc->transport != HR_TRANSPORT_BEST && desc->transport != HR_TRANSPORT_DEVICE)) {
+            return HR_ERROR(HR_ERROR_INVALID,
+                            "an id is for the device's own library, not for MPI or its like");
+        }
+        HR_TRY(take_rank(comm, desc->rank, desc->size));
+        return join_by_id(comm, desc->id);
+    }
+    if (desc->host_transport) {
+        if (desc->mpi_comm || desc->transport == HR_TRANSPORT_MPI) {
+            return HR_ERROR(HR_ERROR_INVALID, "a host_transport takes the place of MPI");
+        }
+        HR_TRY(take_rank(comm, desc->rank, desc->size));
+        comm->transport = HR_TRANSPORT_HOST;
+        HR_TRY(open_host_link(comm, transport));
+    } else if (desc->transport == HR_TRANSPORT_HOST) {
+        return HR_ERROR(HR_ERROR_INVALID, "HR_TRANSPORT_HOST needs a host_transport");
+    } else if (desc->rank || desc->size) {
+        return HR_ERROR(HR_ERROR_INVALID, "without an id, it is MPI that gives the rank and size");
+    } else {
+        comm->transport = HR_TRANSPORT_MPI;
+        HR_TRY(hr_mpi_open(desc->mpi_comm, comm->timeout, &comm->host));
+        HR_TRY(take_rank(comm, comm->host->rank, comm->host->size));
+    }
+    return join_by_host_link(comm, desc);
 }
 
 static void close_and_free(hr_comm *comm) {
-    if (comm->mpi) hr_mpi_close(comm->mpi);
+    if (comm->host) close_host_link(comm);
     if (comm->watchdog) hr_watchdog_close(comm);
     if (comm->stage.impl) (void)hr_buffer_release(comm->stage.access.buffer);
     hr_comm_free(comm);
@@ -109,10 +163,8 @@ static void destroy(void *comm) {
     if (((hr_comm *)comm)->forks == hr_fork_count()) close_and_free(comm);
 }
 
-hr_status hr_comm_create(hr_device *device, const hr_comm_desc *desc, hr_comm **out_comm) {
-    HR_REQUIRE(out_comm);
-    hr_comm_desc asked = {0};
-    if (desc) HR_TRY(hr_struct_read(&asked, sizeof asked, desc, "hr_comm_desc"));
+static hr_status create(hr_device *device, hr_comm_desc asked, hr_host_transport *transport,
+                        hr_comm **out_comm) {
     HR_TRY(check_known(asked.transport));
     if (asked.flags & ~(unsigned)HR_COMM_UNCHECKED) {
         return HR_ERROR(HR_ERROR_INVALID, "unknown flags for a communicator: %#x", asked.flags);
@@ -127,15 +179,32 @@ hr_status hr_comm_create(hr_device *device, const hr_comm_desc *desc, hr_comm **
                       .is_unchecked = asked.flags & HR_COMM_UNCHECKED,
                       .forks = hr_fork_count()};
     hr_list_init(&comm->link);
-    hr_status status = asked.id ? join_by_id(comm, &asked) : join_by_mpi(comm, &asked);
+    hr_status status = join(comm, &asked, transport);
     if (status == HR_OK) status = hr_comm_register(comm);
     if (status != HR_OK) {
         close_and_free(comm);
         return hr_explain(status, "cannot make a communicator");
     }
-    if (comm->mpi && comm->size > 1) hr_spin_enable_yield();
+    if (comm->host && comm->size > 1) hr_spin_enable_yield();
     *out_comm = comm;
     return HR_OK;
+}
+
+hr_status hr_comm_create(hr_device *device, const hr_comm_desc *desc, hr_comm **out_comm) {
+    HR_REQUIRE(out_comm);
+    hr_comm_desc asked = {0};
+    hr_host_transport transport = {0};
+    if (desc) HR_TRY(hr_struct_read(&asked, sizeof asked, desc, "hr_comm_desc"));
+    if (asked.host_transport) {
+        HR_TRY(hr_struct_read(&transport, sizeof transport, asked.host_transport,
+                              "hr_host_transport"));
+        HR_REQUIRE(transport.run);
+        HR_REQUIRE(transport.abandon);
+        HR_REQUIRE(transport.close);
+    }
+    hr_status status = create(device, asked, &transport, out_comm);
+    if (transport.close) transport.close(transport.user);
+    return status;
 }
 
 void hr_comm_retain(hr_comm *comm) {

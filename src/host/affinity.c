@@ -43,9 +43,8 @@ static void find_gpus(inputs *in, hr_affinity_plan *plan) {
     for (size_t i = 0; i < gpus.count; i++) in->devices[in->device_count++] = gpus.items[i];
 }
 
-// Leaves a device, or NULL, for each rank.
-static hr_status choose_devices(inputs *in, hr_affinity_plan *plan) {
-    size_t room = hr_max(hr_max(HR_MAX_GPUS, in->desc.pci_address_count), plan->share_count);
+static hr_status list_devices(inputs *in, hr_affinity_plan *plan) {
+    size_t room = hr_max(hr_max(HR_MAX_GPUS, in->desc.pci_address_count), in->topology.core_count);
     in->devices = (const hr_pci_device **)calloc(room, sizeof(void *));
     if (!in->devices) return HR_NO_HOST_MEMORY();
     if (in->desc.pci_address_count) {
@@ -53,10 +52,14 @@ static hr_status choose_devices(inputs *in, hr_affinity_plan *plan) {
     } else if (!(in->desc.flags & HR_AFFINITY_NO_DEVICES)) {
         find_gpus(in, plan);
     }
+    return HR_OK;
+}
+
+// Leaves a device, or NULL, for each rank.
+static void deal_devices(inputs *in, const hr_affinity_plan *plan) {
     for (size_t rank = in->device_count; rank < plan->share_count; rank++) {
         in->devices[rank] = in->device_count ? in->devices[rank % in->device_count] : NULL;
     }
-    return HR_OK;
 }
 
 // ---- Cores ----
@@ -84,19 +87,24 @@ static hr_status read_cores(inputs *in, bool *out_is_confined) {
     return HR_OK;
 }
 
-static hr_status count_ranks(const inputs *in, size_t *out_count) {
+static hr_status count_ranks(const inputs *in, hr_affinity_plan *plan) {
     const hr_launcher *launcher = &in->launcher;
-    *out_count = (size_t)(in->desc.rank_count ? in->desc.rank_count : launcher->count);
-    if (*out_count == 0) {
+    size_t count = (size_t)(in->desc.rank_count ? in->desc.rank_count : launcher->count);
+    size_t cores = in->topology.core_count;
+    if (count == 0 && launcher->most) {
+        count = hr_min((size_t)launcher->most, in->device_count ? in->device_count : cores);
+        NOTE(plan, "%s does not count this machine's ranks, so they are taken to be %zu.\n",
+             launcher->name, count);
+    } else if (count == 0) {
         return HR_ERROR(HR_ERROR_INVALID,
                         "%s is set, but %s is not, so the ranks cannot be counted",
                         launcher->rank_variable, launcher->count_variable);
     }
-    size_t cores = in->topology.core_count;
-    if (*out_count <= cores) return HR_OK;
+    plan->share_count = hr_max(count, 1);
+    if (plan->share_count <= cores) return HR_OK;
     hr_cpu_set cpus = hr_topology_cpus(&in->topology);
     return HR_ERROR(HR_ERROR_STATE, "%zu ranks need a core each, but CPUs %s make only %zu core%s",
-                    *out_count, HR_CPUS(&cpus), cores, cores == 1 ? "" : "s");
+                    plan->share_count, HR_CPUS(&cpus), cores, cores == 1 ? "" : "s");
 }
 
 // ---- Plans ----
@@ -132,7 +140,10 @@ static hr_status make_plan(inputs *in, hr_affinity_plan *plan) {
     bool is_confined = false;
     HR_TRY(read_cores(in, &is_confined));
     plan->share_count = 1;
-    if (!is_confined) HR_TRY(count_ranks(in, &plan->share_count));
+    if (!is_confined) {
+        HR_TRY(list_devices(in, plan));
+        HR_TRY(count_ranks(in, plan));
+    }
     plan->shares = calloc(plan->share_count, sizeof *plan->shares);
     if (!plan->shares) return HR_NO_HOST_MEMORY();
 
@@ -144,7 +155,7 @@ static hr_status make_plan(inputs *in, hr_affinity_plan *plan) {
         }
         return HR_OK;
     }
-    HR_TRY(choose_devices(in, plan));
+    deal_devices(in, plan);
     HR_TRY(hr_cores_divide(&in->topology, in->devices, plan->share_count,
                            in->desc.flags & HR_AFFINITY_USE_REMOTE, plan->shares));
     note_locality(in, plan);

@@ -63,6 +63,7 @@ static void plan_affinity(void) {
     assert_ok(hr_affinity_plan_create(&desc, &made));
     assert_true(hr_cpu_set_count(&hr_affinity_plan_own_share(made)->cpus) > 0);
     hr_affinity_plan_release(made);
+    lookups = 0;
     desc.topology = STORED_TRACE;
     assert_fails(hr_affinity_plan_create(&desc, &made),
                  *hidden ? HR_ERROR_UNSUPPORTED : HR_ERROR_INVALID,

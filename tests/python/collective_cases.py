@@ -14,6 +14,7 @@ from conftest import KERNELS, PATIENCE, Gate
 DTYPES = ["uint8", "int8", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64"]
 REDUCTIONS = {"sum": np.sum, "product": np.prod, "min": np.min, "max": np.max, "mean": np.mean}
 TRAY = 1 << 20  # the most bytes that MPI is given at once
+TRANSPORT = "gloo" if hr.get_job().launcher == "torchrun" else "mpi"
 CASES = []
 
 
@@ -461,8 +462,8 @@ def main():
     a_forked_child_is_refused(hr.Communicator("cpu"))
     for name in sys.argv[1:]:
         hr.set_device(name)
-        comm = hr.Communicator(transport="mpi")
-        assert (comm.size, comm.transport, comm.device) == (3, "mpi", hr.Device(name))
+        comm = hr.Communicator(transport=TRANSPORT)
+        assert (comm.size, comm.transport, comm.device) == (3, TRANSPORT, hr.Device(name))
         for function in CASES:
             function(comm)
             comm.device.synchronize()

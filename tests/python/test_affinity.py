@@ -273,7 +273,7 @@ def test_linuxs_files_give_the_plans_that_hwloc_does(
         from headrace import affinity
         for path, os.environ["HWLOC_FSROOT"], cpus in {cases}:
             os.environ["MASK"] = " ".join(map(str, cpus))
-            for ranks in 1, 3, 4, 5:
+            for ranks in 1, 2, 3, 4:
                 for remote in False, True:
                     ours = affinity.plan(ranks, use_remote=remote)
                     theirs = affinity.plan(ranks, use_remote=remote, topology=path)
@@ -499,6 +499,10 @@ def test_only_the_cpus_that_are_asked_for_are_divided(machine):
         ("SLURM_LOCALID=1 SLURM_NTASKS_PER_NODE=2", 1, 2),
         ("LOCAL_RANK=1 SLURM_LOCALID=1 SLURM_NTASKS_PER_NODE=2", 1, 2),
         ("LOCAL_RANK=-1", 0, 1),
+        ("LOCAL_RANK=1 LOCAL_SIZE=2", 1, 2),
+        ("PADDLE_LOCAL_RANK=2 PADDLE_LOCAL_SIZE=3", 2, 3),
+        ("DEVICE_ID=1 RANK_SIZE=2 MS_WORKER_NUM=2", 1, 2),
+        ("DEVICE_ID=1", 0, 1),
         ("SLURM_LOCALID=2 SLURM_STEP_TASKS_PER_NODE=4(x2),3,1 SLURM_NODEID=2", 2, 3),
         ("SLURM_LOCALID=3 SLURM_TASKS_PER_NODE=4(x2),3 SLURM_NODEID=1", 3, 4),
         ("SLURM_LOCALID=0 SLURM_TASKS_PER_NODE=4 ENVIRONMENT=BATCH", 0, 1),
@@ -509,6 +513,14 @@ def test_the_launchers_variables_give_the_rank(machine, monkeypatch, variables, 
         monkeypatch.setenv(*each.split("="))
     plan = affinity.plan(topology=machine([(4, [])]))
     assert (plan.own.rank, len(plan.shares)) == (rank, count)
+
+
+def test_msruns_ranks_on_one_of_several_machines_are_counted_by_its_devices(machine, monkeypatch):
+    for name, value in {"DEVICE_ID": "1", "RANK_SIZE": "16", "MS_WORKER_NUM": "16"}.items():
+        monkeypatch.setenv(name, value)
+    plan = affinity.plan(topology=machine([(4, [ASCEND])], [(4, [ASCEND])]))
+    assert (len(plan.shares), plan.own.numa_nodes) == (2, [1])
+    assert "taken to be 2" in plan.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -237,6 +237,40 @@ def test_waiting_for_a_rank_that_never_arrives_sleeps_and_then_fails():
 
 # ---- Launchers ----
 
+TORCH = "RANK=5 WORLD_SIZE=8 LOCAL_RANK=1"
+SLURM = "SLURM_PROCID=5 SLURM_STEP_NUM_TASKS=8 SLURM_LOCALID=1 SLURM_STEP_TASKS_PER_NODE=4(x2)"
+OPEN_MPI = "@RANK=5 @SIZE=8 @LOCAL_RANK=1 @LOCAL_SIZE=4".replace("@", "OMPI_COMM_WORLD_")
+
+
+@pytest.mark.usefixtures("no_launcher")
+@pytest.mark.parametrize(
+    ("launcher", "variables"),
+    [
+        ("torchrun", f"{TORCH} LOCAL_WORLD_SIZE=4"),
+        ("torchrun", f"{TORCH} LOCAL_WORLD_SIZE=4 TORCHELASTIC_RUN_ID=none {SLURM}"),
+        ("DeepSpeed", f"{TORCH} LOCAL_SIZE=4 CROSS_RANK=1"),
+        (
+            "Paddle",
+            "PADDLE_TRAINER_ID=5 PADDLE_TRAINERS_NUM=8 PADDLE_LOCAL_RANK=1 PADDLE_LOCAL_SIZE=4",
+        ),
+        ("msrun", "RANK_ID=5 RANK_SIZE=8 DEVICE_ID=1 MS_WORKER_NUM=8"),
+        ("Horovod", "HOROVOD_RANK=5 HOROVOD_SIZE=8 HOROVOD_LOCAL_RANK=1 HOROVOD_LOCAL_SIZE=4"),
+        ("Open MPI", f"{OPEN_MPI} SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2"),
+        ("Open MPI", f"{OPEN_MPI} {TORCH}"),  # as a script has copied them
+        ("Open MPI", f"{OPEN_MPI} RANK=0 WORLD_SIZE=1 DEVICE_ID=3"),
+        ("MPICH", "PMI_RANK=5 PMI_SIZE=8 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=4"),
+        ("Slurm", SLURM),
+        ("Slurm", f"{SLURM} {TORCH}"),
+    ],
+)
+def test_each_launcher_gives_a_rank_and_a_size(monkeypatch, launcher, variables):
+    alone = {"launcher": None, "rank": 0, "size": 1, "local_rank": 0, "local_size": 1}
+    assert vars(hr.get_job()) == alone
+    for each in variables.split():
+        monkeypatch.setenv(*each.split("="))
+    local_size = None if launcher == "msrun" else 4
+    assert tuple(vars(hr.get_job()).values()) == (launcher, 5, 8, 1, local_size)
+
 
 @pytest.mark.parametrize(
     ("rank", "size"),
@@ -297,7 +331,7 @@ def test_a_communicator_that_may_be_another_mpis_is_refused(build_library):
             print(error)
         assert reduce(hr.Communicator()) == 1
         """
-    assert f"may belong to {other}, but Headrace was built for" in output_of(on_ranks(1, script))
+    assert f"may belong to {other}, but Headrace has loaded" in output_of(on_ranks(1, script))
 
 
 def test_a_clean_exit_receives_every_message(build_library):
@@ -393,6 +427,22 @@ def test_the_inventory_says_whether_mpi_works(headrace, in_new_process, build_li
         """,
         **hidden,
     )
+
+
+def test_an_mpi_that_is_missing_is_explained_and_is_found_once_it_is_there(
+    in_new_process, tmp_path
+):
+    script = f"""
+        hr.set_setting("mpi_library", "{tmp_path}/libmpi.so")
+        assert "the mpi_library setting" in hr.Communicator.absence("cpu", "mpi")
+        hr.set_setting("mpi_library", "libm.so.6")
+        assert "lacks MPI_Init_thread" in hr.Communicator.absence("cpu", "mpi")
+        hr.set_setting("mpi_library", "libmpi.so.40")
+        assert hr.Communicator.absence("cpu", "mpi") is None
+        with raises(RuntimeError, "MPI has been loaded"):
+            hr.set_setting("mpi_library", "")
+    """
+    in_new_process(script)
 
 
 def test_the_communication_stream_is_the_runtimes(cpu):

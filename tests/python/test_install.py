@@ -1,6 +1,7 @@
 """Each way of installing Headrace runs the first program, with the sources and the build gone."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -96,7 +97,8 @@ def prefix(tmp_path_factory):
     """A CMake installation, in another place than the one that it was configured for."""
     folder = tmp_path_factory.mktemp("cmake")
     sources = copy_sources(folder / "sources")
-    run("cmake", "-B", "build", "-G", "Ninja", "-DCMAKE_INSTALL_LIBDIR=lib", cwd=sources)
+    options = "-DCMAKE_INSTALL_LIBDIR=lib", "-DHEADRACE_BUILD_STATIC=ON"
+    run("cmake", "-B", "build", "-G", "Ninja", *options, cwd=sources)
     run("cmake", "--build", "build", cwd=sources)
     run("cmake", "--install", "build", "--prefix", folder / "prefix", cwd=sources)
     shutil.rmtree(sources)
@@ -105,6 +107,59 @@ def prefix(tmp_path_factory):
 
 def test_cmake_finds_the_package(prefix, tmp_path):
     build_with_cmake_and_use(f"-DCMAKE_PREFIX_PATH={prefix}", tmp_path)
+
+
+def test_the_static_library_holds_the_simulator_and_hides_its_own_names(prefix, tmp_path):
+    shutil.copy(ROOT / "examples" / "first.c", tmp_path)
+    (tmp_path / "CMakeLists.txt").write_text(CONSUMER.replace("::headrace", "::headrace_static"))
+    run("cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
+    run("cmake", "--build", "build", cwd=tmp_path)
+    assert "libheadrace" not in run("ldd", "build/first", cwd=tmp_path)
+    variables = {"HEADRACE_DEVICE": "sim", "HEADRACE_CACHE_DIR": str(tmp_path / "cache")}
+    assert "on sim:0" in run("build/first", cwd=tmp_path, HEADRACE_RECORD="trace", **variables)
+    assert (
+        b"main" in (tmp_path / "trace").read_bytes()
+    )  # the program's frames are not taken for ours
+
+    def names(*options):
+        listing = run("nm", "--defined-only", "--format=posix", *options, cwd=prefix / "lib")
+        return set(re.findall(r"^(\w+)\S* [B-Z] ", listing, re.MULTILINE))
+
+    extra = names("-g", "libheadrace.a") - names("-D", "libheadrace.so")
+    assert {name.rpartition("_")[0] for name in extra} == {"hr_plugin_entry"}
+
+
+PARENT = f"""\
+cmake_minimum_required(VERSION 3.22)
+project(Parent C)
+add_subdirectory("{ROOT}" headrace)
+add_executable(sim "{ROOT}/examples/first.c")
+target_link_libraries(sim PRIVATE Headrace::headrace)
+
+function(list_targets folder)
+  get_property(targets DIRECTORY "${{folder}}" PROPERTY BUILDSYSTEM_TARGETS)
+  file(APPEND ${{CMAKE_BINARY_DIR}}/targets "${{targets}};")
+  get_property(folders DIRECTORY "${{folder}}" PROPERTY SUBDIRECTORIES)
+  foreach(each IN LISTS folders)
+    list_targets("${{each}}")
+  endforeach()
+endfunction()
+list_targets("{ROOT}")
+"""
+
+
+def test_a_subproject_keeps_to_its_own_names_and_installs_only_if_asked(tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(PARENT)
+    options = [f"-DHEADRACE_BUILD_{part}=ON" for part in ("STATIC", "EXAMPLES")]
+    run("cmake", "-B", "build", "-G", "Ninja", *options, cwd=tmp_path)
+    targets = (tmp_path / "build" / "targets").read_text().replace(";", " ").split()
+    assert "headrace_sim" in targets
+    assert [name for name in targets if not name.startswith("headrace")] == []
+    assert "sim.so" in run("ninja", "-C", "build", "-t", "commands", "sim", cwd=tmp_path)
+    run("cmake", "--install", "build", "--prefix", "prefix", cwd=tmp_path)
+    assert not (tmp_path / "prefix").exists()
+    run("cmake", "-B", "build", "-DHEADRACE_INSTALL=ON", cwd=tmp_path)
+    assert "HeadraceConfig.cmake" in (tmp_path / "build/headrace/cmake_install.cmake").read_text()
 
 
 def test_pkg_config_gives_the_flags(prefix, tmp_path):

@@ -3,7 +3,9 @@
 
 #include "base/fork.h"
 #include "base/library.h"
+#include "base/settings.h"
 #include "comm/communicator.h"
+#include "comm/mpi/search.h"
 #include "host/launcher.h"
 
 #include <stdio.h>
@@ -16,82 +18,82 @@ struct hr_mpi hr_mpi;
 
 // ---- Loading ----
 
-static void *library; // the whole process, if that has an MPI in its global scope
-static bool lacks_symbols;
-static char load_error[512]; // empty if all is well
+static hr_mutex load_lock;
+static void *library; // load_lock; set once, when all that it has to have has been found
 
-// The program's own copy of a symbol, if it has one, is the one that MPI uses.
-static void *find(const char *symbol) {
-    void *address;
-    lacks_symbols |= !hr_library_find(library, symbol, &address);
-    return address;
-}
+HR_FORK_GUARD(mpi_load, .lock = &load_lock)
 
-// Open MPI's constants are the addresses of its variables, which would link us to it.
-#ifdef OMPI_PREDEFINED_GLOBAL
-#undef OMPI_PREDEFINED_GLOBAL
-#define OMPI_PREDEFINED_GLOBAL(type, variable) ((type)find(#variable))
-#endif
-
-static void find_all(void) {
-#define FIND(name) hr_mpi.name = (__typeof__(hr_mpi.name))find("MPI_" #name);
-    HR_MPI_FUNCTIONS(FIND)
-    hr_mpi.world = MPI_COMM_WORLD;
-    hr_mpi.self = MPI_COMM_SELF;
-    hr_mpi.no_comm = MPI_COMM_NULL;
-    hr_mpi.errors_return = MPI_ERRORS_RETURN;
-    const MPI_Datatype dtypes[] = {
-        [HR_UINT8] = MPI_UINT8_T,    [HR_INT8] = MPI_INT8_T,       [HR_UINT32] = MPI_UINT32_T,
-        [HR_INT32] = MPI_INT32_T,    [HR_UINT64] = MPI_UINT64_T,   [HR_INT64] = MPI_INT64_T,
-        [HR_FLOAT16] = MPI_UINT16_T, [HR_BFLOAT16] = MPI_UINT16_T, [HR_FLOAT32] = MPI_FLOAT,
-        [HR_FLOAT64] = MPI_DOUBLE};
-    const MPI_Op reductions[] = {[HR_REDUCE_SUM] = MPI_SUM,
-                                 [HR_REDUCE_PRODUCT] = MPI_PROD,
-                                 [HR_REDUCE_MIN] = MPI_MIN,
-                                 [HR_REDUCE_MAX] = MPI_MAX,
-                                 [HR_REDUCE_MEAN] = MPI_SUM};
-    memcpy((void *)hr_mpi.dtypes, (const void *)dtypes, sizeof hr_mpi.dtypes);
-    memcpy((void *)hr_mpi.reductions, (const void *)reductions, sizeof hr_mpi.reductions);
-}
-
-// Open MPI's handles are pointers, and those of MPICH and its derivatives are numbers.
-static bool has_our_handles(void) {
+// A library that has not the standard's interface may still have this function, which then says so.
+static hr_mpi_abi abi_of(void *candidate) {
+    int (*get_version)(int *out_major, int *out_minor);
+    int major = 0;
+    if (hr_library_find(candidate, "MPI_Abi_get_version", (void *)&get_version) &&
+        get_version(&major, &(int){0}) == HR_MPI_SUCCESS && major > 0)
+        return HR_ABI_STANDARD;
     void *found;
-    bool is_open_mpi = hr_library_find(library, "ompi_mpi_comm_world", &found);
-#ifdef OPEN_MPI
-    return is_open_mpi;
-#else
-    return !is_open_mpi;
-#endif
+    return hr_library_find(candidate, "ompi_mpi_comm_world", &found) ? HR_ABI_OPEN_MPI
+                                                                     : HR_ABI_MPICH;
 }
 
-// Not into the global scope, where it would take the calls that are meant for another MPI.
-static void load(void) {
-    void *found;
-    if (hr_library_open(NULL, &library) != HR_OK ||
-        (!hr_library_find(library, "MPI_Init", &found) &&
-         hr_library_open(HR_MPI_LIBRARY, &library) != HR_OK &&
-         hr_library_open(HR_MPI_FOLDER "/" HR_MPI_LIBRARY, &library) != HR_OK)) {
-        snprintf(load_error, sizeof load_error,
-                 "%s cannot be loaded; install MPI (Debian: openmpi-bin)", HR_MPI_LIBRARY);
-        return;
+// Gives a symbol that it lacks, or NULL. The program's own copy of a variable, if it has one, is
+// the one that MPI uses, and the one that is found.
+static const char *find_all(void *candidate) {
+    const hr_mpi_abi abi = hr_mpi.abi = abi_of(candidate);
+    const char *lacking = NULL;
+#define FIND(symbol, out_pointer) \
+    if (!hr_library_find(candidate, symbol, (void *)(out_pointer)) && !lacking) lacking = (symbol);
+#define FIND_FUNCTION(name, parameters) FIND("MPI_" #name, &hr_mpi.name)
+#define FIND_HANDLE(name, variable, mpich, standard) \
+    hr_mpi.name = abi == HR_ABI_MPICH ? (mpich) : (standard); \
+    if (abi == HR_ABI_OPEN_MPI) { \
+        FIND(#variable, &hr_mpi.name) \
     }
-    find_all();
-    if (!lacks_symbols && has_our_handles()) return;
-    snprintf(load_error, sizeof load_error,
-             "the MPI in this process is not the %s that Headrace was built for; build Headrace "
-             "again",
-             HR_MPI_LIBRARY);
+#define FIND_NUMBER(name, ...) hr_mpi.name = (const int[]){__VA_ARGS__}[abi];
+    HR_MPI_FUNCTIONS(FIND_FUNCTION)
+    HR_MPI_HANDLES(FIND_HANDLE)
+    HR_MPI_NUMBERS(FIND_NUMBER)
+
+    const hr_mpi_datatype dtypes[] = {
+        [HR_UINT8] = hr_mpi.UINT8_T, [HR_INT8] = hr_mpi.INT8_T,     [HR_UINT32] = hr_mpi.UINT32_T,
+        [HR_INT32] = hr_mpi.INT32_T, [HR_UINT64] = hr_mpi.UINT64_T, [HR_INT64] = hr_mpi.INT64_T,
+        [HR_FLOAT32] = hr_mpi.FLOAT, [HR_FLOAT64] = hr_mpi.DOUBLE};
+    const hr_mpi_op reductions[] = {[HR_REDUCE_SUM] = hr_mpi.SUM,
+                                    [HR_REDUCE_PRODUCT] = hr_mpi.PROD,
+                                    [HR_REDUCE_MIN] = hr_mpi.MIN,
+                                    [HR_REDUCE_MAX] = hr_mpi.MAX};
+    memcpy(hr_mpi.dtypes, dtypes, sizeof hr_mpi.dtypes);
+    memcpy(hr_mpi.reductions, reductions, sizeof hr_mpi.reductions);
+    return lacking;
+}
+
+static hr_status load(void) {
+    void *candidate, *init;
+    HR_TRY(hr_mpi_search(&candidate));
+    bool has_init = hr_library_find(candidate, "PMPI_Init", &init);
+    hr_mpi.path = has_init ? hr_library_path_of(init) : hr_library_path(candidate);
+    const char *lacking = find_all(candidate);
+    // Numbers that were meant for MPICH would crash any other.
+    if (!lacking && hr_mpi.abi == HR_ABI_MPICH && !hr_library_find(candidate, "MPIR_Dup_fn", &init))
+        lacking = "MPIR_Dup_fn";
+    if (lacking) {
+        return HR_ERROR(HR_ERROR_UNSUPPORTED,
+                        "%s lacks %s, so it is not MPI 3 with the interface of Open MPI, MPICH or "
+                        "MPI 5",
+                        hr_mpi.path, lacking);
+    }
+    hr_setting_freeze(HR_SETTING_MPI_LIBRARY);
+    library = candidate;
+    return HR_OK;
 }
 
 hr_status hr_mpi_load(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
-    return *load_error ? HR_ERROR(HR_ERROR_UNSUPPORTED, "%s", load_error) : HR_OK;
+    hr_mutex_lock(&load_lock);
+    hr_status status = library ? HR_OK : load();
+    hr_mutex_unlock(&load_lock);
+    return status;
 }
 
-// A handle does not say whose it is, and MPI crashes on another's. Profilers define MPI_Init too,
-// but only an MPI defines PMPI_Init.
+// A handle does not say whose it is, and MPI crashes on another's.
 hr_status hr_mpi_check_is_alone(void) {
     HR_TRY(hr_mpi_load());
     void *ours;
@@ -99,9 +101,9 @@ hr_status hr_mpi_check_is_alone(void) {
     hr_library_find(library, "PMPI_Init", &ours);
     if (!hr_library_find_other("PMPI_Init", ours, &other)) return HR_OK;
     return HR_ERROR(HR_ERROR_UNSUPPORTED,
-                    "the MPI communicator may belong to %s, but Headrace was built for %s; build "
-                    "Headrace and the communicator's maker for the same MPI",
-                    other.text, HR_MPI_FOLDER "/" HR_MPI_LIBRARY);
+                    "the MPI communicator may belong to %s, but Headrace has loaded %s; load the "
+                    "communicator's MPI first, or name it in HEADRACE_MPI_LIBRARY",
+                    other.text, hr_mpi.path);
 }
 
 // ---- Calls ----
@@ -126,10 +128,10 @@ hr_status hr_mpi_enter(void) {
 }
 
 hr_status hr_mpi_leave(int result, const char *name) {
-    char text[MPI_MAX_ERROR_STRING] = "it failed";
-    if (result != MPI_SUCCESS) hr_mpi.Error_string(result, text, &(int){0});
+    char text[HR_MPI_MAX_ERROR_STRING] = "it failed";
+    if (result != HR_MPI_SUCCESS) hr_mpi.Error_string(result, text, &(int){0});
     hr_mutex_unlock(&hr_mpi.lock);
-    return result == MPI_SUCCESS ? HR_OK : HR_ERROR(HR_ERROR_SYSTEM, "%s: %s", name, text);
+    return result == HR_MPI_SUCCESS ? HR_OK : HR_ERROR(HR_ERROR_SYSTEM, "%s: %s", name, text);
 }
 
 // ---- Initialising MPI, if the program has not ----
@@ -143,10 +145,10 @@ static int init_result; // written before INITIALISED
 
 static void *run_mpi_thread(void *unused) {
     int level, is_finalised = 0;
-    init_result = hr_mpi.Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
+    init_result = hr_mpi.Init_thread(NULL, NULL, hr_mpi.THREAD_MULTIPLE, &level);
     hr_counter_set(&phase, INITIALISED);
     hr_counter_wait(&phase, EXITING, 0, HR_FOREVER);
-    if (init_result == MPI_SUCCESS && hr_mpi.Finalized(&is_finalised) == MPI_SUCCESS &&
+    if (init_result == HR_MPI_SUCCESS && hr_mpi.Finalized(&is_finalised) == HR_MPI_SUCCESS &&
         !is_finalised)
         hr_mpi.Finalize();
     hr_counter_set(&phase, FINALISED);
@@ -183,7 +185,7 @@ static hr_status initialise(uint64_t timeout) {
                         "timed out after %g s, waiting for all ranks to start MPI",
                         (double)timeout / HR_SECOND);
     }
-    if (init_result != MPI_SUCCESS) {
+    if (init_result != HR_MPI_SUCCESS) {
         return HR_ERROR(HR_ERROR_SYSTEM, "MPI_Init_thread failed with code %d", init_result);
     }
     // Only now, so that it runs before any handler of MPI's.
@@ -196,21 +198,21 @@ static _Atomic int thread_level;
 static void (*finalize_callback)(void);
 
 // MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
-static int on_finalize(MPI_Comm comm, int key, void *value, void *state) {
+static int on_finalize(hr_mpi_comm comm, int key, void *value, void *state) {
     (void)comm, (void)key, (void)value, (void)state;
     hr_comms_finish();
     hr_mutex_lock(&hr_mpi.lock);
     finalize_callback();
     hr_mpi.is_over = true;
     hr_mutex_unlock(&hr_mpi.lock);
-    return MPI_SUCCESS;
+    return HR_MPI_SUCCESS;
 }
 
-static int never_copy(MPI_Comm comm, int key, void *state, void *value, void *out_value,
+static int never_copy(hr_mpi_comm comm, int key, void *state, void *value, void *out_value,
                       int *out_copies) {
     (void)comm, (void)key, (void)state, (void)value, (void)out_value;
     *out_copies = 0;
-    return MPI_SUCCESS;
+    return HR_MPI_SUCCESS;
 }
 
 static hr_status start(uint64_t timeout) {
@@ -222,7 +224,7 @@ static hr_status start(uint64_t timeout) {
     thread_level = level;
     HR_TRY(hr_mpi_check_thread());
     HR_TRY(HR_MPI_CALL(Comm_create_keyval, never_copy, on_finalize, &key, NULL));
-    return HR_MPI_CALL(Comm_set_attr, hr_mpi.self, key, NULL);
+    return HR_MPI_CALL(Comm_set_attr, hr_mpi.COMM_SELF, key, NULL);
 }
 
 hr_status hr_mpi_start(uint64_t timeout, void (*at_finalize)(void)) {
@@ -239,22 +241,22 @@ hr_status hr_mpi_start(uint64_t timeout, void (*at_finalize)(void)) {
 
 // An MPI that does not know the launcher makes each process a world of its own, silently.
 hr_status hr_mpi_check_job(void) {
-    hr_job job;
+    hr_launcher job;
     int size = 0;
     HR_TRY(hr_launcher_find_job(&job));
-    HR_TRY(HR_MPI_CALL(Comm_size, hr_mpi.world, &size));
-    if (size >= job.size) return HR_OK;
+    HR_TRY(HR_MPI_CALL(Comm_size, hr_mpi.COMM_WORLD, &size));
+    if (size >= job.count) return HR_OK;
     return HR_ERROR(HR_ERROR_UNSUPPORTED,
                     "the launcher started %d ranks (%s), but MPI joined only %d; start the job "
                     "with the mpirun of %s, or join the ranks by an id, or pass MPI_COMM_SELF for "
                     "a rank on its own",
-                    job.size, job.size_variable, size, HR_MPI_FOLDER "/" HR_MPI_LIBRARY);
+                    job.count, job.count_variable, size, hr_mpi.path);
 }
 
-bool hr_mpi_takes_any_thread(void) { return thread_level == MPI_THREAD_MULTIPLE; }
+bool hr_mpi_takes_any_thread(void) { return thread_level == hr_mpi.THREAD_MULTIPLE; }
 
 hr_status hr_mpi_check_thread(void) {
-    int is_allowed = thread_level >= MPI_THREAD_SERIALIZED;
+    int is_allowed = thread_level >= hr_mpi.THREAD_SERIALIZED;
     if (!is_allowed) HR_TRY(HR_MPI_CALL(Is_thread_main, &is_allowed));
     if (is_allowed) return HR_OK;
     return HR_ERROR(HR_ERROR_STATE, "only the thread that initialised MPI may call it; "
