@@ -33,6 +33,12 @@ test-install: ## Install by wheel, git URL and CMake, and use each result
 test-mpi: ## Run collectives on MPICH, Open MPI 5 and the MPI 5 ABI, and between two network namespaces
 	tools/test-mpi.sh $(ARGS)
 
+test-platforms: ## Build and check on glibc 2.28, musl, aarch64 and free-threaded Python; ARGS chooses
+	tools/test-platforms.sh $(ARGS)
+
+wheel: ## Build a manylinux_2_28 wheel in dist/, audit it, and use it with no compiler
+	tools/wheel.sh
+
 test-numpy: ## Run NumPy's own tests with and without our allocator
 	tools/install-python.sh test
 	$(PYTHON_IN_VENV) -m pytest -m numpy_suites -s $(ARGS)

@@ -67,12 +67,12 @@ static sim_queue *sim_queues; // of all devices
 enum { LAG_STEPS = 4, JOBS_PER_LAG = 8 };
 
 // For queues that are held back: broadcast after every job, and when the host starts to wait.
-static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t progress;
 static size_t queues_held_back;
 static size_t hosts_waiting;
 
 // For copies under a bandwidth: broadcast when one ends, and when an option changes.
-static pthread_cond_t copies_changed = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t copies_changed;
 
 static uint64_t sim_now(void) {
     struct timespec now;
@@ -80,9 +80,24 @@ static uint64_t sim_now(void) {
     return (uint64_t)now.tv_sec * SIM_SECOND + (uint64_t)now.tv_nsec;
 }
 
+// Its deadlines are by sim_now. On Linux, none of these calls can fail.
+static void init_condition(pthread_cond_t *condition) {
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+// Before those of a program that has the static library, which may use a device in one.
+__attribute__((constructor(101))) static void init_conditions(void) {
+    init_condition(&progress);
+    init_condition(&copies_changed);
+}
+
 static void await(pthread_cond_t *condition, uint64_t deadline) {
     struct timespec until = {(time_t)(deadline / SIM_SECOND), (long)(deadline % SIM_SECOND)};
-    pthread_cond_clockwait(condition, &sim_lock, CLOCK_MONOTONIC, &until);
+    pthread_cond_timedwait(condition, &sim_lock, &until);
 }
 
 static void hold_back(uint64_t deadline) {
@@ -412,11 +427,9 @@ static hr_status start_thread(sim_queue *queue) {
 hr_status sim_queue_create(void *device, const hr_queue_desc *desc, void **out_queue) {
     sim_queue *queue = malloc(sizeof *queue);
     if (!queue) return sim_no_host_memory();
-    *queue = (sim_queue){.device = device,
-                         .stream = desc->stream,
-                         .priority = desc->priority,
-                         .has_work = PTHREAD_COND_INITIALIZER,
-                         .tail = &queue->head};
+    *queue = (sim_queue){
+        .device = device, .stream = desc->stream, .priority = desc->priority, .tail = &queue->head};
+    init_condition(&queue->has_work);
     pthread_mutex_lock(&sim_lock);
     hr_status status = sim_admit(device, SIM_CALL_QUEUE);
     if (status == HR_OK) status = start_thread(queue);
@@ -539,8 +552,8 @@ static hr_status record_marker(sim_queue *queue, sim_call call, void **out_marke
     pthread_mutex_lock(&sim_lock);
     hr_status status = marker && job ? sim_inject(queue->device, call) : sim_no_host_memory();
     if (status == HR_OK) {
-        *marker = (sim_marker){
-            .device = queue->device, .references = 1, .reached = PTHREAD_COND_INITIALIZER};
+        *marker = (sim_marker){.device = queue->device, .references = 1};
+        init_condition(&marker->reached);
         *job = (sim_job){.is_marker = true, .marker = marker};
         queue->device->objects++;
         append(queue, job);

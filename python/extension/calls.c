@@ -13,7 +13,7 @@ static _Thread_local struct {
     PyThreadState *thread; // valid while there are any
     int count;
     PyObject *raised; // by someone else's callback, for the call to raise when it ends
-} calls __attribute__((tls_model("initial-exec")));
+} calls FAST_TLS;
 
 // A thread that asks for the GIL after the interpreter has gone crashes. So a callback counts
 // itself in `arriving` before it looks at `exiting`, and the exit sets `exiting` before it looks at

@@ -7,6 +7,13 @@
 
 #include "objects.h"
 
+// For a thread's variable that every call reads. musl cannot load a module that has one.
+#ifdef __GLIBC__
+#define FAST_TLS __attribute__((tls_model("initial-exec")))
+#else
+#define FAST_TLS
+#endif
+
 // Evaluates `call` without the GIL, so it must not use Python, while answering Ctrl-C. True if it
 // gave HR_OK, and otherwise raises.
 #define CALL(call) (call_begin() && call_end(call))

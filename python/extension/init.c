@@ -46,6 +46,21 @@ static bool add_types(PyObject *module) {
     return true;
 }
 
+// The module counts on the GIL, which free-threaded Python turns on for it unless told never to.
+static bool has_gil(void) {
+#ifdef Py_GIL_DISABLED
+    PyObject *answer = call_package("sys", "_is_gil_enabled", "()");
+    if (answer == Py_False) {
+        PyErr_SetString(PyExc_ImportError,
+                        "Headrace needs the GIL; run without PYTHON_GIL=0 and -X gil=0");
+    }
+    Py_XDECREF(answer);
+    return answer == Py_True;
+#else
+    return true;
+#endif
+}
+
 PyMODINIT_FUNC PyInit__native(void); // NOLINT(bugprone-reserved-identifier): Python's choice
 
 PyMODINIT_FUNC PyInit__native(void) {
@@ -55,7 +70,7 @@ PyMODINIT_FUNC PyInit__native(void) {
         .m_doc = "The C library's objects.",
         .m_size = -1,
     };
-    PyObject *module = PyModule_Create(&definition);
+    PyObject *module = has_gil() ? PyModule_Create(&definition) : NULL;
     bool ready = module && add_functions(module) &&
                  PyModule_AddStringConstant(module, "__version__", hr_version()) == 0 &&
                  PyModule_AddIntConstant(module, "_MOST_STREAMS", HR_MAX_GRAPH_STREAMS) == 0 &&

@@ -77,7 +77,7 @@ static pthread_key_t bindings_key; // the thread's list
 static _Thread_local struct {
     const PyObject *blocks;
     uint64_t version;
-} followed __attribute__((tls_model("initial-exec")));
+} followed FAST_TLS;
 
 // These three run without the GIL.
 static void release_choice(choice_kind kind, void *handle) {

@@ -200,12 +200,12 @@ static int replace(const char *target, mode_t mode, const struct stat *old, hr_p
 void hr_file_inherit(int file, const struct stat *old) {
     bool has_group =
         fchown(file, old->st_uid, old->st_gid) == 0 || fchown(file, (uid_t)-1, old->st_gid) == 0;
-    (void)fchmod(file, old->st_mode & (has_group ? ACCESSPERMS : S_IRWXU | S_IRWXO));
+    (void)fchmod(file, old->st_mode & (has_group ? 0777 : 0707));
 }
 
 int hr_file_replace(const char *target, hr_print_function print, void *user) {
     struct stat old;
-    if (stat(target, &old) != 0) return replace(target, DEFFILEMODE, NULL, print, user);
+    if (stat(target, &old) != 0) return replace(target, 0666, NULL, print, user);
     if (access(target, W_OK) != 0) return errno;
     return replace(target, S_IRUSR | S_IWUSR, &old, print, user);
 }

@@ -125,10 +125,10 @@ bool hr_library_find(void *library, const char *symbol, void *out_pointer) {
 
 bool hr_library_find_own(void *library, const char *symbol, void *out_pointer) {
     void *address = dlsym(library, symbol);
-    struct link_map *own = NULL, *holder = NULL;
-    Dl_info info;
-    if (!address || dlinfo(library, RTLD_DI_LINKMAP, &own) != 0 ||
-        !dladdr1(address, &info, (void **)&holder, RTLD_DL_LINKMAP) || holder != own) {
+    struct link_map *map = NULL;
+    Dl_info own, holder;
+    if (!address || dlinfo(library, RTLD_DI_LINKMAP, &map) != 0 || !dladdr(map->l_ld, &own) ||
+        !dladdr(address, &holder) || holder.dli_fbase != own.dli_fbase) {
         address = NULL;
     }
     memcpy(out_pointer, &address, sizeof address);

@@ -32,7 +32,7 @@ const char *hr_status_name(hr_status status) {
     return (size_t)status < HR_COUNT_OF(names) ? names[status] : "an unknown status";
 }
 
-_Thread_local const char *hr_thread_message __attribute__((tls_model("initial-exec")));
+_Thread_local const char *hr_thread_message HR_FAST_TLS;
 
 static pthread_key_t heap_text; // each thread's message, which is freed when the thread ends
 static bool has_key;

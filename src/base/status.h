@@ -2,6 +2,8 @@
 #ifndef HR_BASE_STATUS_H
 #define HR_BASE_STATUS_H
 
+#include "base/libc.h"
+
 #include <headrace/status.h>
 
 // Returns from the calling function if `call` fails.
@@ -33,6 +35,6 @@ hr_status hr_fail_errno(int code, const char *format, ...) __attribute__((format
 
 // The calling thread's latest message, or NULL. Set it to NULL before calling a user's function, so
 // that one which fails without a message is not given an older one.
-extern _Thread_local const char *hr_thread_message __attribute__((tls_model("initial-exec")));
+extern _Thread_local const char *hr_thread_message HR_FAST_TLS;
 
 #endif

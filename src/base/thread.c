@@ -5,7 +5,7 @@
 
 #include <signal.h>
 
-_Thread_local hr_thread hr_this_thread __attribute__((tls_model("initial-exec")));
+_Thread_local hr_thread hr_this_thread HR_FAST_TLS;
 
 static pthread_key_t exit_key;
 static bool has_exit_key;

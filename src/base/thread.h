@@ -32,7 +32,7 @@ typedef struct hr_thread {
     bool shares_cpu;               // with the thread that last woke it, as far as it knows
 } hr_thread;
 
-extern _Thread_local hr_thread hr_this_thread __attribute__((tls_model("initial-exec")));
+extern _Thread_local hr_thread hr_this_thread HR_FAST_TLS;
 
 static inline void *hr_thread_bound(size_t key) {
     return key < hr_this_thread.binding_count ? hr_this_thread.bindings[key].object : NULL;

@@ -55,7 +55,7 @@ static void finish_at_exit(int status, void *unused) {
 hr_status hr_comm_register(hr_comm *comm) {
     static bool has_handler; // lock
     hr_mutex_lock(&lock);
-    bool is_ready = has_handler = has_handler || on_exit(finish_at_exit, NULL) == 0;
+    bool is_ready = has_handler = has_handler || hr_on_exit(finish_at_exit, NULL);
     if (is_ready) hr_list_insert_before(&unfinished, &comm->link);
     hr_mutex_unlock(&lock);
     return is_ready ? HR_OK : HR_NO_HOST_MEMORY();

@@ -5,7 +5,6 @@
 #include "base/text.h"
 
 #include <errno.h>
-#include <linux/mempolicy.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -85,14 +84,14 @@ hr_status hr_pages_allocate(uint64_t size, bool huge, void **out_pointer) {
 }
 
 hr_status hr_affinity_prefer_memory(const hr_cpu_set *numa_nodes) {
-    enum { PREFER_MANY_NODES = 5 }; // MPOL_PREFERRED_MANY, of Linux 5.15
+    enum { PREFER_ONE_NODE = 1, PREFER_MANY_NODES = 5 }; // the second is of Linux 5.15
     HR_REQUIRE(numa_nodes);
     if (hr_cpu_set_is_empty(numa_nodes))
         return HR_ERROR(HR_ERROR_INVALID, "no NUMA node was given");
     // Given several nodes, an older kernel prefers the first.
-    int mode = hr_cpu_set_count(numa_nodes) > 1 ? PREFER_MANY_NODES : MPOL_PREFERRED;
+    int mode = hr_cpu_set_count(numa_nodes) > 1 ? PREFER_MANY_NODES : PREFER_ONE_NODE;
     if (syscall(SYS_set_mempolicy, mode, numa_nodes->words, HR_MAX_CPUS) == 0 ||
-        syscall(SYS_set_mempolicy, MPOL_PREFERRED, numa_nodes->words, HR_MAX_CPUS) == 0)
+        syscall(SYS_set_mempolicy, PREFER_ONE_NODE, numa_nodes->words, HR_MAX_CPUS) == 0)
         return HR_OK;
     int error = errno;
     (void)hr_fail_errno(error, "cannot prefer the memory of NUMA nodes %s", HR_CPUS(numa_nodes));

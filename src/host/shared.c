@@ -1,10 +1,10 @@
 // System V segments, and what can be built on their dying with their last user.
 #include "host/shared.h"
 
+#include "base/futex.h"
 #include "base/sync.h"
 
 #include <errno.h>
-#include <linux/futex.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <sys/stat.h>
@@ -64,7 +64,9 @@ bool hr_process_has_ended(int token) {
 
 void hr_shared_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t timeout) {
     struct timespec time = hr_timespec(timeout);
-    syscall(SYS_futex, word, FUTEX_WAIT, expected, &time);
+    syscall(SYS_futex, word, HR_FUTEX_WAIT, expected, &time);
 }
 
-void hr_shared_wake(_Atomic uint32_t *word) { syscall(SYS_futex, word, FUTEX_WAKE, HR_WAKE_ALL); }
+void hr_shared_wake(_Atomic uint32_t *word) {
+    syscall(SYS_futex, word, HR_FUTEX_WAKE, HR_WAKE_ALL);
+}

@@ -5,7 +5,6 @@
 
 #include <headrace/site.h>
 
-#include <execinfo.h>
 #include <link.h>
 
 // One of three things: a line of source, a return address, or one of those with its callers.
@@ -108,7 +107,7 @@ static int find_own_code(struct dl_phdr_info *module, size_t size, void *unused)
 
 static void prepare_unwinding(void) {
     void *address;
-    backtrace(&address, 1); // the first call loads the unwinder
+    hr_backtrace(&address, 1); // the first call loads the unwinder
     // A static library shares its segment with the program, so cmake/static.ld marks its bounds.
     extern HR_INTERNAL const char hr_code_start[] __attribute__((weak));
     extern HR_INTERNAL const char hr_code_end[] __attribute__((weak));
@@ -136,7 +135,7 @@ static int skip(void *const *addresses, int at, int end, bool own) {
 // by an observer's if it is the user's code that asks. It is the unwinding that costs.
 static size_t unwind(int reach, bool is_from_observer, const hr_site **frames, size_t most) {
     void *addresses[2 * HR_MAX_SITE_FRAMES];
-    int end = backtrace(addresses, reach), at = 0;
+    int end = hr_backtrace(addresses, reach), at = 0;
     for (int runs = 1 + is_from_observer; own_code_size && runs; runs--) {
         at = skip(addresses, skip(addresses, at, end, false), end, true);
     }

@@ -135,33 +135,26 @@ static void finish_at_exit(int status, void *skips_drivers) {
     (void)finish(&(finisher){.deadline = hr_deadline_after(timeout),
                              .skips_drivers = skips_drivers != NULL,
                              .handler = print_loss});
-    // glibc lets a handler do this. It goes on to the remaining ones, with the new status.
-    if (has_loss && status == 0) exit(EXIT_FAILURE);
+    if (has_loss && status == 0) hr_exit_with_failure();
 }
 
 // The exit is to come to a device before its driver's own handlers run.
 static void add_device(const hr_device *device) {
     static _Atomic uint64_t devices_added; // a bit for each, so that a restart adds no handler
     uint64_t bit = (uint64_t)1 << device->ordinal % 64;
-    if (!(atomic_fetch_or(&devices_added, bit) & bit)) (void)on_exit(finish_at_exit, NULL);
+    if (!(atomic_fetch_or(&devices_added, bit) & bit)) hr_on_exit(finish_at_exit, NULL);
 }
 
 // Handlers run latest first, and a driver may add some at any time, as PoCL's compiler does.
 static void add_first_handler(void *unused) {
     (void)unused;
-    (void)on_exit(finish_at_exit, NULL);
+    hr_on_exit(finish_at_exit, NULL);
 }
-
-// How C++ destroys a thread's variables, which `exit` does before it runs any handler.
-// NOLINTBEGIN(bugprone-reserved-identifier)
-extern int __cxa_thread_atexit_impl(void (*destroy)(void *), void *object, void *library);
-extern HR_INTERNAL void *__dso_handle;
-// NOLINTEND(bugprone-reserved-identifier)
 
 // The handler that is added here runs last, for what the program's own have queued.
 __attribute__((constructor)) static void prepare_for_exit(void) {
     static bool skips_drivers = true;
     hr_device_on_start = add_device;
-    (void)on_exit(finish_at_exit, &skips_drivers);
-    (void)__cxa_thread_atexit_impl(add_first_handler, NULL, (void *)&__dso_handle);
+    hr_on_exit(finish_at_exit, &skips_drivers);
+    hr_before_exit(add_first_handler);
 }

@@ -31,7 +31,7 @@ static int open_labelled(const char *path, const char *label, hr_path *out_path)
         if (snprintf(out_path->text, sizeof out_path->text, "%.*s.%s%s%s", (int)(end - path), path,
                      label, number, end) >= PATH_MAX)
             return -1;
-        int file = open(out_path->text, FLAGS | O_EXCL, DEFFILEMODE);
+        int file = open(out_path->text, FLAGS | O_EXCL, 0666);
         if (file >= 0 || errno != EEXIST) return file;
     }
 }
@@ -59,7 +59,7 @@ static hr_status refuse(const hr_output *output, int error) {
 // A named pipe's reader may be starting at the same time.
 static hr_status open_special(hr_output *output, bool is_pipe) {
     uint64_t deadline = hr_now() + STALL_TIMEOUT;
-    while ((output->file = open(output->path.text, FLAGS, DEFFILEMODE)) < 0) {
+    while ((output->file = open(output->path.text, FLAGS, 0666)) < 0) {
         if (errno != ENXIO || !is_pipe) return refuse(output, errno);
         if (hr_now() > deadline) return refuse(output, STALLED);
         hr_sleep(HR_LONGEST_POLL_GAP);
@@ -84,7 +84,7 @@ static hr_status lock(const hr_output *output, struct stat *out_facts) {
 static hr_status open_new(const char *path, hr_output *output) {
     char id[16] = "";
     hr_append(id, sizeof id, "%d", getpid());
-    output->file = open(path, FLAGS | O_EXCL, DEFFILEMODE);
+    output->file = open(path, FLAGS | O_EXCL, 0666);
     if (output->file < 0 && errno == EEXIST) output->file = open_labelled(path, id, &output->path);
     HR_TRY(lock(output, &(struct stat){0}));
     return hr_path_resolve(output->path.text, &output->target);
@@ -95,7 +95,7 @@ static hr_status open_new(const char *path, hr_output *output) {
 static hr_status open_replacing(hr_output *output) {
     struct stat old = {0};
     HR_TRY(hr_path_resolve(output->path.text, &output->target));
-    output->file = open(output->path.text, FLAGS, DEFFILEMODE);
+    output->file = open(output->path.text, FLAGS, 0666);
     HR_TRY(lock(output, &old));
     if (old.st_size == 0) return HR_OK;
     if (!*output->target.text)

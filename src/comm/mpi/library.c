@@ -189,7 +189,7 @@ static hr_status initialise(uint64_t timeout) {
         return HR_ERROR(HR_ERROR_SYSTEM, "MPI_Init_thread failed with code %d", init_result);
     }
     // Only now, so that it runs before any handler of MPI's.
-    return on_exit(finalise_at_exit, NULL) == 0 ? HR_OK : HR_NO_HOST_MEMORY();
+    return hr_on_exit(finalise_at_exit, NULL) ? HR_OK : HR_NO_HOST_MEMORY();
 }
 
 // ---- Starting to use MPI, whoever initialised it ----
