@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from conftest import PATIENCE, with_the_double
+from conftest import BUILD, PATIENCE, with_the_double
 
 pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("no_launcher")]
 
@@ -66,7 +66,17 @@ def on_two_ranks(script, **variables):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the double is built for x86-64 only")
-def test_the_store_hands_out_the_id_of_the_nccl_double_beside_the_programs_own_group():
+def test_the_store_hands_out_the_id_of_the_nccl_double_beside_the_programs_own_group(build_library):
+    # PyTorch loads the real NCCL, which then answers to the bare name.
+    redirect = build_library(f"""
+        #define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <string.h>
+        void *dlopen(const char *name, int flags) {{
+            if (name && !strcmp(name, "libnccl.so.2")) name = "{BUILD}/cuda_double/libnccl.so.2";
+            return ((__typeof__(dlopen) *)dlsym(RTLD_NEXT, "dlopen"))(name, flags);
+        }}
+    """)
     script = """
         import torch, torch.distributed as dist
         torch.cuda.is_available = lambda: False  # the double cannot serve PyTorch itself
@@ -87,7 +97,8 @@ def test_the_store_hands_out_the_id_of_the_nccl_double_beside_the_programs_own_g
         with open("/proc/self/maps") as maps:
             assert "libmpi" not in maps.read()
     """
-    assert "has no collectives of its own" in on_two_ranks(script, **with_the_double())
+    output = on_two_ranks(script, LD_PRELOAD=str(redirect), **with_the_double())
+    assert "has no collectives of its own" in output
 
 
 def test_a_silent_rank_times_out_and_a_killed_one_is_noticed():
