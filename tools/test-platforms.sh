@@ -45,7 +45,7 @@ check_old_glibc() {
   [[ -e $root/lib64/ld-2.28.so ]] || die "$root/lib64 does not hold glibc 2.28."
   # Programs run on that root's own loader and libraries.
   check_c glibc-2.28 gcc --sysroot="$root" -B"$root/usr/lib64" -L"$root/lib64" \
-    -Wl,--dynamic-linker="$root/lib64/ld-2.28.so",--disable-new-dtags,-rpath,"$root/lib64"
+    -Wl,--dynamic-linker="$root/lib64/ld-2.28.so" -Wl,--disable-new-dtags,-rpath,"$root/lib64"
 }
 
 check_free_threaded() {

@@ -111,7 +111,7 @@ class Communicator(_Communicator):
 
     @property
     def transport(self) -> _Transport:
-        """What it runs on: "mpi", "gloo", or "device" for the device's own library, such as NCCL."""
+        """What it runs on: "mpi", "gloo", or "device" for the device's own library, as NCCL is."""
         return _TRANSPORTS[self._transport]
 
     def all_reduce(

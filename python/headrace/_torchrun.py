@@ -7,16 +7,18 @@ store hands out its id. Otherwise the collectives run on a Gloo group of the com
 from __future__ import annotations
 
 import contextlib
+import importlib
 import itertools
 import os
 import re
 import time
 from datetime import timedelta
-
-import torch
-import torch.distributed as dist
+from typing import Any
 
 from ._errors import UnsupportedError
+
+torch: Any = importlib.import_module("torch")
+dist: Any = importlib.import_module("torch.distributed")
 
 # As in comm.h. Gloo has no wide unsigned integers, and signed ones add and multiply alike.
 _ALL_REDUCE, _ALL_GATHER, _REDUCE_SCATTER, _BROADCAST, _SEND, _RECEIVE = range(6)
@@ -29,12 +31,12 @@ _LONGEST_WAIT = 1e6  # seconds; Gloo counts milliseconds in an int
 
 _process = os.getpid()
 _meetings = itertools.count()
-_job_store: tuple[dist.Store, int, int] | None = None  # kept, since rank 0's may be the server
+_job_store: tuple[Any, int, int] | None = None  # kept, since rank 0's may be the server
 
 
-def _open_store(timeout: timedelta) -> tuple[dist.Store, int, int]:
+def _open_store(timeout: timedelta) -> tuple[Any, int, int]:
     global _job_store
-    if dist.is_initialized() and dist.group.WORLD is not None:
+    if dist.is_initialized():
         return dist.group.WORLD.get_group_store(), dist.get_rank(), dist.get_world_size()
     if _job_store is None:
         _job_store = next(dist.rendezvous("env://", timeout=timeout))
@@ -63,14 +65,14 @@ class Meeting:
 
     def has(self, wish: str) -> bool:
         """Whether any rank came with it."""
-        return self.store.check([wish])
+        return bool(self.store.check([wish]))
 
     def share(self, data: bytes | None) -> bytes:
         """Gives every rank the data of the one that has any."""
         if data is not None:
-            self.store.set("shared", data)  # type: ignore[arg-type]
+            self.store.set("shared", data)
         self._await("shared")
-        return self.store.get("shared")
+        return bytes(self.store.get("shared"))
 
     def _await(self, key: str) -> None:
         """The store's own wait would not answer Ctrl-C."""
@@ -89,7 +91,7 @@ def _gist(error: Exception) -> str:
     return re.sub(r"^\[.*?\] *", "", str(error)).split(". ")[0].split("\n")[0]
 
 
-def _tensor(data: bytearray, dtype: torch.dtype = torch.uint8) -> torch.Tensor:
+def _tensor(data: bytearray, dtype: Any = torch.uint8) -> Any:
     return torch.frombuffer(data, dtype=dtype)
 
 
@@ -194,7 +196,7 @@ class Gloo:
         meeting = self._meeting
         with contextlib.suppress(RuntimeError):
             if meeting.store.check(["failure"]):
-                return meeting.store.get("failure").decode()
+                return str(meeting.store.get("failure"), "utf-8")
         if "Timed out" in str(error):
             return (
                 f"rank {meeting.rank} timed out after {meeting.timeout:g} s, waiting for "

@@ -1,10 +1,8 @@
 // glibc's own functions, and what stands for them on musl.
 #include "base/libc.h"
 
-#include "base/common.h"
-
 // NOLINTBEGIN(bugprone-reserved-identifier): the C++ ABI's names
-extern HR_INTERNAL void *__dso_handle;
+extern void *__dso_handle __attribute__((visibility("hidden")));
 
 #ifdef __GLIBC__
 
@@ -31,6 +29,7 @@ int hr_backtrace(void **addresses, int most) { return backtrace(addresses, most)
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 // ---- Exit ----
@@ -107,11 +106,12 @@ int hr_backtrace(void **addresses, int most) {
 // musl gives a thread 128 KiB, which is too little for the kernels and host functions that our
 // threads and our plug-ins' run. This is glibc's usual size, and is only reserved.
 __attribute__((constructor)) static void enlarge_stacks(void) {
+    enum { STACK_SIZE = 8 << 20 };
     pthread_attr_t attributes;
     size_t size = 0;
     if (pthread_getattr_default_np(&attributes) == 0 &&
-        pthread_attr_getstacksize(&attributes, &size) == 0 && size < 8 * HR_MIB &&
-        pthread_attr_setstacksize(&attributes, 8 * HR_MIB) == 0)
+        pthread_attr_getstacksize(&attributes, &size) == 0 && size < STACK_SIZE &&
+        pthread_attr_setstacksize(&attributes, STACK_SIZE) == 0)
         pthread_setattr_default_np(&attributes);
 }
 

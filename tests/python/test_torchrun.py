@@ -86,7 +86,7 @@ def test_the_store_hands_out_the_id_of_the_nccl_double_beside_the_programs_own_g
         mixed = hr.Communicator(first.device if rank else "cpu")
         for comm in first, second, on_host, mixed:
             assert (comm.rank, comm.size, reduce(comm)) == (rank, 2, 3)
-        assert [x.transport for x in (first, second, on_host, mixed)] == ["device"] * 2 + ["gloo"] * 2
+            assert comm.transport == ("device" if comm in (first, second) else "gloo")
         try:
             hr.Communicator(first.device if rank else "cpu", transport="device")
         except hr.UnsupportedError as error:
