@@ -149,7 +149,7 @@ baselines: ## Add new interfaces to the compatibility lists; ARGS=--allow-breaks
 	tools/install-python.sh test
 	$(PYTHON_IN_VENV) tests/compat/baselines.py $(ARGS)
 
-gpu-check: ## Try everything on this machine's GPU, and write a report; ARGS chooses steps
+gpu-check: ## Try everything on this machine's accelerator, and write a report; ARGS chooses steps
 	tools/gpu-check.sh $(ARGS)
 
 lint: ## Check format, warnings, types, layers, exports and the reference

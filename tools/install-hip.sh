@@ -42,8 +42,7 @@ install_hiprtc_header() {
   apt_has libamdhip64-dev || apt_update
   mkdir -p "$folder/package"
   (cd "$folder/package" && quietly apt-get download libamdhip64-dev && dpkg-deb --extract ./*.deb .)
-  cp "$(find "$folder/package" -name hiprtc.h | xargs grep -l hiprtcGetCodeSize | grep -v nvidia |
-    head -n1)" "$folder/include"
+  cp "$folder/package/usr/include/hip/hiprtc.h" "$folder/include"
   rm -rf "$folder/package"
 }
 

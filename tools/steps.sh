@@ -7,18 +7,19 @@
 FAILED=1 MISSED=3 NOT_RUN=4
 
 names=() always_wanted=()
-declare -A limits commands prerequisites modules patience is_timed wanted verdicts durations
+declare -A limits commands prerequisites modules conditions patience is_timed wanted verdicts durations
 
 # Usage: [after=STEPS] [needs=MODULES] [quiet=SECONDS] [timed=yes] [always=yes] \
-#   step NAME SECONDS COMMAND...
+#   [when=CONDITION] step NAME SECONDS COMMAND...
 # The command may be a function. Stacks are printed when its time is up, and also whenever it has
 # printed nothing for `quiet` seconds. A `timed` one exits with MISSED if it only missed a target.
+# A step whose condition fails does not apply, which counts against nothing.
 step() {
   names+=("$1")
   limits[$1]=$2
   commands[$1]=$(printf '%q ' "${@:3}")
   prerequisites[$1]=${after:-} modules[$1]=${needs:-} patience[$1]=${quiet:-0}
-  is_timed[$1]=${timed:-no}
+  is_timed[$1]=${timed:-no} conditions[$1]=${when:-true}
   if [[ -n ${always:-} ]]; then always_wanted+=("$1"); fi
 }
 
@@ -60,6 +61,15 @@ read_arguments() {
 
 summarise() { printf '%-14s%4d s  %s\n' "$1" "${durations[$1]:-0}" "${verdicts[$1]:-not reached}"; }
 
+# The report is meant to be sent on, and paths would give away the user's name.
+without_home() {
+  local line
+  while IFS= read -r line; do
+    if [[ ${HOME:-/} != / ]]; then line=${line//"${HOME%/}/"/\~/}; fi
+    printf '%s\n' "$line"
+  done
+}
+
 # It replaces the last one only once it is whole.
 write_report() {
   local name
@@ -70,7 +80,7 @@ write_report() {
     for name in "${chosen[@]}"; do
       [[ ! -s $output/$name.log ]] || printf '\n==== %s\n%s\n' "$name" "$(<"$output/$name.log")"
     done
-  } >"$output/report.new"
+  } | without_home >"$output/report.new"
   mv "$output/report.new" "$output/report.txt"
 }
 
@@ -198,7 +208,13 @@ run_steps() {
   trap interrupt INT TERM
   for running in "${chosen[@]}"; do
     reason=$(why_not_run "$running")
-    if [[ -n $reason ]]; then verdicts[$running]="NOT RUN: $reason"; else run_step "$running"; fi
+    if ! ${conditions[$running]}; then
+      verdicts[$running]="does not apply"
+    elif [[ -n $reason ]]; then
+      verdicts[$running]="NOT RUN: $reason"
+    else
+      run_step "$running"
+    fi
     summarise "$running" >&2
     write_report
   done

@@ -15,13 +15,6 @@ const char portable_kernels[] =
     "}\n"
     "HR_KERNEL(trap, HR_I32(unused)) { __trap(); }\n";
 
-void *driver_function(const char *symbol) {
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-    void *function = driver ? dlsym(driver, symbol) : NULL;
-    if (!function) fail_because("no driver with %s is loaded", symbol);
-    return function;
-}
-
 hr_device *gpu(int index) {
     char name[16];
     snprintf(name, sizeof name, "gpu:%d", index);
@@ -30,6 +23,14 @@ hr_device *gpu(int index) {
     if (status != HR_OK && index > 0) skip_because("there is only one GPU");
     assert_ok(status);
     return device;
+}
+
+#ifdef DRIVER
+void *driver_function(const char *symbol) {
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    void *function = driver ? dlsym(driver, symbol) : NULL;
+    if (!function) fail_because("no driver with %s is loaded", symbol);
+    return function;
 }
 
 static void release_context(void *index) {
@@ -45,6 +46,7 @@ CUcontext use_context(int index) {
     defer(release_context, (void *)(intptr_t)index);
     return context;
 }
+#endif
 
 // The device is released after all else, which lets the double see what was left behind.
 static hr_device *released_at_end(hr_device *device) {

@@ -4,6 +4,8 @@
 
 #include "support.h"
 
+// An AMD GPU's owner runs the tests of collectives too, and has no such header.
+#if __has_include(<cuda.h>)
 #include <cuda.h>
 
 // A function of the driver that Headrace has loaded, by the name that cuda.h gives it.
@@ -13,11 +15,12 @@
 
 void *driver_function(const char *symbol);
 
-// Skips the case if `index` is not 0 and there is no such GPU.
-hr_device *gpu(int index);
-
 // Makes the GPU's primary context current, as the CUDA runtime would, until the case ends.
 CUcontext use_context(int index);
+#endif
+
+// Skips the case if `index` is not 0 and there is no such GPU.
+hr_device *gpu(int index);
 
 // These are released when the case ends. A driver may not make a stream while another is held, so
 // only the first leaves that to the stream's first command.

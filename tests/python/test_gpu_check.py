@@ -25,6 +25,8 @@ step wrong 60 exit 3
 after=wrong step behind 60 true
 timed=yes step slow 60 exit 3
 needs=no_such_module step lacking 60 true
+when=false step elsewhere 60 false
+step home 60 echo "$HOME/secret"
 step endless 1 tail -f /dev/null
 step long 60 tail -f /dev/null
 step hang 60 "$python" "$started_in/hang.py"
@@ -106,6 +108,17 @@ def test_a_hang_leaves_the_stacks_of_all_threads(run_steps):
 def test_a_step_that_falls_silent_shows_its_stacks_and_carries_on(run_steps):
     done, report = run_steps("stall")
     assert (done.returncode, verdicts(report)) == (0, {"stall": "passed"})
+
+
+def test_a_step_for_another_accelerator_counts_against_nothing(run_steps):
+    done, report = run_steps("elsewhere")
+    assert (done.returncode, verdicts(report)) == (0, {"elsewhere": "does not apply"})
+
+
+def test_the_report_does_not_name_the_home_folder(run_steps, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/someone")
+    _, report = run_steps("home")
+    assert "~/secret" in report and "someone" not in report
 
 
 @pytest.mark.parametrize("arguments", [["absent"], ["--seconds", "soon"], ["--seconds"], ["-x"]])

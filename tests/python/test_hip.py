@@ -1,6 +1,7 @@
 """The package and the examples on the double of AMD's runtime. tests/hip has the C tests."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from conftest import BUILD, run_program
+from conftest import BUILD, ROOT, run_program
 
 pytestmark = pytest.mark.vendors
 
@@ -73,6 +74,14 @@ def test_gpt2_matches_numpy():
         HEADRACE_CACHE_DIR=str(BUILD / "examples" / "double-cache"),
         **with_the_hip_double(),
     )
+
+
+def test_gpu_check_runs_the_steps_that_apply(tmp_path):
+    script = ROOT / "tools" / "gpu-check.sh"
+    run_program(script, "--output", tmp_path, "graphs", "first.c", **with_the_hip_double())
+    report = (tmp_path / "report.txt").read_text()
+    assert "NOT A GPU: 2 x HIP test double (gfx942:sramecc+:xnack-), HIP 7.1" in report
+    assert re.search(r"^graphs .* does not apply\nfirst.c .* passed$", report, re.MULTILINE)
 
 
 def test_the_frameworks_names_tell_of_rocm(on_the_double):
