@@ -102,10 +102,24 @@ static cu_result fill_words(cu_address target, unsigned value, size_t count, cu_
 
 // ---- Streams and events ----
 
+static cu_result query_stream(cu_stream stream) { return cleared(hr_hip.StreamQuery(stream)); }
+
+static cu_result get_capture_status(cu_stream stream, unsigned *out_status) {
+    return cleared(hr_hip.StreamIsCapturing(stream, out_status));
+}
+
+static cu_result end_capture(cu_stream stream, cu_graph *out_graph) {
+    return cleared(hr_hip.StreamEndCapture(stream, out_graph));
+}
+
+static cu_result wait_for_event(cu_stream stream, cu_event event, unsigned flags) {
+    return cleared(hr_hip.StreamWaitEvent(stream, event, flags));
+}
+
 // While a thread is in hipStreamSynchronize, others can block on that stream.
 static cu_result poll_stream(cu_stream stream) {
     for (uint64_t start = hr_now();; hr_sleep(hr_poll_gap(hr_now() - start))) {
-        cu_result result = cleared(hr_gpu.StreamQuery(stream));
+        cu_result result = query_stream(stream);
         if (result != HR_CUDA_ERROR_NOT_READY) return result;
     }
 }
@@ -223,6 +237,10 @@ static cu_result change_kernel_node(cu_exec exec, cu_node node, const cu_launch 
     X(PointerGetAttribute, get_pointer_attribute, PointerGetAttribute) \
     X(MemcpyPeerAsync, copy_peer, MemcpyPeerAsync) \
     X(MemsetD32Async, fill_words, MemsetD32Async) \
+    X(StreamQuery, query_stream, StreamQuery) \
+    X(StreamIsCapturing, get_capture_status, StreamIsCapturing) \
+    X(StreamEndCapture, end_capture, StreamEndCapture) \
+    X(StreamWaitEvent, wait_for_event, StreamWaitEvent) \
     X(StreamSynchronize, poll_stream, StreamQuery) \
     X(StreamWaitValue32, wait_for_value, StreamWaitValue32) \
     X(StreamWriteValue32, write_value, StreamWriteValue32) \

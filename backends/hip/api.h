@@ -59,12 +59,8 @@ typedef struct hip_properties {
     X(MemsetD8Async, MemsetD8Async) \
     X(StreamCreateWithPriority, StreamCreateWithPriority) \
     X(StreamDestroy, StreamDestroy) \
-    X(StreamIsCapturing, StreamIsCapturing) \
-    X(StreamQuery, StreamQuery) \
-    X(StreamWaitEvent, StreamWaitEvent) \
     X(StreamAddCallback, StreamAddCallback) \
     X(StreamBeginCapture, StreamBeginCapture) \
-    X(StreamEndCapture, StreamEndCapture) \
     X(GraphCreate, GraphCreate) \
     X(GraphDestroy, GraphDestroy) \
     X(GraphAddChildGraphNode, GraphAddChildGraphNode) \
@@ -94,6 +90,10 @@ typedef struct hip_properties {
     X(MemcpyPeerAsync, cu_result, (void *, int, const void *, int, size_t, cu_stream)) \
     X(MemsetD32Async, cu_result, (cu_address, int, size_t, cu_stream)) \
     X(StreamGetDevice, cu_result, (cu_stream, int *)) \
+    X(StreamQuery, cu_result, (cu_stream)) \
+    X(StreamIsCapturing, cu_result, (cu_stream, unsigned *)) \
+    X(StreamEndCapture, cu_result, (cu_stream, cu_graph *)) \
+    X(StreamWaitEvent, cu_result, (cu_stream, cu_event, unsigned)) \
     X(StreamWaitValue32, cu_result, (cu_stream, cu_address, uint32_t, unsigned, uint32_t)) \
     X(StreamWriteValue32, cu_result, (cu_stream, cu_address, uint32_t, unsigned)) \
     X(ExtStreamCreateWithCUMask, cu_result, (cu_stream *, uint32_t, const uint32_t *)) \

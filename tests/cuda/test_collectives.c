@@ -183,8 +183,8 @@ static void wait_in_vain(rank *self) {
 }
 
 TEST(a_rank_that_never_arrives_fails_the_stream) {
-    gpu(1);
-    first_timeout = (getenv("CUDA_DOUBLE_DEVICES") ? 2 : 15) * SECOND; // it also bounds joining
+    bool is_double = strstr(hr_device_get_properties(gpu(1))->name, "test double");
+    first_timeout = (is_double ? 2 : 15) * SECOND; // it also bounds joining
     stays_away = new_gate();
     on_ranks(wait_in_vain);
 }

@@ -73,6 +73,20 @@ TEST(no_error_is_left_for_another_library_to_find) {
     assert_hip(hipGetLastError());
 }
 
+TEST(a_wait_that_another_gpu_refuses_is_made_on_the_host_and_leaves_no_error) {
+    hr_stream *first = stream_on(gpu(0)), *second = stream_on(gpu(1));
+    hr_event *event = new_event(0);
+    gate *held = hold(first);
+    assert_ok(hr_event_record(event, first));
+    hip_double_fail("hipStreamWaitEvent", 0, CUDA_ERROR_INVALID_VALUE);
+    assert_ok(hr_stream_wait_event(second, event));
+    assert_int_equal(hip_double_count("hipStreamWaitEvent"), 1);
+    assert_hip(hipGetLastError());
+    assert_times_out(hr_stream_synchronize(second, MOMENT));
+    gate_open(held);
+    finish(second);
+}
+
 TEST(peers_get_access_to_each_other) {
     stream_on(gpu(0));
     stream_on(gpu(1));

@@ -118,7 +118,8 @@ def test_a_step_for_another_accelerator_counts_against_nothing(run_steps):
 def test_the_report_does_not_name_the_home_folder(run_steps, monkeypatch):
     monkeypatch.setenv("HOME", "/home/someone")
     _, report = run_steps("home")
-    assert "~/secret" in report and "someone" not in report
+    assert "~/secret" in report
+    assert "someone" not in report
 
 
 @pytest.mark.parametrize("arguments", [["absent"], ["--seconds", "soon"], ["--seconds"], ["-x"]])
