@@ -100,8 +100,8 @@ def test_the_status_tells_the_worst_that_happened(run_steps, names, status, expe
 def test_a_hang_leaves_the_stacks_of_all_threads(run_steps):
     done, report = run_steps("hang")
     assert (done.returncode, verdicts(report)) == (130, {"hang": "NOT RUN to its end: interrupted"})
-    assert re.search(r"thread \d+: python.*\n(/.*\n)+", report)
-    assert re.search(r"thread \d+: hr-.*\n(/.*\n)*.*libheadrace", report)
+    assert re.search(r"thread \d+: python.*\n([/~].*\n)+", report)
+    assert re.search(r"thread \d+: hr-.*\n([/~].*\n)*.*libheadrace", report)
     assert "in never_returns" in report
 
 
