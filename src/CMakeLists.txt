@@ -22,7 +22,7 @@ target_include_directories(headrace INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE
 # nodelete: its threads and thread-exit handlers may outlive a dlclose.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/headrace.map)
 target_link_options(headrace PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete
-                                     LINKER:-Bsymbolic-functions)
+                                     LINKER:-Bsymbolic)
 set_target_properties(headrace PROPERTIES LINK_DEPENDS ${exports})
 if(NOT SKBUILD) # a wheel cannot hold the links that a versioned name needs
   set_target_properties(headrace PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

@@ -54,13 +54,13 @@ check_free_threaded() {
     from_conda "$top/python" FREE_THREADED_PYTHON python-freethreading
   "$python" -c 'import sys; sys.exit(sys._is_gil_enabled())' || die "$python has a GIL."
   quietly "$python" -m venv "$venv"
-  quietly "$venv/bin/python" -m pip install --config-settings=cmake.build-type=None . pytest numpy
+  quietly "$venv/bin/python" -m pip install --config-settings=cmake.build-type=None . pytest numpy hypothesis
   for device in cpu sim; do "$venv/bin/headrace" conformance $device | grep -v ^PASS; done
   [[ $(PYTHON_GIL=0 "$venv/bin/python" -c 'import headrace' 2>&1) == *"needs the GIL"* ]] ||
     die "Headrace was imported without the GIL."
-  # Without the variable, Python warns each time that it turns the GIL on.
-  PYTHON_GIL=1 HEADRACE_TEST_DEVICES="cpu sim" "$venv/bin/python" -m pytest -q \
-    tests/python/test_{array,callbacks,cycles,graph,scopes,stream}.py
+  # These two make it behave as the tests expect; docs/install.md has the differences.
+  PYTHON_GIL=1 PYTHON_THREAD_INHERIT_CONTEXT=0 HEADRACE_TEST_DEVICES="cpu sim" \
+    "$venv/bin/python" -m pytest -q tests/python/test_{array,callbacks,cycles,graph,scopes,stream}.py
 }
 
 (($#)) || set -- glibc-2.28 musl aarch64 free-threaded

@@ -10,9 +10,10 @@ folder=$PWD/build/wheel
 machine=$(uname -m)
 mkdir -p "$folder"
 zig=$(python -c 'import os, ziglang; print(os.path.dirname(ziglang.__file__))')/zig
+# Debian keeps a part of Python's headers in /usr/include, which is searched after Zig's own.
 cat >"$folder/cc" <<END
 #!/usr/bin/env bash
-exec $(printf %q "$zig") cc -target $machine-linux-gnu.2.28 "\$@"
+exec $(printf %q "$zig") cc -target $machine-linux-gnu.2.28 -idirafter /usr/include "\$@"
 END
 chmod +x "$folder/cc"
 

@@ -18,43 +18,29 @@ typedef struct convention {
 } convention;
 
 // Innermost first: torchrun and mpirun are often started by Slurm.
+// clang-format off
 static const convention launchers[] = {
-    {"torchrun",
-     "RANK",
-     "WORLD_SIZE",
-     "LOCAL_RANK",
-     {"LOCAL_WORLD_SIZE"},
-     .sign = "TORCHELASTIC_RUN_ID"},
-    {"DeepSpeed", "RANK", "WORLD_SIZE", "LOCAL_RANK", {"LOCAL_SIZE"}, .sign = "CROSS_RANK"},
-    {"Paddle",
-     "PADDLE_TRAINER_ID",
-     "PADDLE_TRAINERS_NUM",
-     "PADDLE_LOCAL_RANK",
-     {"PADDLE_LOCAL_SIZE"},
-     .sign = "PADDLE_GLOBAL_SIZE"},
-    {"msrun", "RANK_ID", "RANK_SIZE", "DEVICE_ID", .sign = "MS_WORKER_NUM"},
-    {"Horovod",
-     "HOROVOD_RANK",
-     "HOROVOD_SIZE",
-     "HOROVOD_LOCAL_RANK",
-     {"HOROVOD_LOCAL_SIZE"},
-     .sign = "HOROVOD_CONTROLLER"},
-    {"Open MPI",
-     "OMPI_COMM_WORLD_RANK",
-     "OMPI_COMM_WORLD_SIZE",
-     "OMPI_COMM_WORLD_LOCAL_RANK",
-     {"OMPI_COMM_WORLD_LOCAL_SIZE"},
-     .mpi = HR_OPEN_MPI},
-    {"MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", {"MPI_LOCALNRANKS"}, .mpi = HR_MPICH},
+    {"torchrun", "RANK", "WORLD_SIZE",
+     "LOCAL_RANK", {"LOCAL_WORLD_SIZE"}, .sign = "TORCHELASTIC_RUN_ID"},
+    {"DeepSpeed", "RANK", "WORLD_SIZE",
+     "LOCAL_RANK", {"LOCAL_SIZE"}, .sign = "CROSS_RANK"},
+    {"Paddle", "PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM",
+     "PADDLE_LOCAL_RANK", {"PADDLE_LOCAL_SIZE"}, .sign = "PADDLE_GLOBAL_SIZE"},
+    {"msrun", "RANK_ID", "RANK_SIZE",
+     "DEVICE_ID", .sign = "MS_WORKER_NUM"},
+    {"Horovod", "HOROVOD_RANK", "HOROVOD_SIZE",
+     "HOROVOD_LOCAL_RANK", {"HOROVOD_LOCAL_SIZE"}, .sign = "HOROVOD_CONTROLLER"},
+    {"Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+     "OMPI_COMM_WORLD_LOCAL_RANK", {"OMPI_COMM_WORLD_LOCAL_SIZE"}, .mpi = HR_OPEN_MPI},
+    {"MPICH", "PMI_RANK", "PMI_SIZE",
+     "MPI_LOCALRANKID", {"MPI_LOCALNRANKS"}, .sign = "MPI_LOCALRANKID", .mpi = HR_MPICH},
     // With `mpiexec -pmi-port`, this machine's size is the only one, and a lower bound.
     {"MPICH", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", .mpi = HR_MPICH},
-    {"Slurm",
-     "SLURM_PROCID",
-     "SLURM_STEP_NUM_TASKS",
-     "SLURM_LOCALID",
-     {"SLURM_STEP_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE", "SLURM_TASKS_PER_NODE"},
+    {"Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS",
+     "SLURM_LOCALID", {"SLURM_STEP_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE", "SLURM_TASKS_PER_NODE"},
      .mpi = HR_ANY_MPI},
 };
+// clang-format on
 
 static const convention *const slurm = &launchers[HR_COUNT_OF(launchers) - 1];
 

@@ -260,6 +260,7 @@ OPEN_MPI = "@RANK=5 @SIZE=8 @LOCAL_RANK=1 @LOCAL_SIZE=4".replace("@", "OMPI_COMM
         ("Open MPI", f"{OPEN_MPI} RANK=0 WORLD_SIZE=1 DEVICE_ID=3"),
         ("MPICH", "PMI_RANK=5 PMI_SIZE=8 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=4"),
         ("Slurm", SLURM),
+        ("Slurm", f"{SLURM} PMI_RANK=5 PMI_SIZE=8"),
         ("Slurm", f"{SLURM} {TORCH}"),
     ],
 )
