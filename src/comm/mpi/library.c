@@ -28,7 +28,7 @@ static hr_mpi_abi abi_of(void *candidate) {
     int (*get_version)(int *out_major, int *out_minor);
     int major = 0;
     if (hr_library_find(candidate, "MPI_Abi_get_version", (void *)&get_version) &&
-        get_version(&major, &(int){0}) == HR_MPI_SUCCESS && major > 0)
+        get_version(&major, &(int){0}) == HR_MPI_SUCCESS && major == 1)
         return HR_ABI_STANDARD;
     void *found;
     return hr_library_find(candidate, "ompi_mpi_comm_world", &found) ? HR_ABI_OPEN_MPI

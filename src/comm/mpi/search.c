@@ -16,7 +16,6 @@ static const struct {
     {"libmpi.so.40", HR_OPEN_MPI},   {"libmpi.so.12", HR_MPICH},
     {"libmpich.so.12", HR_MPICH}, // Debian's name
     {"libmpi_cray.so.12", HR_MPICH}, {"libmpi_abi.so.1", HR_ANY_MPI},
-    {"libmpi_abi.so.0", HR_ANY_MPI},
 };
 
 typedef struct search {
