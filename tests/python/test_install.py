@@ -112,14 +112,14 @@ def test_cmake_finds_the_package(prefix, tmp_path):
 def test_the_static_library_holds_the_simulator_and_hides_its_own_names(prefix, tmp_path):
     shutil.copy(ROOT / "examples" / "first.c", tmp_path)
     (tmp_path / "CMakeLists.txt").write_text(CONSUMER.replace("::headrace", "::headrace_static"))
-    run("cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
+    options = f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_C_FLAGS=-g"
+    run("cmake", "-B", "build", "-G", "Ninja", *options, cwd=tmp_path)
     run("cmake", "--build", "build", cwd=tmp_path)
     assert "libheadrace" not in run("ldd", "build/first", cwd=tmp_path)
     variables = {"HEADRACE_DEVICE": "sim", "HEADRACE_CACHE_DIR": str(tmp_path / "cache")}
     assert "on sim:0" in run("build/first", cwd=tmp_path, HEADRACE_RECORD="trace", **variables)
-    assert (
-        b"main" in (tmp_path / "trace").read_bytes()
-    )  # the program's frames are not taken for ours
+    # Its call stacks do not take the program's frames for the library's.
+    assert b"first.c" in (tmp_path / "trace").read_bytes()
 
     def names(*options):
         listing = run("nm", "--defined-only", "--format=posix", *options, cwd=prefix / "lib")
