@@ -1,5 +1,6 @@
 # Back ends that are compiled into the library. builtin.c lists them.
-file(GLOB sources CONFIGURE_DEPENDS builtin.c cpu/*.c gpu/*.c cuda/*.c hip/*.c opencl/*.c)
+file(GLOB sources CONFIGURE_DEPENDS builtin.c cpu/*.c gpu/*.c cuda/*.c hip/*.c opencl/*.c
+                                    ascend/*.c paddle/*.c)
 target_sources(headrace_objects PRIVATE ${sources})
 
 add_subdirectory(sim)

@@ -6,6 +6,9 @@ target_link_libraries(headrace-first PRIVATE headrace)
 add_executable(headrace-blas blas.c)
 target_link_libraries(headrace-blas PRIVATE headrace ${CMAKE_DL_LIBS})
 
+add_executable(headrace-aclnn aclnn.c)
+target_link_libraries(headrace-aclnn PRIVATE headrace ${CMAKE_DL_LIBS})
+
 add_executable(headrace-train train/compare.c train/data.c train/main.c train/ranks.c train/report.c
                               train/step.c train/trainer.c)
 headrace_embed(headrace-train train_kernels ${CMAKE_CURRENT_SOURCE_DIR}/train/kernels.c)

@@ -36,7 +36,7 @@ LAYERS = [
 ]
 LAYERS_FOR_BACK_ENDS = ["base", "host"]
 # Any other back end is a plug-in, and sees no layer.
-BUILT_IN = ["cpu", "gpu", "cuda", "hip", "opencl"]
+BUILT_IN = ["cpu", "gpu", "cuda", "hip", "opencl", "ascend", "paddle"]
 VENDORS_OF_GPU = ["cuda", "hip"]
 
 # These see the public headers and their own files only.

@@ -4,7 +4,10 @@
 # build/peers, and compares our interfaces with theirs.
 source "$(dirname "$0")/common.sh"
 
+tools/install-system.sh test
 tools/install-python.sh test
+tools/install-cuda.sh
+tools/build.sh release ascend_double -DHEADRACE_BUILD_TESTS=ON
 for peer in mindspore==2.10.0 paddlepaddle==3.3.1; do
   folder=build/peers/${peer%==*}
   say "Installing $peer"

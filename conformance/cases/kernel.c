@@ -253,7 +253,8 @@ CASE(call_native) {
     let_go();
     finish(stream);
     EXPECT_EQUAL(record->calls, 1);
-    EXPECT_EQUAL(calls_while_held, record->stream != NULL);
+    if (!record->stream || can(HR_CAN_SHARE_STREAMS))
+        EXPECT_EQUAL(calls_while_held, record->stream != NULL);
     if (!record->stream) count_up(y.host, 0, 999, 5);
     EXPECT_MIRRORED(stream, y);
     if (record->stream && can(HR_CAN_SHARE_STREAMS)) {

@@ -9,14 +9,18 @@ enum { WORDS = 20000 };
 
 static int32_t all_units(void) { return hr_device_get_properties(device)->compute_units; }
 
+static int32_t matrix_units(void) { return hr_device_get_properties(device)->matrix_units; }
+
 static void limit_to(hr_stream *stream, int32_t units) {
-    OK(hr_stream_set_compute_limit(stream, (hr_compute_limit){units, units}));
+    int32_t matrix = matrix_units() && matrix_units() < units ? matrix_units() : units;
+    OK(hr_stream_set_compute_limit(stream, (hr_compute_limit){matrix, units}));
 }
 
 static int32_t granted_to(hr_stream *stream) {
     hr_compute_limit granted;
     OK(hr_stream_get_compute_limit(stream, &granted));
-    EXPECT_EQUAL(granted.matrix, granted.vector);
+    if (!matrix_units()) EXPECT_EQUAL(granted.matrix, granted.vector);
+    EXPECT(1 <= granted.matrix && granted.matrix <= granted.vector);
     EXPECT(1 <= granted.vector && granted.vector <= all_units());
     return granted.vector;
 }

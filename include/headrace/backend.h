@@ -115,9 +115,9 @@ typedef struct hr_graph_command {
 #define HR_ANY_UNITS (-1)
 
 // The compute units that the queue's later work may occupy, graphs included: `matrix` for a kernel
-// whose info says is_matrix, and `vector` for the rest. Each is from 1 to the device's
-// compute_units, which is what a new queue has. Queues whose ranges from `first` on do not overlap
-// must get different units.
+// whose info says is_matrix, and `vector` for the rest. Each is from 1 to all that the device
+// has of that kind, which is what a new queue has. Queues whose ranges from `first` on do not
+// overlap must get different units.
 typedef struct hr_limit_command {
     int32_t matrix, vector;
     int32_t first; // or HR_ANY_UNITS
@@ -244,7 +244,7 @@ typedef struct hr_backend {
     // queues that have drained.
     hr_status (*queue_create)(void *device, const hr_queue_desc *desc, void **out_queue);
     void (*queue_destroy)(void *queue);
-    hr_submit_function queue_launch;
+    hr_submit_function queue_launch; // absent if module_load is
     hr_submit_function queue_copy;
     hr_submit_function queue_fill;
     hr_submit_function queue_call;
@@ -258,7 +258,8 @@ typedef struct hr_backend {
     void (*fence_release)(hr_fence fence);
     hr_status (*fence_query)(hr_fence fence, bool *out_reached);
 
-    // Required. `desc` is complete: it has a name, a size and options, and a NUL follows the data.
+    // All or none, with queue_launch: without them, the device has only native calls.
+    // `desc` is complete: it has a name, a size and options, and a NUL follows the data.
     // module_find looks first for a kernel made with kernel.h, and gives its signature. Otherwise
     // it looks for a plain one, and gives NULL. Both results last as long as the module.
     hr_status (*module_load)(void *device, const hr_module_desc *desc, void **out_module);

@@ -55,6 +55,9 @@ typedef struct hr_device_properties {
     // These are empty where the type says it all. A process has one driver for each type.
     char driver[16];       // whose interface native calls and streams are of: "cuda" or "hip"
     char architecture[48]; // what binary modules must be built for: "sm_90", "gfx942:xnack-"
+    // Where matrix work has cores of its own, how many: no more than compute_units, which counts
+    // the others. Otherwise 0.
+    int32_t matrix_units;
 } hr_device_properties;
 
 // Finds "cpu", "gpu:1" or "SIM", in any letter case. "gpu" is NVIDIA's GPUs, or else AMD's; see the
@@ -70,12 +73,13 @@ HR_API const char *hr_backend_name(size_t index);
 // otherwise it is empty. `out_reason` may be NULL.
 HR_API hr_status hr_device_count(const char *type, int *out_count, const char **out_reason);
 
-// Loads a back end from a shared library (see backend.h) and gives its type, unless `out_type` is
-// NULL. Loading the same file again changes nothing, and neither does a failure.
+// Loads a back end from a shared library (see backend.h), or one of Paddle's custom-device
+// plug-ins, and gives its type, unless `out_type` is NULL. Loading the same file again changes
+// nothing, and neither does a failure.
 HR_API hr_status hr_plugin_load(const char *path, const char **out_type);
 
-// Why file number `index` among those refused from the plugin_path setting was refused, or NULL
-// past the last.
+// Why file number `index` among those refused from plugin_path and CUSTOM_DEVICE_ROOT was refused,
+// or NULL past the last.
 HR_API const char *hr_plugin_refusal(size_t index);
 
 HR_API const char *hr_device_type(const hr_device *device); // such as "gpu"

@@ -88,9 +88,10 @@ typedef struct hr_native_call {
 
 // Hands work to a vendor's library. Where the device has streams of its own, it is called during
 // the launch and queues its work on `call->stream`. Otherwise it is called once, in stream order,
-// and does the work. Either way it fails by returning hr_fail(...), and must not call Headrace on
-// the stream that it was launched on. A driver's graph replays what the function queued, and calls
-// it again only when its arguments change.
+// and does the work. On a device of Paddle's it is called in stream order too, but may queue its
+// work on `call->stream`. In each case it fails by returning hr_fail(...), and must not call
+// Headrace on the stream that it was launched on. A driver's graph replays what the function
+// queued, and calls it again only when its arguments change.
 typedef hr_status (*hr_native_function)(const hr_native_call *call);
 
 // Give exactly one of `module`, `function` and `native`.

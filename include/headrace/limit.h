@@ -10,7 +10,8 @@
 
 HR_BEGIN_DECLS
 
-// Each is from 1 to the device's compute_units. A device may grant other numbers than were asked
+// Each is from 1 to the device's compute_units, or its matrix_units for the first where it has
+// those. A device may grant other numbers than were asked
 // for: one that has a single partition for each stream takes the larger of the two for both, and
 // one that gives units in groups rounds down, though to no less than one group.
 typedef struct hr_compute_limit {
@@ -28,7 +29,7 @@ HR_API hr_status hr_stream_set_compute_limit(hr_stream *stream, hr_compute_limit
 // Drops its own numbers and its share, so that it follows the device again.
 HR_API hr_status hr_stream_reset_compute_limit(hr_stream *stream);
 
-// What is granted. With no limit, both numbers are the device's compute_units.
+// What is granted. With no limit, that is all the device's units.
 HR_API hr_status hr_device_get_compute_limit(hr_device *device, hr_compute_limit *out_limit);
 HR_API hr_status hr_stream_get_compute_limit(hr_stream *stream, hr_compute_limit *out_limit);
 
@@ -37,8 +38,8 @@ HR_API hr_status hr_stream_get_own_compute_limit(hr_stream *stream, hr_compute_l
 
 // Gives `count` streams of one device shares that have no unit in common, of `units[i]` each, or
 // even ones if `units` is NULL. A share's size becomes both numbers of its stream's own limit, and
-// the stream keeps to the share whenever its limit fits there. Other streams may still use any
-// unit. A failure changes nothing.
+// the stream keeps to the share whenever its limit fits there. It has a like part of any
+// matrix_units. Other streams may still use any unit. A failure changes nothing.
 HR_API hr_status hr_streams_partition(hr_stream *const *streams, const int32_t *units,
                                       size_t count);
 

@@ -90,13 +90,14 @@ static PyObject *capability_names(uint64_t capabilities) {
 static PyObject *device_get_properties(PyObject *self, void *Py_UNUSED(closure)) {
     const hr_device_properties *facts = hr_device_get_properties(handle_of(self));
     return record_new(
-        "DeviceProperties", "{sNsNsKsKsisisisisisisssKsisNsN}", "name", text_object(facts->name),
+        "DeviceProperties", "{sNsNsKsKsisisisisisisssKsisNsNsi}", "name", text_object(facts->name),
         "capabilities", capability_names(facts->capabilities), "total_memory", facts->total_memory,
         "page_size", facts->page_size, "compute_units", facts->compute_units, "major", facts->major,
         "minor", facts->minor, "highest_priority", facts->highest_priority, "lowest_priority",
         facts->lowest_priority, "warp_size", facts->warp_size, "pci_address", facts->pci_address,
         "padding", facts->padding, "dlpack_type", facts->dlpack_type, "driver",
-        text_object(facts->driver), "architecture", text_object(facts->architecture));
+        text_object(facts->driver), "architecture", text_object(facts->architecture),
+        "matrix_units", facts->matrix_units);
 }
 
 static PyObject *device_get_supplied_waits(PyObject *self, void *Py_UNUSED(closure)) {

@@ -19,5 +19,13 @@ EVIDENCE = {
         "memory.",
         "Any GPU or other accelerator.",
     ),
+    "npu": (
+        "A test double of AscendCL. Its declarations match the headers in torch-npu 2.14.",
+        "Any Ascend card, or CANN itself.",
+    ),
+    "Paddle's plug-ins": (
+        "The sample device of Paddle 2.6.2 and 3.3.1, and a test double.",
+        "Any vendor's plug-in or hardware.",
+    ),
     "sim": ("The CPU, as a simulation.", "Any hardware, since it drives none."),
 }

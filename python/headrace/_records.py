@@ -41,6 +41,7 @@ class DeviceProperties(Record):
     dlpack_type: int  # the DLDeviceType under which its addresses are pointers, or 0
     driver: str  # of a GPU, "cuda" or "hip"; otherwise it may be empty
     architecture: str  # what binary modules must be built for, such as "sm_90"; or empty
+    matrix_units: int  # where matrix work has cores of its own, how many; else 0
 
 
 class ComputeLimit(Record):

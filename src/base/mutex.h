@@ -32,6 +32,7 @@ typedef enum hr_lock_level {
     //   - A releaser's flush_lock, before any of its back end's.
     //   - GPU: open_lock; then pages_lock, and the locks of modules, kernels, communicators, groups
     //     and fallible queues; then its releaser's and its stacks'.
+    //   - Ascend: a device's pages_lock, its calls_lock; then its event pools'.
     //   - OpenCL: a module's, a kernel's; then the device's.
     HR_LEVEL_FENCES,
     HR_LEVEL_ORDER, // a stream's order_lock

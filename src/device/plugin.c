@@ -1,4 +1,5 @@
 // Back ends in shared libraries.
+#include "base/builtin.h"
 #include "base/library.h"
 #include "base/settings.h"
 #include "device/registry.h"
@@ -19,11 +20,26 @@ static hr_status register_entry(const hr_backend *(*entry)(const hr_core *), voi
     return hr_registry_add(table, library, out_platform);
 }
 
+// An adapted plug-in has no kernels, so it never takes the place of a built-in back end.
+static hr_status register_adapted(void *library, hr_platform **out_platform) {
+    const hr_backend *table;
+    HR_TRY(hr_builtin_adapter.adapt(library, hr_core_services, &table));
+    if (!table) {
+        return HR_ERROR(HR_ERROR_INVALID, "it is no plug-in: it does not define hr_plugin_entry");
+    }
+    hr_status status =
+        hr_builtin_yields(table->type)
+            ? HR_ERROR(HR_ERROR_STATE, "Headrace has its own back end for '%s'", table->type)
+            : hr_registry_add(table, library, out_platform);
+    if (status != HR_OK) hr_builtin_adapter.discard(table);
+    return status;
+}
+
 static hr_status register_library(void *library, hr_platform **out_platform) {
     if ((*out_platform = hr_registry_find_library(library))) return HR_OK;
     const hr_backend *(*entry)(const hr_core *);
     if (!hr_library_find_own(library, "hr_plugin_entry", (void *)&entry)) {
-        return HR_ERROR(HR_ERROR_INVALID, "it is no plug-in: it does not define hr_plugin_entry");
+        return register_adapted(library, out_platform);
     }
     return register_entry(entry, library, out_platform);
 }
@@ -85,13 +101,13 @@ static hr_status load_from_folder(const char *folder, const char *name) {
     return load(file.text, &platform);
 }
 
-static hr_status load_file_or_folder(const char *path) {
+static hr_status load_file_or_folder(const char *variable, const char *path) {
     hr_platform *platform;
     struct dirent **entries;
     int count = scandir(path, &entries, is_library_name, alphasort);
     if (count < 0) {
         return errno == ENOTDIR ? load(path, &platform)
-                                : hr_fail_errno(errno, "HEADRACE_PLUGIN_PATH: %s", path);
+                                : hr_fail_errno(errno, "%s: %s", variable, path);
     }
     hr_status status = HR_OK;
     for (int i = 0; i < count; i++) {
@@ -110,11 +126,13 @@ hr_status hr_plugins_search(void) {
         size_t length = strcspn(rest, ":");
         hr_path path;
         hr_status status = hr_path_format(&path, "%.*s", (int)length, rest);
-        if (status == HR_OK && length > 0) status = load_file_or_folder(path.text);
+        if (status == HR_OK && length > 0)
+            status = load_file_or_folder("HEADRACE_PLUGIN_PATH", path.text);
         HR_TRY(note_if_refused(status));
         rest += length + (rest[length] == ':');
     }
-    return HR_OK;
+    const char *variable = hr_builtin_adapter.variable, *folder = secure_getenv(variable);
+    return folder && *folder ? note_if_refused(load_file_or_folder(variable, folder)) : HR_OK;
 }
 
 const char *hr_plugin_refusal(size_t index) {

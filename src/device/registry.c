@@ -8,6 +8,9 @@
 
 // ---- Checking a table ----
 
+// Stands beside the capabilities, for a back end that shows any sign of kernels.
+#define HAS_KERNELS ((uint64_t)1 << 63)
+
 // A function is needed by every device that has all of `with` and none of `without`.
 static const struct requirement {
     const char *name;
@@ -24,7 +27,6 @@ static const struct requirement {
     NEEDS(memory_free, 0, 0),
     NEEDS(queue_create, 0, 0),
     NEEDS(queue_destroy, 0, 0),
-    NEEDS(queue_launch, 0, 0),
     NEEDS(queue_copy, 0, 0),
     NEEDS(queue_fill, 0, 0),
     NEEDS(queue_call, 0, 0),
@@ -32,9 +34,10 @@ static const struct requirement {
     NEEDS(fence_record, 0, HR_CAN_COUNT_WORK),
     NEEDS(fence_release, 0, HR_CAN_COUNT_WORK),
     NEEDS(fence_query, 0, 0),
-    NEEDS(module_load, 0, 0),
-    NEEDS(module_unload, 0, 0),
-    NEEDS(module_find, 0, 0),
+    NEEDS(queue_launch, HAS_KERNELS, 0),
+    NEEDS(module_load, HAS_KERNELS, 0),
+    NEEDS(module_unload, HAS_KERNELS, 0),
+    NEEDS(module_find, HAS_KERNELS, 0),
     NEEDS(queue_native, HR_CAN_CALL_NATIVE, 0),
     NEEDS(queue_get_native, HR_CAN_SHARE_STREAMS, 0),
     NEEDS(host_allocate, HR_CAN_PIN_MEMORY, 0),
@@ -56,12 +59,15 @@ static const struct requirement {
 };
 
 static hr_status check_functions(const hr_backend *backend, uint64_t capabilities) {
+    if (backend->queue_launch || backend->module_load || backend->module_unload ||
+        backend->module_find || capabilities & (HR_CAN_HOST_KERNELS | HR_CAN_LAUNCH_GRID))
+        capabilities |= HAS_KERNELS;
     for (size_t i = 0; i < HR_COUNT_OF(requirements); i++) {
         const struct requirement *need = &requirements[i];
         void (*function)(void);
         memcpy(&function, (const char *)backend + need->offset, sizeof function);
         if (function || (need->with & ~capabilities) || (need->without & capabilities)) continue;
-        if (!need->with) {
+        if (!(need->with & ~HAS_KERNELS)) {
             return HR_ERROR(HR_ERROR_INVALID, "its table lacks the required function %s",
                             need->name);
         }
@@ -125,6 +131,9 @@ static hr_status check_properties(const hr_backend *backend, hr_device_propertie
     if ((claims & HR_CAN_PATCH_SIZES) && !(claims & HR_CAN_RUN_GRAPHS)) {
         return HR_ERROR(HR_ERROR_INVALID, "it claims patch_sizes, but not run_graphs");
     }
+    if (properties->matrix_units < 0 || properties->matrix_units > properties->compute_units) {
+        return HR_ERROR(HR_ERROR_INVALID, "its matrix_units are not from 0 to its compute_units");
+    }
     if (properties->padding > HR_MAX_PADDING) {
         return HR_ERROR(HR_ERROR_INVALID, "its padding of %" PRIu64 " bytes is more than %d",
                         properties->padding, HR_MAX_PADDING);
@@ -172,6 +181,12 @@ hr_platform *hr_registry_find_library(const void *library) {
     return platform;
 }
 
+// Not once its devices may have been handed out.
+static bool gives_way(const hr_platform *holder) {
+    return !holder->library && hr_builtin_yields(holder->type) &&
+           !(holder->is_enumerated && holder->device_count > 0);
+}
+
 hr_status hr_registry_add(const hr_backend *table, void *library, hr_platform **out_platform) {
     hr_platform *platform = calloc(1, sizeof *platform);
     if (!platform) return HR_NO_HOST_MEMORY();
@@ -185,7 +200,8 @@ hr_status hr_registry_add(const hr_backend *table, void *library, hr_platform **
     hr_mutex_lock(&append_lock);
     _Atomic(hr_platform *) *link = &first_platform;
     while (*link && strcmp((*link)->type, platform->type) != 0) link = &(*link)->next;
-    if (!*link) {
+    if (!*link || (library && gives_way(*link))) {
+        platform->next = *link ? (*link)->next : NULL; // the old one stays valid for its readers
         platform->guard = (hr_fork_guard){.lock = &platform->lock, .in_child = inherit};
         hr_fork_register(&platform->guard);
         *link = platform;

@@ -35,6 +35,11 @@ static bool lacks_kernel_header(const hr_module_desc *desc) {
 
 static hr_status load(const hr_module *module, loaded_code **out_code) {
     hr_device *device = module->owner->device;
+    if (!device->backend->module_load) {
+        return HR_ERROR(HR_ERROR_UNSUPPORTED,
+                        "%s cannot load kernels; make native calls to its vendor's library instead",
+                        device->name);
+    }
     HR_TRY(hr_device_hold(device));
     loaded_code *code = *out_code = malloc(sizeof *code);
     hr_status status =

@@ -14,11 +14,15 @@ static hr_compute_limit or_else(hr_compute_limit limit, hr_compute_limit fallbac
                               limit.vector ? limit.vector : fallback.vector};
 }
 
+static hr_compute_limit all_of(const hr_device *device) {
+    int32_t units = device->properties.compute_units;
+    return or_else((hr_compute_limit){device->properties.matrix_units, 0},
+                   (hr_compute_limit){units, units});
+}
+
 static hr_limit_command resolve(const hr_device *device, hr_compute_limit device_limit,
                                 hr_own_limit own) {
-    int32_t all = device->properties.compute_units;
-    hr_compute_limit limit =
-        or_else(own.asked, or_else(device_limit, (hr_compute_limit){all, all}));
+    hr_compute_limit limit = or_else(own.asked, or_else(device_limit, all_of(device)));
     bool fits_share = limit.matrix <= own.share_size && limit.vector <= own.share_size;
     return (hr_limit_command){limit.matrix, limit.vector,
                               fits_share ? own.share_first : HR_ANY_UNITS};
@@ -30,8 +34,7 @@ static hr_limit_command wanted_by(const hr_device *device, const hr_stream *stre
 }
 
 static bool is_whole(const hr_device *device, hr_limit_command limit) {
-    int32_t all = device->properties.compute_units;
-    return limit.matrix == all && limit.vector == all;
+    return limit.matrix == all_of(device).matrix && limit.vector == all_of(device).vector;
 }
 
 static hr_status grant(hr_device *device, hr_limit_command *limit) {
@@ -100,6 +103,10 @@ static hr_status check_count(const hr_device *device, int32_t count, int32_t lea
 static hr_status set(hr_device *device, hr_stream *stream, hr_compute_limit limit) {
     HR_TRY(check_count(device, limit.matrix, 0));
     HR_TRY(check_count(device, limit.vector, 0));
+    if (limit.matrix > all_of(device).matrix) {
+        return HR_ERROR(HR_ERROR_INVALID, "cannot give %" PRId32 " matrix units: %s has %" PRId32,
+                        limit.matrix, device->name, all_of(device).matrix);
+    }
 
     // Asks the back end now, so that a refusal comes from here and not from some later launch.
     hr_mutex_lock(&device->lock);
@@ -221,10 +228,12 @@ static hr_status lay_out(hr_device *device, const int32_t *units, size_t count,
                             "%s gives compute units in groups, and has too few left for share %zu",
                             device->name, i);
         }
-        hr_limit_command share = {size, size, first};
+        int32_t most_matrix = all_of(device).matrix;
+        hr_limit_command share = {size < most_matrix ? size : most_matrix, size, first};
         HR_TRY(hr_explain(grant(device, &share), "share %zu", i));
         size = (int32_t)hr_max((uint64_t)share.matrix, (uint64_t)share.vector);
-        out_shares[i] = (hr_own_limit){{size, size}, first, size};
+        out_shares[i] =
+            (hr_own_limit){{size < most_matrix ? size : most_matrix, size}, first, size};
         first += size;
     }
     return HR_OK;

@@ -39,8 +39,11 @@ add_conformance_test(cpu cpu)
 add_conformance_test(sim sim HEADRACE_SIM=)
 add_conformance_test(sim_reordering sim:1 HEADRACE_SIM=reorder=1,unit_group=4)
 add_conformance_test(sim_without_pages sim HEADRACE_SIM=reorder=2,map_pages=off)
-add_conformance_test(sim_with_padding sim HEADRACE_SIM=padding=600)
-add_conformance_test(sim_without_compiler sim HEADRACE_SIM=reorder=3,compiler=off,padding=32,map_pages=off)
+if(NOT HEADRACE_SANITIZE) # under which they are slow
+  add_conformance_test(sim_with_padding sim HEADRACE_SIM=padding=600)
+  add_conformance_test(sim_without_compiler sim
+                       HEADRACE_SIM=reorder=3,compiler=off,padding=32,map_pages=off)
+endif()
 
 # The table ends with its required functions, so the core's fallbacks do all the rest.
 set(nothing host_kernels map_pages pin_memory prioritize time skip_work call_native copy_peer

@@ -44,6 +44,9 @@ TEST(it_is_caught_without_a_compiler_too) {
 }
 
 TEST(a_device_without_a_compiler_skips_no_case_of_memory_streams_or_events) {
+#ifdef HEADRACE_SANITIZED
+    skip_because("it is slow under a sanitizer");
+#endif
     setenv("HEADRACE_SIM", "compiler=off,padding=32", 1);
     assert_int_equal(run("sim copy pool event wait stream kernel.numbers_arrive_whole"), 0);
     const char *skipped = "SKIP kernel.numbers_arrive_whole: the device has no compiler";

@@ -36,11 +36,11 @@ def test_what_a_device_lacks_is_none_with_a_warning(cpu):
     assert hal.get_device_capability(0, "OpenCL") == (facts.major, facts.minor)
 
 
-def test_ascend_is_the_plugin_named_npu(in_new_process, build_plugin):
+def test_a_plugin_named_npu_can_be_ascend(in_new_process, build_plugin):
     in_new_process(f"""
         from headrace import hal
         assert not hal.is_available("Ascend") and not hal.is_initialized("Ascend")
-        with raises(ValueError, "plug-ins"):
+        with raises(ValueError, "CANN"):
             hal.device_count("Ascend")
         hr.load_plugin("{build_plugin("npu")}")
         assert hal.is_available("Ascend") and not hal.is_initialized("Ascend")

@@ -86,6 +86,5 @@ def _print_text(default: hr.Device) -> None:
     if notes:
         print("", *notes, sep="\n")
     print("\nWhat each back end has been tested on:")
-    width = max(map(len, EVIDENCE))
     for name, (has, has_not) in EVIDENCE.items():
-        print(f"{name:{width}}  has run on: {has}\n{'':{width}}  not on:     {has_not}")
+        print(f"{name}\n  has run on:     {has}\n  has not run on: {has_not}")

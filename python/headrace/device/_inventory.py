@@ -11,7 +11,6 @@ from .._inventory import devices
 from ._places import DeviceLike, Place, place_of, resolve
 
 _BUILT_IN = ("cpu", "gpu")
-_DLPACK_ROCM = 10
 _CUDNN_NAMES = ("libcudnn.so", "libcudnn.so.9", "libcudnn.so.8")
 
 
@@ -84,7 +83,7 @@ def is_compiled_with_cuda() -> bool:
 
 def is_compiled_with_rocm() -> bool:
     """Whether the GPUs are AMD's, or a plug-in named "rocm" or "dcu" has devices."""
-    if any(gpu.properties.dlpack_type == _DLPACK_ROCM for gpu in devices_of("gpu")):
+    if any(gpu.properties.driver == "hip" for gpu in devices_of("gpu")):
         return True
     return is_compiled_with_custom_device("rocm") or is_compiled_with_custom_device("dcu")
 

@@ -1,0 +1,329 @@
+// A lost device accepts every command and drops it. Its fences then report the loss.
+#include "queue.h"
+
+#include "host/callback_thread.h"
+#include "module.h"
+
+// AscendCL blocks its caller once a stream is full, and a host function that holds the stream up
+// may need the locks that the caller has. So the core is told first that the queue is full. Host
+// functions get more room, since they cannot wait for their stream.
+enum { ROOM = 896, ROOM_FOR_CALLBACKS = 992 };
+
+// The core lets one thread at a time submit, and the fields are that thread's.
+typedef struct queue {
+    hr_ascend_device *device; // these four are fixed
+    hr_stream *owner;
+    acl_stream stream;
+    bool is_foreign;
+    hr_limit_command limit;        // zeros if it has none
+    uint64_t tasks;                // put on the stream so far, counting a native call's as one
+    hr_callback_thread *callbacks; // NULL until the first host function
+} queue;
+
+// ---- Creating and destroying ----
+
+// By default a stream would carry on after a fault, and its events would not tell of it.
+static hr_status create_stream(hr_ascend_device *device, acl_stream *out_stream) {
+    HR_ASCEND_ENTER(device);
+    HR_TRY(HR_ACL(device, aclrtCreateStreamWithConfig, out_stream, 0, 0));
+    hr_status status =
+        HR_ACL(device, aclrtSetStreamFailureMode, *out_stream, HR_ACL_STOP_ON_FAILURE);
+    if (status != HR_OK) hr_acl.aclrtDestroyStream(*out_stream);
+    return status;
+}
+
+hr_status hr_ascend_queue_create(void *device, const hr_queue_desc *desc, void **out_queue) {
+    queue *self = malloc(sizeof *self);
+    if (!self) return HR_NO_HOST_MEMORY();
+    *self = (queue){device, desc->stream, desc->native, .is_foreign = desc->is_foreign};
+    hr_status status = desc->is_foreign ? HR_OK : create_stream(device, &self->stream);
+    if (status == HR_OK) {
+        *out_queue = self;
+    } else {
+        free(self);
+    }
+    return status;
+}
+
+void hr_ascend_queue_destroy(void *handle) {
+    queue *self = handle;
+    if (!self->is_foreign) {
+        HR_ASCEND_ENTER(self->device);
+        hr_acl.aclrtSynchronizeStream(self->stream); // a stamp may follow the last fence
+        hr_acl.aclrtDestroyStream(self->stream);
+    }
+    hr_callback_thread_destroy(self->callbacks);
+    free(self);
+}
+
+void *hr_ascend_queue_get_native(void *handle) { return ((queue *)handle)->stream; }
+
+static hr_status check_room(queue *self) {
+    if (HR_LIKELY(!self->callbacks)) return HR_OK;
+    uint64_t room = hr_callback_thread_serves("npu") ? ROOM_FOR_CALLBACKS : ROOM;
+    bool has_room = hr_callback_thread_backlog(self->callbacks, self->tasks) < room;
+    return has_room ? HR_OK : HR_ERROR_QUEUE_FULL;
+}
+
+static hr_status unless_lost(const queue *self, hr_status status) {
+    return status == HR_ERROR_DEVICE_LOST && self->device->loss ? HR_OK : status;
+}
+
+// ---- Events ----
+// Those of the Ex kind may be recorded again at once: a queued wait keeps the record that it had.
+
+static hr_status create_event(hr_ascend_device *device, bool is_timed, acl_event *out_handle) {
+    _Atomic int *count = &device->event_counts[is_timed];
+    uint32_t flags = HR_ACL_EVENT_SYNC | (is_timed ? HR_ACL_EVENT_TIME_LINE : 0);
+    acl_event handle = NULL;
+    hr_status status = ++*count <= device->most_events
+                           ? HR_ACL(device, aclrtCreateEventExWithFlag, &handle, flags)
+                           : HR_ERROR(HR_ERROR_OUT_OF_MEMORY, "all %d of its %s events are in use",
+                                      device->most_events, is_timed ? "timed" : "untimed");
+    if (status == HR_OK) {
+        *out_handle = handle;
+    } else {
+        --*count;
+    }
+    return status;
+}
+
+static hr_status record_on(queue *self, bool is_timed, acl_event *handle) {
+    HR_TRY(hr_ascend_check_alive(self->device));
+    if (!*handle) HR_TRY(create_event(self->device, is_timed, handle));
+    self->tasks++;
+    return HR_ACL(self->device, aclrtRecordEvent, *handle, self->stream);
+}
+
+static void release(hr_ascend_event *event) {
+    hr_event_pool_give(event->device->events[event->is_timed], event);
+}
+
+// On a lost device the event is not really recorded, so whoever reads one checks for that first.
+static hr_status record(queue *self, bool is_timed, hr_ascend_event **out_event) {
+    hr_ascend_event *event = hr_event_pool_take(self->device->events[is_timed]);
+    if (!event) return HR_NO_HOST_MEMORY();
+    *event = (hr_ascend_event){event->handle, self->device, is_timed, self->callbacks};
+    HR_ASCEND_ENTER(self->device);
+    hr_status status = unless_lost(self, record_on(self, is_timed, &event->handle));
+    if (status == HR_OK) {
+        *out_event = event;
+    } else {
+        release(event);
+    }
+    return status;
+}
+
+// A fence's value counts the host functions before it.
+hr_status hr_ascend_fence_record(void *handle, hr_fence *out_fence) {
+    hr_ascend_event *event;
+    HR_TRY(record(handle, false, &event));
+    *out_fence = (hr_fence){event, hr_callback_thread_posted(event->callbacks)};
+    return HR_OK;
+}
+
+void hr_ascend_fence_release(hr_fence fence) { release(fence.handle); }
+
+hr_status hr_ascend_fence_query(hr_fence fence, bool *out_reached) {
+    const hr_ascend_event *event = fence.handle;
+    *out_reached = false;
+    // A loss stops the device, but not a host function, and the core must not free what that uses.
+    if (!hr_callback_thread_wait(event->callbacks, fence.value, 0)) return HR_OK;
+    HR_TRY(hr_ascend_check_alive(event->device));
+    HR_ASCEND_ENTER(event->device);
+    unsigned state = 0;
+    int code = hr_acl.aclrtQueryEventStatus(event->handle, &state);
+    if (code) hr_ascend_lose(event->device, code);
+    *out_reached = !code && state == HR_ACL_EVENT_RECORDED_STATUS_COMPLETE;
+    return code ? hr_ascend_check_alive(event->device) : HR_OK;
+}
+
+hr_status hr_ascend_stamp_record(void *handle, void **out_stamp) {
+    hr_ascend_event *event;
+    HR_TRY(record(handle, true, &event));
+    *out_stamp = event;
+    return HR_OK;
+}
+
+hr_status hr_ascend_stamp_elapsed(void *start, void *end, double *out_milliseconds) {
+    const hr_ascend_event *first = start, *last = end;
+    hr_ascend_device *device = first->device;
+    HR_TRY(hr_ascend_check_alive(device));
+    HR_ASCEND_ENTER(device);
+    // Both have been reached, but AscendCL fetches a time only for an event that it has waited for.
+    HR_TRY(HR_ACL(device, aclrtSynchronizeEvent, first->handle));
+    HR_TRY(HR_ACL(device, aclrtSynchronizeEvent, last->handle));
+    float milliseconds;
+    HR_TRY(HR_ACL(device, aclrtEventElapsedTime, &milliseconds, first->handle, last->handle));
+    *out_milliseconds = milliseconds;
+    return HR_OK;
+}
+
+void hr_ascend_stamp_release(void *stamp) { release(stamp); }
+
+// ---- Commands ----
+
+// No core is tied to a stream, so shares are disjoint only in that their counts fit the device.
+// A share has the same part of the cube cores as of the vector cores.
+hr_status hr_ascend_limit_grant(void *device, hr_limit_command *limit) {
+    const hr_device_properties *facts = &((hr_ascend_device *)device)->properties;
+    if (limit->first == HR_ANY_UNITS || !facts->matrix_units) return HR_OK;
+    int32_t part = limit->vector * facts->matrix_units / facts->compute_units;
+    if (part < limit->matrix) limit->matrix = part ? part : 1;
+    return HR_OK;
+}
+
+static hr_status apply_limit(const queue *self) {
+    HR_TRY(HR_ACL(self->device, aclrtSetStreamResLimit, self->stream, HR_ACL_RT_DEV_RES_CUBE_CORE,
+                  (uint32_t)self->limit.matrix));
+    HR_TRY(HR_ACL(self->device, aclrtSetStreamResLimit, self->stream, HR_ACL_RT_DEV_RES_VECTOR_CORE,
+                  (uint32_t)self->limit.vector));
+    return HR_ACL(self->device, aclrtUseStreamResInCurrentThread, self->stream);
+}
+
+// Operators read a limit from the thread that calls them, so it is set for just this call.
+static hr_status call_native(const queue *self, const hr_native_command *native) {
+    hr_status status = self->limit.vector ? apply_limit(self) : HR_OK;
+    if (status == HR_OK) {
+        status = native->function(&(hr_native_call){.arguments = native->arguments,
+                                                    .items = native->items,
+                                                    .stream = self->stream,
+                                                    .user = native->user});
+    }
+    if (self->limit.vector) {
+        hr_acl.aclrtUnuseStreamResInCurrentThread(self->stream);
+        hr_acl.aclrtResetStreamResLimit(self->stream);
+    }
+    return status;
+}
+
+static hr_status enqueue_copy(const queue *self, const hr_copy_command *copy) {
+    unsigned kind = !copy->source_device   ? HR_ACL_MEMCPY_HOST_TO_DEVICE
+                    : !copy->target_device ? HR_ACL_MEMCPY_DEVICE_TO_HOST
+                                           : HR_ACL_MEMCPY_DEVICE_TO_DEVICE;
+    return HR_ACL(self->device, aclrtMemcpyAsync, hr_pointer_of(copy->target), copy->size,
+                  hr_pointer_of(copy->source), copy->size, kind, self->stream);
+}
+
+static hr_status enqueue(queue *self, const hr_command *command) {
+    hr_ascend_device *device = self->device;
+    switch (command->kind) {
+    case HR_COMMAND_LAUNCH:
+        return hr_ascend_launch(device, self->stream, self->limit, &command->as.launch);
+    case HR_COMMAND_COPY:
+        return enqueue_copy(self, &command->as.copy);
+    case HR_COMMAND_FILL:
+        return HR_ACL(device, aclrtMemsetAsync, hr_pointer_of(command->as.fill.target),
+                      command->as.fill.size, command->as.fill.byte, command->as.fill.size,
+                      self->stream);
+    case HR_COMMAND_NATIVE:
+        return call_native(self, &command->as.native);
+    case HR_COMMAND_WAIT: {
+        const hr_ascend_event *awaited = command->as.wait.fence.handle;
+        if (awaited->device != device) return HR_ERROR_UNSUPPORTED; // the host waits instead
+        return HR_ACL(device, aclrtStreamWaitEvent, self->stream, awaited->handle);
+    }
+    default: {
+        hr_limit_command limit = command->as.limit;
+        const hr_device_properties *facts = &device->properties;
+        bool is_whole = limit.vector == facts->compute_units &&
+                        limit.matrix == (facts->matrix_units ? facts->matrix_units : limit.vector);
+        self->limit = is_whole ? (hr_limit_command){0} : limit;
+        return HR_OK;
+    }
+    }
+}
+
+hr_status hr_ascend_queue_submit(void *handle, const hr_command *command) {
+    queue *self = handle;
+    if (HR_UNLIKELY(self->device->loss)) return HR_OK;
+    HR_TRY(check_room(self));
+    HR_ASCEND_ENTER(self->device);
+    self->tasks++;
+    return unless_lost(self, enqueue(self, command));
+}
+
+// ---- Host functions ----
+//
+// AscendCL's own may not call it, and may be dropped after a fault. So ours run on a callback
+// thread, and for each of them the stream gets:
+//
+//   1. a wait for the device's previous host function, on whichever stream;
+//   2. an event, for which the thread waits before it runs the function;
+//   3. a host function of AscendCL's, which holds the stream until ours has returned;
+//   4. the event for the next one's first step.
+//
+// A device's streams may share one thread for the third step. The first hands that thread out in
+// the order of queuing, so a function that waits only for earlier work cannot deadlock.
+
+typedef struct callback {
+    hr_callback base; // its position is the queue's `tasks`, up to and with its own
+    hr_stream *owner;
+    uint64_t number; // the core's
+    hr_ascend_event *reached;
+    hr_call_command body; // empty if its submission failed after the third step
+} callback;
+
+static void hold_stream(void *thread) { hr_callback_thread_arrive(thread, true); }
+
+static void await_event(const hr_ascend_event *event) {
+    if (event->device->loss) return;
+    HR_ASCEND_ENTER(event->device);
+    int code = hr_acl.aclrtSynchronizeEvent(event->handle);
+    if (code) hr_ascend_lose(event->device, code);
+}
+
+static void run_callback(hr_callback *base, uint64_t index) {
+    (void)index;
+    const callback *self = (callback *)base;
+    const hr_ascend_device *device = self->reached->device;
+    await_event(self->reached);
+    release(self->reached);
+    if (!self->body.function) return;
+    // The work before it may never have run, so the core must skip a user's function.
+    if (hr_ascend_check_alive(device) != HR_OK)
+        hr_ascend_core->stream_fail(self->owner, self->number, "earlier work", hr_error_message());
+    self->body.function(self->body.argument);
+}
+
+// The caller holds calls_lock. After any failure, `*out_holds` says if the third step was taken.
+static hr_status enqueue_callback(queue *self, callback *added, bool *out_holds) {
+    hr_ascend_device *device = self->device;
+    HR_ASCEND_ENTER(device);
+    if (device->last_call && !device->loss) {
+        self->tasks++;
+        HR_TRY(unless_lost(self,
+                           HR_ACL(device, aclrtStreamWaitEvent, self->stream, device->last_call)));
+    }
+    HR_TRY(record(self, false, &added->reached));
+    HR_TRY(hr_ascend_check_alive(device));
+    HR_TRY(HR_ACL(device, aclrtLaunchHostFunc, self->stream, hold_stream, self->callbacks));
+    *out_holds = true;
+    self->tasks++;
+    return record_on(self, false, &device->last_call);
+}
+
+hr_status hr_ascend_queue_call(void *handle, const hr_command *command) {
+    static const hr_callback_ops ops = {
+        .thread_name = "hr-npu-calls", .type = "npu", .run = run_callback};
+    queue *self = handle;
+    HR_TRY(check_room(self));
+    if (!self->callbacks) HR_TRY(hr_callback_thread_create(&ops, &self->callbacks));
+    callback *added = malloc(sizeof *added);
+    if (!added) return HR_NO_HOST_MEMORY();
+    *added = (callback){.owner = self->owner, .number = command->number};
+    bool holds = false;
+    hr_mutex_lock(&self->device->calls_lock);
+    hr_status status = unless_lost(self, enqueue_callback(self, added, &holds));
+    hr_mutex_unlock(&self->device->calls_lock);
+    // A hold cannot be taken back, so a callback is posted for it even after a failure.
+    if (status != HR_OK && !holds) {
+        if (added->reached) release(added->reached);
+        free(added);
+        return status;
+    }
+    if (status == HR_OK) added->body = command->as.call;
+    added->base.position = self->tasks;
+    hr_callback_thread_post(self->callbacks, &added->base);
+    return status;
+}
