@@ -67,8 +67,8 @@ hipError_t hipExtStreamCreateWithCUMask(hipStream_t *made, uint32_t words, const
 uint64_t hip_double_latest_mask(void) {
     uint64_t units = UINT64_MAX;
     pthread_mutex_lock(&lock);
-    EACH(mask, each, masks)
-    if (each->stream == latest_launch_stream) units = each->units;
+    EACH (mask, each, masks)
+        if (each->stream == latest_launch_stream) units = each->units;
     pthread_mutex_unlock(&lock);
     return units;
 }
