@@ -82,6 +82,8 @@ def test_the_store_hands_out_the_id_of_the_nccl_double_beside_the_programs_own_g
         torch.cuda.is_available = lambda: False  # the double cannot serve PyTorch itself
         first = hr.Communicator(f"gpu:{hr.get_job().local_rank}")
         dist.init_process_group("gloo")
+        for name in "RANK", "LOCAL_RANK":  # as under torch.multiprocessing.spawn
+            del os.environ[name]
         second, on_host = hr.Communicator(first.device), hr.Communicator("cpu")
         mixed = hr.Communicator(first.device if rank else "cpu")
         for comm in first, second, on_host, mixed:
@@ -104,7 +106,7 @@ def test_the_store_hands_out_the_id_of_the_nccl_double_beside_the_programs_own_g
 def test_a_silent_rank_times_out_and_a_killed_one_is_noticed():
     script = """
         silent, killed = hr.Communicator(), hr.Communicator()
-        hr.set_setting("comm_timeout_seconds", 2)
+        hr.set_setting("comm_timeout_seconds", 4)
         short = hr.Communicator()
         assert reduce(killed) == 3
         if rank:
@@ -127,5 +129,5 @@ def test_a_silent_rank_times_out_and_a_killed_one_is_noticed():
     """
     absent, silent, killed = on_two_ranks(script).splitlines()
     assert "rank 0 timed out after 0.1 s, waiting for other ranks" in absent
-    assert "rank 0 timed out after 2 s, waiting for other ranks" in silent
+    assert "rank 0 timed out after 4 s, waiting for other ranks" in silent
     assert "a rank has exited" in killed

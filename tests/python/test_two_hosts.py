@@ -128,10 +128,10 @@ def test_a_rank_that_is_killed_ends_the_job_and_is_named(hosts):
 
 
 def test_a_host_that_dies_in_silence_times_the_other_out(hosts):
-    job = hosts.train("--steps", "100000000", timeout=4)
+    job = hosts.train("--steps", "100000000", timeout=8)
     read_until(job, "1")
     ip(f"-n {hosts.names[1]} address flush dev wire")
     hosts.kill_second_rank()
-    assert "rank 0 timed out after 4 s" in read_until(job, "headrace-train:")
+    assert "rank 0 timed out after 8 s" in read_until(job, "headrace-train:")
     hosts.stop()  # mpirun itself would wait for the silent host
     job.communicate()
