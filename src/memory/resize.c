@@ -231,11 +231,13 @@ static hr_status check_state(const hr_buffer_impl *impl, uint64_t size, bool mov
 }
 
 // Work that is queued may overwrite the padding, which is about to be the buffer's. So a write
-// of that padding is queued which counts as one of the whole buffer too, for later work to follow.
+// of that padding is queued which counts as an update of the whole buffer, for later work to
+// follow.
 static hr_status follow_writers_of_padding(hr_stream *stream, hr_buffer_impl *impl) {
     uint64_t padding = impl->space->padding;
     if (!padding || !impl->size || impl->space->device->is_address_only) return HR_OK;
-    hr_access all = {handle_of(impl), impl->address, impl->size + padding, HR_ACCESS_WRITE};
+    hr_access all = {handle_of(impl), impl->address, impl->size + padding,
+                     HR_ACCESS_READ | HR_ACCESS_WRITE};
     hr_command fill = {.kind = HR_COMMAND_FILL,
                        .as.fill = {impl->address + impl->size, padding, 0}};
     return hr_stream_submit(stream, &(hr_operation){.command = fill,

@@ -1,11 +1,11 @@
 // The program's side of a model: its allocations, and the frees that other streams' work delays.
 #include "replay/model_player.h"
 
-#include "base/text.h"
 #include "memory/pool.h"
 #include "replay/model_mindspore.h"
 #include "replay/model_pytorch.h"
 #include "stream/clock.h"
+#include "trace/trace.h"
 
 // More blocks than any model's allocation makes before it reserves spares itself.
 enum { SPARE_BLOCKS = 4 };
@@ -234,10 +234,7 @@ hr_status hr_model_player_create(const hr_trace *trace, const hr_replay_options 
     uint64_t limit = options->limit ? hr_min(options->limit, HR_MAX_SIZE) : HR_MAX_SIZE;
     HR_TRY(hr_model_open(&self->model, rules[options->allocator], limit,
                          hr_trace_has_waits(trace) ? trace->stream_count : 0));
-    const char *padding = hr_trace_find_property(trace, "request_padding");
-    if (padding) {
-        (void)hr_parse_natural(padding, strlen(padding), HR_MAX_PADDING, &self->padding);
-    }
+    self->padding = hr_trace_padding(trace);
     self->model.sorts_by_age = options->flags & HR_REPLAY_OLDEST_FIRST;
     self->blocks = HR_NEW_ARRAY(hr_model_block *, hr_trace_slot_count(trace));
     self->segments =

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "memory/buffer.h"
 #include "memory/lifecycle.h"
+#include "trace/trace.h"
 
 #include <headrace/stream.h>
 
@@ -168,7 +169,7 @@ static hr_status acquire_device(uint64_t capacity, uint64_t padding, hr_device *
     hr_mutex_lock(&memory->own.lock);
     memory->own.capacity = capacity;
     memory->own.limit = HR_NO_LIMIT;
-    memory->own.padding = padding <= HR_MAX_PADDING ? (uint32_t)padding : 0;
+    memory->own.padding = (uint32_t)padding;
     hr_mutex_unlock(&memory->own.lock);
     found->next_segment = FIRST_SEGMENT;
     found->suggested = 0;
@@ -328,6 +329,13 @@ static bool is_shortage(hr_status status) {
     return status == HR_ERROR_OUT_OF_MEMORY && !strstr(hr_error_message(), HR_NO_HOST_MEMORY_TEXT);
 }
 
+// MindSpore's own table has the padding in its sizes, and a real pool would add it again.
+static size_t size_to_ask(const pool_player *self, const hr_trace_block *block) {
+    uint64_t padding = self->real_pool ? self->real_pool->space->padding : 0;
+    bool has_it = block->size > padding && padding && !strcmp(self->trace->format, "memory_block");
+    return block->size - (has_it ? padding : 0);
+}
+
 // 0 unless the block can be resized.
 static size_t max_size_of(const hr_trace *trace, const hr_trace_block *block, size_t slot) {
     if (!(block->flags & HR_TRACE_RESIZABLE) || slot >= trace->block_count) return 0;
@@ -377,8 +385,9 @@ static hr_status allocate(hr_player *player, const hr_trace_block *block, size_t
         // Equal gaps are chosen by address, so the order of the recorded segments matters.
         suggest_address(self->device, self->has_diverged ? 0 : block->address);
         bool has_joined = slot + 1 < trace->block_count && block[1].flags & HR_TRACE_JOINED;
-        hr_status status = has_joined ? allocate_joined(self, &desc, slot)
-                                      : hr_buffer_allocate_with(&desc, block->size, buffer);
+        hr_status status = has_joined
+                               ? allocate_joined(self, &desc, slot)
+                               : hr_buffer_allocate_with(&desc, size_to_ask(self, block), buffer);
         if (status != HR_OK) return is_shortage(status) ? HR_DOES_NOT_FIT : status;
     }
     hr_buffer_impl *impl = hr_buffer_impl_of(*buffer);
@@ -523,8 +532,7 @@ static hr_status start(pool_player *self, uint64_t limit) {
     self->streams = HR_NEW_ARRAY(replay_stream, stream_count);
     if (!self->buffers || !self->streams) return HR_NO_HOST_MEMORY();
     self->stream_count = stream_count;
-    HR_TRY(acquire_device(capacity_for(trace, limit), recorded_number(trace, "request_padding", 0),
-                          &self->device));
+    HR_TRY(acquire_device(capacity_for(trace, limit), hr_trace_padding(trace), &self->device));
     for (size_t i = 0; i < stream_count; i++) HR_TRY(start_stream(self, &self->streams[i]));
     HR_TRY(get_stats(self, &self->before));
     if (self->real_pool) return hr_watcher_create_for_pool(self->real_pool, &self->watcher);

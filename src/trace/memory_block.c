@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "trace/lifetimes.h"
+#include "trace/trace.h"
 
 #include <headrace/buffer.h>
 
@@ -143,6 +144,7 @@ typedef struct writer {
     uint32_t *path; // room for the frames of any stack
     char *cell;     // and for any cell
     FILE *out;
+    uint64_t padding;
 } writer;
 
 // No cell is longer, so that a row can be read again.
@@ -186,6 +188,11 @@ static void print_stack(const writer *self, uint32_t stack) {
     hr_cell_print(self->out, self->cell);
 }
 
+// MindSpore's sizes include the device's padding.
+static uint64_t size_of(const writer *self, const hr_trace_block *block) {
+    return block->size ? block->size + self->padding : 0;
+}
+
 // The clock is the number of events so far.
 static void print_row(const writer *self, const hr_trace_block *block, uint64_t live,
                       uint64_t peak) {
@@ -196,7 +203,7 @@ static void print_row(const writer *self, const hr_trace_block *block, uint64_t 
         out, "%" PRIu32 ",%" PRId64 ",0x%" PRIx64 ",%" PRIu64 ",Headrace,%" PRIu64 ",",
         block->allocated + 1, block->freed == HR_TRACE_NONE ? INT64_MAX : (int64_t)block->freed + 1,
         block->address, self->keeps_stream_names ? trace->streams[block->stream] : block->stream,
-        block->size);
+        size_of(self, block));
     if (self->is_wide) (void)fprintf(out, "%" PRIu64 ",", live);
     (void)fprintf(out, "%" PRIu64 ",,,%s,,,", peak, is_persistent ? "Weight" : "Other");
     print_tag(self, trace->texts[block->tag]);
@@ -219,10 +226,10 @@ static void print_table(void *user, FILE *out) {
     uint64_t live = 0, peak = 0;
     for (size_t i = 0; i < trace->event_count && !ferror(out); i++) {
         const hr_trace_event *event = &trace->events[i];
-        if (event->kind == HR_TRACE_FREE) live -= trace->blocks[event->subject].size;
+        if (event->kind == HR_TRACE_FREE) live -= size_of(self, &trace->blocks[event->subject]);
         if (event->kind != HR_TRACE_ALLOCATE) continue;
         const hr_trace_block *block = &trace->blocks[event->subject];
-        live += block->size;
+        live += size_of(self, block);
         peak = hr_max(peak, live);
         if (block->size) print_row(self, block, live, peak); // MindSpore refuses a size of 0
     }
@@ -240,7 +247,8 @@ hr_status hr_trace_write_memory_block(const hr_trace *trace, int column_count, c
                    true,
                    HR_NEW_ARRAY(uint32_t, trace->frame_count),
                    malloc(LONGEST_CELL + 1),
-                   NULL};
+                   NULL,
+                   hr_trace_padding(trace)};
     for (size_t i = 0; i < trace->stream_count; i++) // MindSpore's are indexes, and not handles
         self.keeps_stream_names &= trace->streams[i] <= UINT16_MAX;
     hr_status status =

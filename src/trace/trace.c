@@ -5,6 +5,8 @@
 #include "base/sync.h"
 #include "base/text.h"
 
+#include <headrace/device.h>
+
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -440,4 +442,10 @@ hr_status hr_trace_add(hr_trace_builder *builder, const hr_trace_entry *entry) {
     hr_trace_entry ours;
     HR_TRY(hr_struct_read(&ours, sizeof ours, entry, "hr_trace_entry"));
     return hr_trace_append(builder, &ours);
+}
+
+uint64_t hr_trace_padding(const hr_trace *trace) {
+    const char *text = hr_trace_find_property(trace, "request_padding");
+    uint64_t padding;
+    return text && hr_parse_natural(text, strlen(text), HR_MAX_PADDING, &padding) ? padding : 0;
 }

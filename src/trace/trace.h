@@ -20,4 +20,7 @@ const hr_trace *hr_trace_so_far(hr_trace_builder *builder);
 // hr_trace_add, for an entry that is known to be of our own size.
 hr_status hr_trace_append(hr_trace_builder *self, const hr_trace_entry *entry);
 
+// What the recorded device added to each request, or 0 if that is unknown.
+uint64_t hr_trace_padding(const hr_trace *trace);
+
 #endif

@@ -101,6 +101,20 @@ TEST(bytes_that_were_padding_are_written_after_the_kernel_that_overwrites_them) 
     drop(buffer);
 }
 
+TEST(growing_passes_on_the_failure_of_a_writer) {
+    use_padded_sim("");
+    hr_stream *writer = side_stream(), *grower = side_stream();
+    hr_buffer buffer = take_with((hr_buffer_desc){.stream = writer, .max_size = MIB}, 100);
+    poison(writer, "it was never written");
+    fill(writer, buffer, 1);
+    assert_ok(hr_buffer_resize(grower, buffer, 200));
+    assert_fails(hr_copy_to_host(grower, &(char){0}, hr_whole(buffer), 1, PATIENCE),
+                 HR_ERROR_EXECUTION, "it was never written");
+    assert_ok(hr_stream_clear_error(writer));
+    assert_ok(hr_stream_clear_error(grower));
+    drop(buffer);
+}
+
 TEST(too_much_padding_is_refused) {
     setenv("HEADRACE_SIM", "padding=1048577", 1);
     assert_fails(hr_device_find("sim", &(hr_device *){0}), HR_ERROR_NOT_FOUND, "1048576");
@@ -213,5 +227,16 @@ TEST(a_replay_pads_as_the_recorded_device_did) {
         assert_ok(hr_replay(trace, &options, &result));
         assert_int_equal(result.peak_allocated_bytes, 2 * MIB + 2 * KIB);
         if (each == HR_REPLAY_HEADRACE) assert_int_equal(result.peak_reserved_bytes, peak.reserved);
+    }
+
+    // MindSpore's table has the padding in its sizes, so no replay adds it again.
+    assert_ok(hr_trace_write_memory_block(trace, 17, path = scratch_path("memory_block.csv")));
+    assert_ok(hr_trace_create_from_file(path, NULL, &trace));
+    defer(release_trace, (void *)trace);
+    for (int is_real = 0; is_real < 2; is_real++) {
+        hr_replay_options options = {sizeof options, .pool = is_real ? default_pool() : NULL};
+        hr_replay_result result = {.struct_size = sizeof result};
+        assert_ok(hr_replay(trace, &options, &result));
+        assert_int_equal(result.peak_allocated_bytes, peak.allocated);
     }
 }
