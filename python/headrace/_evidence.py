@@ -24,7 +24,8 @@ EVIDENCE = {
         "Any Ascend card, or CANN itself.",
     ),
     "Paddle's plug-ins": (
-        "The sample device of Paddle 2.6.2 and 3.3.1, and a test double.",
+        "The sample device of Paddle 2.6.2 and 3.3.1, also beside Paddle itself, and a "
+        "test double.",
         "Any vendor's plug-in or hardware.",
     ),
     "sim": ("The CPU, as a simulation.", "Any hardware, since it drives none."),

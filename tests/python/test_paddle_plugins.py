@@ -1,12 +1,12 @@
 """The sample device of Paddle's own wheels, as a plug-in, in two layouts of its table."""
 
+import os
 import subprocess
+import sysconfig
 
 import pytest
 
 from conftest import ROOT, VENDORS, run_program
-
-pytestmark = pytest.mark.vendors
 
 TABLE_SIZES = {"2.6": 912, "3.3": 1128}
 
@@ -50,11 +50,13 @@ def sample(version, tmp_path_factory):
     return {"CUSTOM_DEVICE_ROOT": str(folder)}
 
 
+@pytest.mark.vendors
 def test_our_declarations_are_paddles(version):
     options = "-fsyntax-only", f"-DTABLE_SIZE={TABLE_SIZES[version]}", f"-I{ROOT}/backends/paddle"
     compile_against(version, *options, ROOT / "tests" / "paddle" / "check_api.cpp")
 
 
+@pytest.mark.vendors
 def test_it_serves_paddles_interface_as_it_is(in_new_process, sample):
     script = """
         paddle = hr
@@ -78,7 +80,28 @@ def test_it_serves_paddles_interface_as_it_is(in_new_process, sample):
     in_new_process(script, **sample)
 
 
+@pytest.mark.vendors
 def test_conformance(sample):
     output = run_program("headrace-conformance", "fakecpu", SAMPLE_IS_LARGE="1", **sample)
     assert "PASS kernel.call_native" in output
     run_program("test_conflicts_random", TEST_DEVICES="fakecpu,cpu", SAMPLE_IS_LARGE="1", **sample)
+
+
+@pytest.mark.peers
+def test_paddle_and_headrace_use_it_in_one_process(tmp_path):
+    peer = ROOT / "build" / "peers" / "paddlepaddle"
+    (headers,) = peer.glob("lib/*/site-packages/paddle/include")
+    options = "-isystem", headers, "-shared", "-fPIC", "-o", tmp_path / "sample.so", "-xc++", "-"
+    subprocess.run(["c++", "-std=c++17", *options], input=ENTRY, text=True, check=True)
+    script = f"""if True:
+        import sys, paddle
+        sys.path.append({sysconfig.get_path("platlib")!r})
+        import headrace as hr
+        theirs = paddle.to_tensor([1.0, 2.0])._copy_to(paddle.CustomPlace("FakeCPU", 0), True)
+        ours = hr.Buffer.wrap(theirs.data_ptr(), 8, "fakecpu")
+        ours.copy_from(hr.Array.from_host([3, 4], dtype="float32", device="fakecpu"))
+        ours.synchronize()
+        assert theirs._copy_to(paddle.CPUPlace(), True).tolist() == [3, 4]
+    """
+    variables = {**os.environ, "CUSTOM_DEVICE_ROOT": str(tmp_path), "SAMPLE_IS_LARGE": "1"}
+    subprocess.run([peer / "bin" / "python", "-c", script], env=variables, cwd=tmp_path, check=True)
