@@ -45,7 +45,7 @@ test-numpy: ## Run NumPy's own tests with and without our allocator
 
 test-torch: ## Run the tests that need PyTorch or Numba (installs both)
 	tools/install-system.sh test
-	tools/install-python.sh test torch vision models
+	tools/install-python.sh test torch device
 	tools/build.sh release all -DHEADRACE_BUILD_TESTS=ON
 	HEADRACE_BUILD_DIR=$(CURDIR)/build/release $(PYTHON_IN_VENV) -m pytest -m torch tests/python tests/pytorch $(ARGS)
 
@@ -53,8 +53,13 @@ test-vendors: ## Test against other vendors' drivers, headers and samples (downl
 	tools/test-vendors.sh $(ARGS)
 
 test-models: ## Compare real models with transformers and with eager PyTorch (installs PyTorch)
-	tools/install-python.sh test vision models
+	tools/install-python.sh test device
 	$(PYTHON_IN_VENV) -m pytest -m real_models tests/python tests/pytorch $(ARGS)
+
+test-opinfo: ## Compare all of PyTorch's operator samples, on our device and dry, with the CPU
+	tools/install-python.sh device
+	$(PYTHON_IN_VENV) tests/pytorch/opinfo_sweep.py $(ARGS)
+	$(PYTHON_IN_VENV) -m headrace run --dry tests/pytorch/opinfo_sweep.py $(ARGS)
 
 test-peers: ## Compare our interfaces with MindSpore's and Paddle's (installs both)
 	tools/test-peers.sh $(ARGS)
@@ -69,6 +74,10 @@ bench-gpt2: ## Time GPT-2 against PyTorch, and against just reading its weights 
 bench-torch: ## Time PyTorch models against eager, Inductor and ONNX Runtime (installs them; slow)
 	tools/install-python.sh vision models onnx
 	$(PYTHON_IN_VENV) bench/torch_steps.py $(ARGS)
+
+bench-device: ## Time operators on our PyTorch device, and a dry run against FakeTensorMode
+	tools/install-python.sh models
+	$(PYTHON_IN_VENV) bench/torch_device.py $(ARGS)
 
 bench-serve: ## Time serving SmolLM2 against llama.cpp (builds that, which takes minutes)
 	tools/install-python.sh serve gguf

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .._files import save_file
+from .._run import dry
 from .._run.folder import Folder, Result, environment
 from .._terminal import printable
 from ..trace import load
@@ -29,6 +30,7 @@ _NOTHING = (
     "the script allocated nothing that Headrace sees: PyTorch's tensors, NumPy's arrays of 4 KiB "
     "or more, and Headrace's buffers"
 )
+_NOTHING_DRY = "the script put no tensor on the GPU"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +42,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--html", metavar="OUT", type=writable, help="write a page with charts")
     parser.add_argument("--limit", metavar="SIZE", type=size, help="the memory to fit in")
     add_batch(parser)
+    parser.add_argument(
+        "--dry", action="store_true", help="imitate a CUDA GPU, with no memory or arithmetic"
+    )
+    parser.add_argument(
+        "--steps",
+        metavar="N",
+        type=int,
+        help=f"of the optimizer, after which a dry run stops (default: {dry.DEFAULT_STEPS})",
+    )
     parser.add_argument("-m", action="store_true", help="run a module, as `python -m` does")
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
@@ -74,12 +85,14 @@ def _for_rank(name: str, rank: int | None) -> Path:
     return path if rank is None else path.with_stem(f"{path.stem}.rank{rank}")
 
 
-def _report(result: Result, arguments: argparse.Namespace, title: str, has_failed: bool) -> None:
+def _report(
+    result: Result, arguments: argparse.Namespace, title: str, has_failed: bool, more: list[str]
+) -> None:
     rank, limit, batch = result.rank, arguments.limit, arguments.batch
     if arguments.output:
         save_file(_for_rank(arguments.output, rank), result.path.read_bytes())
     trace = load(result.path)
-    notes = list(trace.warnings)
+    notes = [*trace.warnings, *more]
     if result.is_part:
         notes.append("the run was long, so this is the part of it that has the highest peak")
     if arguments.html or arguments.json:
@@ -109,6 +122,10 @@ def run(arguments: argparse.Namespace) -> int:
     words: list[str] = arguments.words[arguments.words[:1] == ["--"] :]
     if not words:
         raise ValueError("name a script, or -m and a module; see `headrace run --help`")
+    if arguments.steps is not None and not arguments.dry:
+        raise ValueError("--steps needs --dry")
+    if arguments.steps is not None and arguments.steps < 1:
+        raise ValueError(f"--steps must be at least 1, not {arguments.steps}")
     if not arguments.m:
         os.stat(words[0])
         protect(words[0], arguments.output, "the script")
@@ -120,15 +137,21 @@ def run(arguments: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="headrace-", ignore_cleanup_errors=True) as path:
         folder = Folder(Path(path))
         command = [sys.executable, "-m" if arguments.m else "--", *words]
-        status = _supervise(command, environment(Path(path)), folder.prune)
+        variables = environment(Path(path))
+        if arguments.dry:
+            settings = dry.Settings(arguments.steps or dry.DEFAULT_STEPS, arguments.limit)
+            variables |= dry.environment(Path(path), settings)
+        status = _supervise(command, variables, folder.prune)
         try:
             for warning in folder.warnings():
                 _say(warning)
             results = folder.results()
+            notes = dry.notes(Path(path)) if arguments.dry else []
             for result in results:
-                _report(result, arguments, os.path.basename(words[0]), status != 0)
-            if not results:
-                _say(_NOTHING)
+                more = notes if arguments.json or result is results[-1] else []
+                _report(result, arguments, os.path.basename(words[0]), status != 0, more)
+            for line in () if results else [_NOTHING_DRY if arguments.dry else _NOTHING, *notes]:
+                _say(line)
         except (ValueError, OSError, RuntimeError, MemoryError) as error:
             if not status:
                 raise

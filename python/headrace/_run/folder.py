@@ -3,6 +3,7 @@
 PID.N.hrtrace   a part of its recording, which is complete once a later one exists
 PID.snapshot    PyTorch's history of its CUDA memory
 PID.rank        its rank, if it has one
+PID.told        what a dry run assumed and skipped; see dry.py
 PID.warning     what could not be recorded
 """
 

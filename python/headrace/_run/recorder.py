@@ -6,12 +6,14 @@ import atexit
 import contextlib
 import functools
 import os
+import sys
 from pathlib import Path
 
 from .._errors import CompileError, UnsupportedError
 from .._files import save_file
 from ..allocators import use_for_numpy, use_for_torch
-from ..trace import Recording
+from ..trace import Recording, note
+from . import dry
 
 PART_SIZE = 64 << 20  # a few million events
 _MOST_WARNINGS = 4
@@ -32,8 +34,11 @@ class Recorder:
         self._part = 0
         self._rank: int | None = None
         self._warnings: list[str] = []
+        self._notes: list[str] = []
+        self.is_dry = dry.VARIABLE in os.environ
         self._start()
-        os.register_at_fork(after_in_parent=lambda: self.warn(_FORKED))
+        if not self.is_dry:  # where a forked child cannot use the GPU anyway
+            os.register_at_fork(after_in_parent=lambda: self.warn(_FORKED))
         atexit.register(self._stop)  # C's exit handlers do not run after a KeyboardInterrupt
 
     def path(self, suffix: str) -> Path:
@@ -47,6 +52,8 @@ class Recorder:
             self._recording = Recording(self.path(f"{self._part}.hrtrace"))
         except OSError:
             return  # the command has ended, and this process has outlived it
+        for text in self._notes:
+            note(text)
         self._rank = None
         for rank, count in _LAUNCHERS:
             if os.environ.get(rank, "").isdecimal() and os.environ.get(count, "1") != "1":
@@ -68,6 +75,10 @@ class Recorder:
         if rank != self._rank:
             self._rank = rank
             self._leave("rank", str(rank))
+
+    def note_in_each_part(self, text: str) -> None:
+        self._notes.append(text)
+        note(text)
 
     def warn(self, text: str) -> None:
         if text not in self._warnings and len(self._warnings) < _MOST_WARNINGS:
@@ -94,10 +105,30 @@ class Recorder:
 _recorder_for = functools.cache(Recorder)
 
 
+def _attach_dry(library: str, recorder: Recorder) -> None:
+    """Only the GPU's memory is recorded."""
+    if library == "torch":
+        from ..torch._dry import start
+        from .torch_marks import follow_torch
+
+        start(recorder)
+        follow_torch(recorder)
+    elif library == "safetensors.torch":
+        from ..torch._dry.checkpoints import protect_safetensors
+
+        protect_safetensors(sys.modules[library])
+    else:
+        from .overlay import redirect_library
+
+        redirect_library(sys.modules[library])
+
+
 def attach(library: str, folder: str) -> None:
     """Starts to record a library that has just been imported."""
     recorder = _recorder_for(folder)
-    if library == "numpy":
+    if recorder.is_dry:
+        _attach_dry(library, recorder)
+    elif library == "numpy":
         use_for_numpy()
     elif library == "torch":
         from .torch_marks import follow_torch

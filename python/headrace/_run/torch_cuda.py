@@ -24,7 +24,8 @@ class CudaHistory:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._marks: deque[tuple[int, str]] | None = None
-        torch.cuda._lazy_call(self._start)
+        if not recorder.is_dry:
+            torch.cuda._lazy_call(self._start)
 
     def _start(self) -> None:
         try:

@@ -71,7 +71,7 @@ class _Marker:
 
     def _count_mapped(self, storages: Iterable[Any], tag: str) -> None:
         """Mapped memory was never allocated, so each storage gets a buffer that is not used."""
-        for storage in storages:
+        for storage in () if self._recorder.is_dry else storages:
             if storage.device.type != "cpu" or not storage.nbytes():
                 continue
             address = storage.data_ptr()

@@ -1,5 +1,7 @@
 """Runs PyTorch code on Headrace's graphs: whole steps, or the pieces that torch.compile makes.
 
+Headrace can also be a device of PyTorch's.
+
 The first use compiles some C++ against the installed PyTorch, and keeps it in the compile cache.
 """
 
@@ -15,7 +17,7 @@ from .._native import parse_size
 if TYPE_CHECKING:
     from ._cache import Tally
 
-__all__ = ["Graphed", "Stats", "backend", "backend_stats", "graphed"]
+__all__ = ["Graphed", "Stats", "backend", "backend_stats", "graphed", "register_device"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,6 +102,17 @@ def backend_stats() -> Stats:
     from ._backend import tally
 
     return _stats_of(tally)
+
+
+def register_device(backing: str = "cpu", count: int | None = None) -> None:
+    """Makes `torch.device("headrace")`, and `torch.headrace`, for the rest of the process.
+
+    Its memory and streams are those of `backing`, which is "cpu" or "sim". `count` is the number
+    of devices: by default one on "cpu", and all that "sim" has. The same call again does nothing.
+    """
+    from ._device import register
+
+    register(backing, count)
 
 
 def _stats_of(tally: Tally) -> Stats:

@@ -16,7 +16,7 @@ from types import CodeType
 from typing import Any
 
 from .._errors import UnsupportedError
-from ._glue import Refusal, torch
+from ._compile import Refusal, torch
 
 NAMES = {
     "cache_entries": "torch._C._dynamo.eval_frame:_debug_get_cache_entry_list",
@@ -24,12 +24,14 @@ NAMES = {
     "compile_fx_inner": "torch._inductor.compile_fx:compile_fx_inner",
     "delayed_error": "torch._C:_functions.DelayedError",
     "device_mode": "torch.utils._device:DeviceContext",
+    "extra_backend": "torch._C:_get_privateuse1_backend_name",
     "frame_action": "torch._C._dynamo.eval_frame:_FrameAction",
     "frame_strategy": "torch._C._dynamo.eval_frame:_FrameExecStrategy",
     "function_modes": "torch.overrides:_get_current_function_mode_stack",
     "functorch_config": "torch._functorch.config:patch",
     "inductor_modes": "torch._inductor:list_mode_options",
     "original_codes": "torch._dynamo.utils:orig_code_map",
+    "register_device_module": "torch:_register_device_module",
     "set_strategy": "torch._C._dynamo.eval_frame:set_code_exec_strategy",
 }
 

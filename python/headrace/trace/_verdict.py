@@ -50,6 +50,9 @@ class Verdict(Record):
 
 def own_allocator(trace: Trace) -> str:
     """The one that the run used, or the nearest that there is."""
+    for name in "pytorch", "pytorch-expandable":
+        if f"allocator: {name}" in trace.texts:  # a dry run's mark
+            return name
     if trace.format == "memory_block":
         return "mindspore"
     is_pytorch = trace.format.startswith("pytorch") or trace.format == "operator_memory"

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
+_LIBRARIES = "headrace", "numpy", "torch", "safetensors", "safetensors.torch", "tokenizers"
+
 
 class _Watcher:
     """A finder that tells the recorder once one of its libraries has been imported."""
@@ -25,7 +27,7 @@ class _Watcher:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in ("headrace", "numpy", "torch"):
+        if name not in _LIBRARIES:
             return None
         found = (each.find_spec(name, path, target) for each in sys.meta_path if each is not self)
         spec = next(filter(None, found), None)
@@ -56,4 +58,6 @@ def _run_the_hidden_sitecustomize() -> None:
 
 if os.environ.get("_HEADRACE_RUN_PREFIX") == sys.prefix:  # another Python may lack Headrace
     sys.meta_path.insert(0, _Watcher(os.environ["_HEADRACE_RUN_FOLDER"]))
+    if "_HEADRACE_RUN_DRY" in os.environ:
+        importlib.import_module("headrace._run.overlay").overlay()
 _run_the_hidden_sitecustomize()

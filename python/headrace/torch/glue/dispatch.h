@@ -84,15 +84,15 @@ class Listening {
     static Keys route(const c10::OperatorHandle &op, Keys keys) {
         constexpr Keys understood({Key::Dense, Key::MkldnnCPU, Key::BackendSelect, Key::Conjugate,
                                    Key::Negative, Key::ADInplaceOrView, Key::AutogradOther,
-                                   Key::AutogradFunctionality, Key::AutocastCPU,
-                                   Key::AutocastCUDA});
+                                   Key::AutogradFunctionality, Key::AutocastCPU, Key::AutocastCUDA,
+                                   Key::AutocastPrivateUse1});
         Operator about(op);
         if (about.space() == "profiler") return keys;
         if (about.is_collective()) throw Refusal{"calls the collective " + op.schema().name()};
         if (Key other = (keys - understood).highestFunctionalityKey(); other != Key::Undefined)
             throw Refusal{c10::str("runs ", op.schema().name(), " under the dispatch key ", other)};
-        if (about.is_composite(keys.has_backend(c10::BackendComponent::CUDABit) ? Key::CUDA
-                                                                                : Key::CPU)) {
+        Key backend = keys.has_backend(c10::BackendComponent::CUDABit) ? Key::CUDA : Key::CPU;
+        if (about.is_composite(backend)) {
             if (about.reads_directly())
                 throw Refusal{"calls " + op.schema().name() + ", which may read tensors unseen"};
             if (!recorder->composite) recorder->composite = &op.schema().name();

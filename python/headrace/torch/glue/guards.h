@@ -33,7 +33,7 @@ inline bool has_accumulator_hooks(const at::Tensor &leaf) {
 // The settings by which PyTorch chooses operators. Those that an operator reads for itself take
 // effect in a replay anyway.
 struct Modes {
-    std::array<uint64_t, 18> values;
+    std::array<uint64_t, 19> values;
     std::vector<std::shared_ptr<c10::SafePyObject>> function_modes;
 
     Modes() {
@@ -46,6 +46,7 @@ struct Modes {
                   torch::autograd::AnomalyMode::is_enabled(),
                   uint64_t(at::autocast::get_autocast_dtype(at::kCPU)),
                   uint64_t(at::autocast::get_autocast_dtype(at::kCUDA)),
+                  uint64_t(at::autocast::get_autocast_dtype(at::kPrivateUse1)),
                   uint64_t(c10::get_default_dtype_as_scalartype()),
                   uint64_t(at::get_num_threads()),
                   context.deterministicAlgorithms(),

@@ -18,8 +18,9 @@ struct Divergence {
 
 // What the nodes of one replay share.
 struct Replay {
-    std::vector<at::Tensor> tensors; // those that the guards found
-    std::vector<double> numbers;     // likewise, the optimizers' hyperparameters
+    std::vector<at::Tensor> tensors;          // those that the guards found
+    std::vector<double> numbers;              // likewise, the optimizers' hyperparameters
+    std::optional<c10::Stream> stream_within; // nodes, on Headrace's own device
     std::exception_ptr failure;
     bool is_committed = false; // it has made a change that cannot be undone
 };
@@ -69,14 +70,6 @@ struct Node {
 template <typename Visit> void for_each_leaf(const c10::IValue &value, Visit &&visit) {
     if (!value.isList()) return visit(value);
     for (const c10::IValue &each : value.toListRef()) visit(each);
-}
-
-// Copies of a list share its elements, and a kernel may replace those of one that it is given.
-inline void unshare_lists(torch::jit::Stack &arguments) {
-    for (c10::IValue &each : arguments) {
-        if (each.isList() && (each.isTensorList() || each.isOptionalTensorList()))
-            each = each.toList().copy();
-    }
 }
 
 struct OperatorNode final : Node {

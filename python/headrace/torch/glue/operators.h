@@ -13,15 +13,6 @@ class Operator {
     c10::OperatorHandle op;
     const c10::FunctionSchema &schema;
 
-    bool is_one_of(std::initializer_list<std::string_view> names) const {
-        return is_aten() && std::find(names.begin(), names.end(), name()) != names.end();
-    }
-
-    const c10::IValue *find(c10::ArrayRef<c10::IValue> arguments, std::string_view name) const {
-        std::optional<int> index = schema.argumentIndexWithName(name);
-        return index ? &arguments[*index] : nullptr;
-    }
-
   public:
     explicit Operator(const c10::OperatorHandle &op) : op(op), schema(op.schema()) {}
 
@@ -30,6 +21,15 @@ class Operator {
     }
     std::string_view name() const {
         return std::string_view(schema.name()).substr(space().size() + 2);
+    }
+
+    const c10::IValue *find(c10::ArrayRef<c10::IValue> arguments, std::string_view name) const {
+        std::optional<int> index = schema.argumentIndexWithName(name);
+        return index ? &arguments[*index] : nullptr;
+    }
+
+    bool is_one_of(std::initializer_list<std::string_view> names) const {
+        return is_aten() && std::find(names.begin(), names.end(), name()) != names.end();
     }
 
     bool is_aten() const { return space() == "aten"; }
@@ -129,7 +129,8 @@ class Operator {
             return a.name() == b.name() && *a.type() == *b.type();
         };
         for (const std::string &overload :
-             {schema.overload_name() + "_out", std::string("out"), std::string("grad_input")}) {
+             {schema.overload_name() + "_out", std::string("out"), std::string("grad_input"),
+              std::string("IntList_out")}) {
             auto other = c10::Dispatcher::singleton().findSchema({schema.name(), overload});
             if (!other || !other->hasKernelForDispatchKey(backend)) continue;
             const std::vector<c10::Argument> &all = other->schema().arguments();

@@ -9,16 +9,11 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/CPUAllocator.h>
-#include <c10/core/DeviceGuard.h>
+#include <c10/core/StreamGuard.h>
 
 #include <map>
 
 namespace headrace {
-
-template <auto RELEASE> struct Releaser {
-    template <typename Object> void operator()(Object *object) const { RELEASE(object); }
-};
-template <typename Object, auto RELEASE> using Owned = std::unique_ptr<Object, Releaser<RELEASE>>;
 
 // One thread at a time may use a program, or any of those that share its block.
 class Program {
@@ -81,7 +76,11 @@ class Program {
         plan_undo();
         if (recording.stream) place = recording.stream->device();
         std::string name = place.is_cpu() ? "cpu" : "gpu:" + std::to_string(place.index());
-        check(hr_device_find(name.c_str(), &device));
+        if (is_headrace(place))
+            device = hr_stream_device(stream());
+        else
+            check(hr_device_find(name.c_str(), &device));
+        if (is_headrace(place)) replay.stream_within.emplace(c10::Stream::UNSAFE, place, IN_NODE);
         hr_graph *made;
         check(hr_graph_create(device, "step", &made));
         graph.reset(made);
@@ -120,6 +119,9 @@ class Program {
     // After `bind`. If it throws Divergence, nothing has changed.
     std::vector<at::Tensor> run() {
         c10::OptionalDeviceGuard on_device(place.is_cpu() ? std::nullopt : std::optional(place));
+        // An error of an operator that was queued earlier would be missed by the nodes.
+        if (is_headrace(place))
+            c10::impl::VirtualGuardImpl(place.type()).getStream(place).synchronize();
         auto clear = c10::make_scope_exit([&] {
             for (auto &[slot, output] : outputs) output.storage = {};
         });
@@ -412,6 +414,7 @@ class Program {
     static hr_status run_node(const hr_native_call *call) {
         Node &node = *static_cast<Node *>(call->user);
         try {
+            c10::OptionalStreamGuard within(node.replay->stream_within);
             for (size_t i = 0; i < node.parameters.size(); i++)
                 node.parameters[i]->point_at(call->arguments[i].pointer);
             node.replay->is_committed |= node.commits;
@@ -526,10 +529,22 @@ class Program {
         hr_stream *on = stream();
         hr_status status =
             place.is_cpu() ? hr_graph_run(graph.get(), on) : hr_graph_launch(graph.get(), on);
+        if (is_headrace(place) && status == HR_OK) status = wait_for_nodes(on);
         if (!options.is_piece && (status == HR_OK || replay.is_committed)) bump_versions();
         if (!replay.failure) return check(status);
         if (!place.is_cpu()) check(hr_stream_clear_error(on));
         std::rethrow_exception(std::exchange(replay.failure, nullptr));
+    }
+
+    // On Headrace's own device they run on the stream's thread, and leave their slots pointing at
+    // the host's view of the memory.
+    hr_status wait_for_nodes(hr_stream *on) {
+        hr_status status;
+        do status = hr_stream_synchronize(on, HR_FOREVER);
+        while (status == HR_ERROR_INTERRUPTED); // they use this call's tensors
+        for (size_t i = 0; i < bound.size(); i++)
+            bound[i]->point_at(reinterpret_cast<void *>(addresses[i]));
+        return status;
     }
 
     // So that autograd notices if it had saved one of them.
@@ -541,13 +556,14 @@ class Program {
         }
     }
 
-    // On a GPU it is PyTorch's current one.
+    // Except on the CPU, it is PyTorch's current one.
     hr_stream *stream() {
         static thread_local Owned<hr_stream, hr_stream_release> own;
         void *native = nullptr;
         if (!place.is_cpu()) {
             c10::impl::VirtualGuardImpl driver(place.type());
             native = driver.getStreamNativeHandle(driver.getStream(place));
+            if (is_headrace(place)) return static_cast<hr_stream *>(native);
         }
         auto &stream = place.is_cpu() ? own : gpu_streams[native];
         if (!stream) {

@@ -21,7 +21,7 @@ struct Recording {
     std::vector<std::unique_ptr<Node>> nodes;
     std::vector<at::Generator> generators; // that operators were given
     std::vector<at::Tensor> opaque;        // packed weights, which nodes hold as they are
-    std::optional<c10::Stream> stream;     // if it ran on a GPU
+    std::optional<c10::Stream> stream;     // unless it ran on the CPU
     bool draws = false;                    // random numbers
 };
 
@@ -73,7 +73,7 @@ class Recorder final : public Interceptor {
         Layout layout(tensor);
         slot->is_external ? slot->cover(layout.begin(), layout.end())
                           : slot->cover(0, storage.nbytes());
-        if (tensor.is_cuda()) note_stream(tensor.device());
+        if (!tensor.is_cpu()) note_stream(tensor.device());
         return slot;
     }
 
@@ -312,8 +312,8 @@ class Recorder final : public Interceptor {
         if (node.is_check || node.results.empty() ||
             !std::all_of(node.results.begin(), node.results.end(), is_new))
             return;
-        bool is_cpu = node.results[0].slot->device().is_cpu();
-        auto out = about.out_form(is_cpu ? c10::DispatchKey::CPU : c10::DispatchKey::CUDA);
+        auto out = about.out_form(
+            c10::computeDispatchKey({}, at::kStrided, node.results[0].slot->device()));
         if (!out) return;
         node.op = *out;
         for (OperatorNode::Result &result : node.results) node.arguments.push_back(result.expected);

@@ -4,6 +4,7 @@
 #include <headrace/headrace.h>
 
 #include <ATen/core/Tensor.h>
+#include <ATen/core/stack.h>
 #include <c10/util/ScopeExit.h>
 
 #include <optional>
@@ -17,10 +18,25 @@ inline void check(hr_status status) {
     TORCH_CHECK(false, message);
 }
 
+template <auto RELEASE> struct Releaser {
+    template <typename Object> void operator()(Object *object) const { RELEASE(object); }
+};
+template <typename Object, auto RELEASE> using Owned = std::unique_ptr<Object, Releaser<RELEASE>>;
+
+// The id that the current stream of Headrace's own device has within a graph's node. Operators then
+// run at once, on pointers of the host.
+constexpr c10::StreamId IN_NODE = -1;
+
 // Why a run cannot be replayed, to follow "the step".
 struct Refusal {
     std::string reason;
 };
+
+inline bool is_headrace(c10::Device device) {
+    if (!device.is_privateuseone()) return false;
+    static const bool is_ours = c10::get_privateuse1_backend() == "headrace";
+    return is_ours;
+}
 
 // Whether the tensor is strided memory on a device that graphs run on.
 inline bool is_plain(const at::Tensor &tensor) {
@@ -29,7 +45,16 @@ inline bool is_plain(const at::Tensor &tensor) {
                                            Key::FuncTorchBatched, Key::FuncTorchGradWrapper,
                                            Key::NestedTensor, Key::Quantized});
     return !tensor.key_set().has_any(special) && tensor.has_storage() &&
-           (tensor.is_cpu() || tensor.is_cuda()) && tensor.layout() == at::kStrided;
+           (tensor.is_cpu() || tensor.is_cuda() || is_headrace(tensor.device())) &&
+           tensor.layout() == at::kStrided;
+}
+
+// Copies of a list share its elements, and a kernel may replace those of one that it is given.
+inline void unshare_lists(torch::jit::Stack &arguments) {
+    for (c10::IValue &each : arguments) {
+        if (each.isList() && (each.isTensorList() || each.isOptionalTensorList()))
+            each = each.toList().copy();
+    }
 }
 
 // Inline, as memcmp is not.
@@ -72,8 +97,9 @@ struct Layout {
         return (last + 1) * dtype.itemsize();
     }
 
+    // It is on the device of the storage.
     at::Tensor over(c10::Storage storage, int64_t shift = 0) const {
-        c10::DispatchKeySet keys(device.is_cpu() ? c10::DispatchKey::CPU : c10::DispatchKey::CUDA);
+        c10::DispatchKeySet keys(c10::computeDispatchKey({}, at::kStrided, storage.device()));
         auto tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, dtype);
         c10::TensorImpl *impl = tensor.unsafeGetTensorImpl();
         impl->set_sizes_and_strides(sizes, strides, offset + shift);

@@ -1,0 +1,369 @@
+"""Keeps a dry run from changing the user's files.
+
+What Python code writes, renames or removes is done to a shadow in the run's own folder, and the
+script then reads that. Anything else, such as a C library or a child process, is refused by the
+kernel. Caches stay writable, so that a model is downloaded only once.
+"""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import ctypes
+import errno
+import functools
+import io
+import os
+import shutil
+import struct
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+from .dry import tell
+
+_CACHES = (
+    *("HEADRACE_CACHE_DIR", "HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "HF_XET_CACHE"),
+    "TORCH_HOME",
+)
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_CHANGERS = "chmod", "chown", "utime", "truncate", "setxattr"
+_READERS = "stat", "lstat", "access", "readlink", "chdir", "listxattr"
+
+real = SimpleNamespace(**vars(os), io_open=io.open, rmtree=shutil.rmtree, copyfile=shutil.copyfile)
+
+
+def _is_under(path: str, folder: str) -> bool:
+    return (path + "/").startswith(folder.rstrip("/") + "/")
+
+
+def _exists(path: str) -> bool:
+    return bool(real.access(path, os.F_OK, follow_symlinks=False))
+
+
+def _is_folder(path: str) -> bool:
+    return bool(real.access(path + "/.", os.F_OK))
+
+
+def _error(number: int, path: object) -> OSError:
+    return OSError(number, os.strerror(number), path)
+
+
+def _absolute(path: Any, folder: int | None = None) -> str:
+    start = "" if folder is None else real.readlink(f"/proc/self/fd/{folder}")
+    return os.path.abspath(os.path.join(start, os.fsdecode(path)))
+
+
+class _Entries:
+    """Stands for the result of os.scandir."""
+
+    def __init__(self, entries: list[Any]) -> None:
+        self._entries = iter(entries)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._entries)
+
+    def __enter__(self) -> _Entries:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._entries = iter(())
+
+
+class Overlay:
+    def __init__(self, folder: str) -> None:
+        self._folder, self._root = folder, os.path.join(folder, "shadow")
+        self._home = os.getcwd()
+        usual = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        self.caches = [os.path.abspath(x) for x in [usual, *map(os.environ.get, _CACHES)] if x]
+        self._loads = 0  # that are under way
+        self._removed: set[str] = set()
+        self._saves: set[int] = set()  # the inodes of the shadows that lack their tensors
+
+    def _is_free(self, path: str) -> bool:
+        """Whether it is really written."""
+        if _is_under(path, self._folder) or _is_under(path, "/proc"):
+            return True
+        if _is_under(path, "/dev"):
+            return not _is_under(path, "/dev/shm")
+        is_cached = any(_is_under(path, each) for each in self.caches)
+        is_project = _is_under(path, self._home) and any(
+            _is_under(self._home, each) for each in self.caches
+        )
+        return is_cached and not is_project
+
+    def _is_removed(self, path: str) -> bool:
+        return any(_is_under(path, each) for each in tuple(self._removed))
+
+    def shown(self, path: str) -> str:
+        path = path.removeprefix(self._root)
+        return os.path.relpath(path, self._home) if _is_under(path, self._home) else path
+
+    def to_read(self, path: Any, folder: int | None = None) -> Any:
+        if isinstance(path, int) or not path:
+            return path
+        name = _absolute(path, folder)
+        shadow = self._root + name
+        if self._is_removed(name):
+            return shadow
+        return shadow if _exists(shadow) and not (_is_folder(name) and _is_folder(shadow)) else path
+
+    def to_write(
+        self, path: Any, folder: int | None = None, *, keeps: bool = False, always: bool = False
+    ) -> Any:
+        """With `keeps`, the shadow starts as a copy. With `always`, even a cache has one."""
+        if isinstance(path, int) or not path:
+            return path
+        name = _absolute(path, folder)
+        if _is_under(name, self._folder) or (self._is_free(name) and not always):
+            return path
+        parent = os.path.dirname(name)
+        if not _is_folder(self.to_read(parent)):
+            raise _error(errno.ENOENT, path)
+        os.makedirs(self._root + parent, exist_ok=True)
+        shadow = self._root + name
+        if keeps and not _exists(shadow) and _exists(self.to_read(name)):
+            real.mkdir(shadow) if _is_folder(name) else real.copyfile(name, shadow)
+        return shadow
+
+    def note_save(self, shadow: str) -> None:
+        self._saves.add(real.stat(shadow).st_ino)
+        tell("save", self.shown(os.path.abspath(shadow)))
+
+    @contextlib.contextmanager
+    def reading_saves(self) -> Iterator[None]:
+        self._loads += 1
+        try:
+            yield
+        finally:
+            self._loads -= 1
+
+    def _is_save(self, path: Any) -> bool:
+        is_shadow = isinstance(path, str) and _is_under(path, self._root) and _exists(path)
+        return is_shadow and real.stat(path).st_ino in self._saves
+
+    def _to_open(self, path: Any, flags: int, folder: int | None = None) -> Any:
+        found = self.to_read(path, folder)
+        if flags & _WRITING and flags & os.O_TMPFILE != os.O_TMPFILE:
+            if not isinstance(path, int) and not self._is_free(name := _absolute(path, folder)):
+                path = os.path.realpath(name)  # or a link in the shadow would lead out of it
+            found = self.to_write(path, folder, keeps=not flags & os.O_TRUNC)
+            if found is not path:
+                tell("file", self.shown(found))
+        elif self._is_save(found) and not self._loads:  # or empty weights could be uploaded
+            raise PermissionError(errno.EACCES, "a dry run saves no tensors", path)
+        return found
+
+    # ---- In place of Python's functions ----
+
+    def io_open(self, file: Any, mode: str = "r", *args: Any, **options: Any) -> Any:
+        flags = os.O_TRUNC if "w" in mode else os.O_RDWR if set(mode) & set("ax+") else 0
+        if options.get("opener"):  # which calls os.open
+            return real.io_open(file, mode, *args, **options)
+        return real.io_open(self._to_open(file, flags), mode, *args, **options)
+
+    def open(self, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> Any:
+        return real.open(self._to_open(path, flags, dir_fd), flags, mode, dir_fd=dir_fd)
+
+    def mkdir(self, path: Any, mode: int = 0o777, *, dir_fd: int | None = None) -> None:
+        if _exists(self.to_read(_absolute(path, dir_fd))):
+            raise _error(errno.EEXIST, path)
+        real.mkdir(self.to_write(path, dir_fd), mode, dir_fd=dir_fd)
+
+    def _remove(self, remove: Callable[..., None], path: Any, folder: int | None) -> None:
+        name = _absolute(path, folder)
+        if self._is_free(name) and not _exists(self._root + name):
+            return remove(path, dir_fd=folder)
+        if not _exists(self.to_read(name)):
+            raise _error(errno.ENOENT, path)
+        if _exists(self._root + name):
+            remove(self._root + name)
+        if _exists(name):
+            self._removed.add(name)
+            tell("file", self.shown(name))
+        return None
+
+    def unlink(self, path: Any, *, dir_fd: int | None = None) -> None:
+        self._remove(real.unlink, path, dir_fd)
+
+    def rmdir(self, path: Any, *, dir_fd: int | None = None) -> None:
+        if self.listdir(_absolute(path, dir_fd)):
+            raise _error(errno.ENOTEMPTY, path)
+        self._remove(real.rmdir, path, dir_fd)
+
+    def rmtree(self, path: Any, ignore_errors: bool = False, *args: Any, **options: Any) -> None:
+        folder = options.pop("dir_fd", None)
+        with contextlib.suppress(*[OSError] * ignore_errors):
+            self._remove(
+                lambda found, **named: real.rmtree(found, ignore_errors, *args, **options, **named),
+                path,
+                folder,
+            )
+
+    def rename(
+        self, src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None
+    ) -> None:
+        source, target = _absolute(src, src_dir_fd), _absolute(dst, dst_dir_fd)
+        found = self.to_read(source)
+        if not _exists(found):
+            raise _error(errno.ENOENT, src)
+        is_save = self._is_save(found)
+        shadow = self.to_write(target, always=is_save or not self._is_free(found))
+        if self._is_free(found):
+            real.replace(found, shadow)
+        else:
+            shutil.copytree(source, shadow) if _is_folder(found) else self.copyfile(found, shadow)
+        if _exists(self.to_read(source)) and source != target:
+            self._removed.add(source)
+            tell("file", self.shown(source))
+        if shadow != target:
+            tell("save" if is_save else "file", self.shown(target))
+
+    def copyfile(self, src: Any, dst: Any, **options: Any) -> Any:
+        if not self._is_save(found := self.to_read(src)):
+            return real.copyfile(src, dst, **options)
+        shadow = self.to_write(dst, always=True)
+        with contextlib.suppress(FileNotFoundError):
+            real.unlink(shadow)
+        real.link(found, shadow)
+        self.note_save(shadow)
+        return dst
+
+    def symlink(
+        self, src: Any, dst: Any, *args: Any, dir_fd: int | None = None, **more: Any
+    ) -> None:
+        if (shadow := self.to_write(dst, dir_fd)) is not dst:
+            src = self.to_read(os.path.join(os.path.dirname(_absolute(dst, dir_fd)), src))
+        real.symlink(src, shadow, *args, dir_fd=dir_fd, **more)
+
+    def link(self, src: Any, dst: Any, **options: Any) -> None:
+        """A link to a real file would be a way to write it."""
+        if self._is_free(_absolute(src)) and self._is_free(_absolute(dst)):
+            real.link(src, dst, **options)
+        else:
+            self.copyfile(src, dst)
+
+    def scandir(self, path: Any = ".") -> Any:
+        if path is None or isinstance(path, int):
+            return real.scandir(path)
+        name, found = _absolute(path), self.to_read(path)
+        if found is not path or not (self._removed or _is_folder(self._root + name)):
+            return real.scandir(found)
+        entries = {
+            each.name: each
+            for each in real.scandir(path)
+            if not self._is_removed(_absolute(each.path))
+        }
+        if _is_folder(self._root + name):
+            for each in real.scandir(self._root + name):
+                entries.setdefault(each.name, each)
+        return _Entries(list(entries.values()))
+
+    def listdir(self, path: Any = ".") -> list[Any]:
+        with self.scandir(path) as entries:
+            return [each.name for each in entries]
+
+
+def _redirected(function: Any, redirect: Callable[..., Any]) -> Callable[..., Any]:
+    def call(path: Any, *args: Any, **options: Any) -> Any:
+        return function(redirect(path, options.get("dir_fd")), *args, **options)
+
+    return call
+
+
+def _replace(module: Any, name: str, function: Callable[..., Any]) -> None:
+    original = getattr(module, name)
+    wrapper = functools.update_wrapper(functools.partial(function), original)  # never binds
+    for abilities in os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks:
+        if original in abilities:
+            abilities.add(wrapper)
+    setattr(module, name, wrapper)
+
+
+def _confine(writable: list[str]) -> bool:
+    """Has Landlock refuse changes elsewhere, by this process and its children."""
+    create_ruleset, add_rule, restrict_self, set_no_new_privs = 444, 445, 446, 38
+    libc = ctypes.CDLL(None)
+
+    def call(function: Any, *arguments: int | bytes) -> int:
+        return int(function(*(ctypes.c_long(x) if isinstance(x, int) else x for x in arguments)))
+
+    version = call(libc.syscall, create_ruleset, 0, 0, 1)
+    if version < 2:  # the first forbids all renaming between folders
+        return False
+    # Writing, removing, making each kind of file, renaming and, from version 3, truncating.
+    changes = 0b11_1111_1111_0010 | (version >= 3) << 14
+    rules = call(libc.syscall, create_ruleset, struct.pack("Q", changes), 8, 0)
+    if rules < 0:
+        return False
+    for folder in writable:
+        with contextlib.suppress(OSError):
+            os.makedirs(folder, exist_ok=True)
+            opened = os.open(folder, os.O_PATH)
+            call(libc.syscall, add_rule, rules, 1, struct.pack("=Qi", changes, opened), 0)
+            os.close(opened)
+    call(libc.prctl, set_no_new_privs, 1, 0, 0, 0)
+    is_confined = call(libc.syscall, restrict_self, rules, 0) == 0
+    os.close(rules)
+    return is_confined
+
+
+@functools.cache
+def overlay() -> Overlay:
+    """The first call puts it in place, and must come before there are other threads."""
+    folder = os.environ["_HEADRACE_RUN_FOLDER"]
+    made = Overlay(folder)
+    if not _confine([folder, "/dev", "/proc", *made.caches]):
+        tell(
+            "remark", "Only Python was kept from changing files, since Linux has no Landlock here."
+        )
+    for name in _READERS:
+        _replace(os, name, _redirected(getattr(os, name), made.to_read))
+    for name in _CHANGERS:
+        changed = functools.partial(made.to_write, keeps=True)
+        _replace(os, name, _redirected(getattr(os, name), changed))
+    for name in (
+        "open",
+        "mkdir",
+        "unlink",
+        "rmdir",
+        "rename",
+        "symlink",
+        "link",
+        "scandir",
+        "listdir",
+    ):
+        _replace(os, name, getattr(made, name))
+    _replace(os, "remove", made.unlink)
+    _replace(os, "replace", made.rename)
+    _replace(io, "open", made.io_open)
+    _replace(builtins, "open", made.io_open)
+    _replace(shutil, "rmtree", made.rmtree)
+    _replace(shutil, "copyfile", made.copyfile)
+    return made
+
+
+def redirect_library(module: Any) -> None:
+    """Gives the shadows' names to the parts of Hugging Face's libraries that are not Python."""
+    files = overlay()
+    if module.__name__ == "safetensors":
+        opened = _redirected(module.safe_open, files.to_read)
+
+        class safe_open:  # annotations need it to be a class
+            def __new__(cls, filename: Any, *args: Any, **options: Any) -> Any:
+                return opened(filename, *args, **options)
+
+        module.safe_open = safe_open
+    elif module.__name__ == "tokenizers":
+        kind = module.Tokenizer
+        save = kind.save
+        kind.save = lambda self, path, *args, **more: save(
+            self, files.to_write(path), *args, **more
+        )
+        kind.from_file = staticmethod(_redirected(kind.from_file, files.to_read))

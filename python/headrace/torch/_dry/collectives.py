@@ -1,0 +1,50 @@
+"""Process groups that need no GPU, and no other rank."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+from typing import Any
+
+from .._compile import torch
+from .._device import add_kernels
+
+
+def _all_reduce(tensors: list[Any], *arguments: Any) -> tuple[list[Any], Any]:
+    """The double's own future lacks the tensors, which DistributedDataParallel expects."""
+    future = torch.futures.Future()
+    future.set_result(tensors)
+    return tensors, torch._C._distributed_c10d._create_work_from_future(future).boxed()
+
+
+def replace_nccl() -> None:
+    """PyTorch's own double for tests takes its place. It moves no data."""
+    distributed = torch.distributed
+    if not distributed.is_available():
+        return
+    add_kernels({"allreduce_": _all_reduce}, "CUDA", space="c10d")
+    start, new_group = distributed.init_process_group, distributed.new_group
+
+    @functools.wraps(start)
+    def start_alone(backend: object = None, *args: Any, **options: Any) -> Any:
+        if backend in ("gloo", "mpi"):
+            return start(backend, *args, **options)
+        importlib.import_module("torch.testing._internal.distributed.fake_pg")
+        given = dict(zip(("init_method", "timeout", "world_size", "rank"), args, strict=False))
+        given |= options
+        place = {
+            name: given[name] if given.get(name, -1) >= 0 else int(os.environ[name.upper()])
+            for name in ("rank", "world_size")
+        }
+        return start("fake", store=distributed.HashStore(), **place)
+
+    @functools.wraps(new_group)
+    def new_group_alone(ranks: Any = None, timeout: Any = None, *args: Any, **options: Any) -> Any:
+        if distributed.get_backend() != "fake":
+            return new_group(ranks, timeout, *args, **options)
+        return new_group(ranks, timeout)
+
+    for module in distributed, distributed.distributed_c10d, distributed.device_mesh:
+        module.init_process_group, module.new_group = start_alone, new_group_alone
+    distributed.is_nccl_available = lambda: True
