@@ -144,6 +144,7 @@ when=$gpus step train 60 headrace-train --device gpu --steps 50
 when=$gpus step ordering 90 run_random_programs
 
 after=build-python
+needs='torch torchvision transformers' step dry-run 150 "$python" tests/pytorch/dry_against_real.py
 when=$gpus needs=torch step torch-steps 240 "$python" tests/pytorch/steps_on_gpu.py
 after='build-python build-bench' benchmark bench-memory 200 gpu_alloc_{driver,pytorch} gpu_traces
 when=$gpus needs=cupy step cupy-pool 60 "$python" tests/python/allocators_on_gpu.py cupy
