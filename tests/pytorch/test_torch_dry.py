@@ -9,8 +9,6 @@ import pytest
 
 from headrace import trace
 
-pytestmark = pytest.mark.torch
-
 HERE = Path(__file__).parent
 
 TRAINING = """\
@@ -58,11 +56,13 @@ def dry_run(*words, folder):
     return done
 
 
+@pytest.mark.torch
 def test_what_a_script_sees():
     options = "-q", "-p", "no:cacheprovider", "-m", ""
     dry_run("--steps", "1000", "-m", "pytest", *options, "dry_cases.py", folder=HERE)
 
 
+@pytest.mark.torch
 def test_the_verdict_says_what_was_assumed_and_no_checkpoint_is_touched(tmp_path):
     folder, kept = tmp_path / "job", tmp_path / "run.hrtrace"
     files = {"train.py": TRAINING, "last.pt": "1", "best.pt": "2", "model.safetensors": "3"}
@@ -85,6 +85,7 @@ def test_the_verdict_says_what_was_assumed_and_no_checkpoint_is_touched(tmp_path
     assert trace.verdict(trace.load(kept)).allocator == "pytorch"
 
 
+@pytest.mark.real_models
 def test_each_rank_gets_a_verdict_with_its_buckets(tmp_path, monkeypatch):
     (tmp_path / "ranks.py").write_text(RANKS)
     variables = {"RANK": "1", "LOCAL_RANK": "1", "WORLD_SIZE": "8", "LOCAL_WORLD_SIZE": "8"}

@@ -1,4 +1,4 @@
-"""Every private name of PyTorch's Python that headrace.torch uses."""
+"""Every private name of PyTorch's Python that headrace.torch uses, but for the dry run's."""
 
 from __future__ import annotations
 
