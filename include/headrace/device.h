@@ -32,6 +32,7 @@ typedef enum hr_capability {
 // "host_access", and so on. NULL for anything but one known capability.
 HR_API const char *hr_capability_name(uint64_t capability);
 
+// The most that a device may ask for after each buffer, in bytes.
 #define HR_MAX_PADDING 1048576
 
 // Owned by the library, which may append fields.
