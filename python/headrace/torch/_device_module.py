@@ -48,6 +48,10 @@ def is_initialized() -> bool:
     return True
 
 
+def _lazy_init() -> None:
+    """Without it, PyTorch 2.11 takes the device to be unused, and does not synchronize it."""
+
+
 def _is_in_bad_fork() -> bool:
     return os.getpid() != _process
 
