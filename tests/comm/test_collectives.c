@@ -139,6 +139,8 @@ static void *broadcast_elsewhere(void *comm) {
 
 TEST(with_the_programs_plain_mpi_init) {
     if (!is_a_rank(__func__)) return;
+    // Naming it must still find this program's own copy of MPI_COMM_WORLD.
+    assert_ok(hr_setting_set("mpi_library", "libmpi.so.40"));
     MPI_Init(NULL, NULL);
     int rank;
     MPI_Comm reversed;
@@ -150,6 +152,9 @@ TEST(with_the_programs_plain_mpi_init) {
     assert_int_equal(hr_comm_rank(comm), 1 - rank);
     join_thread(start_thread(broadcast_elsewhere, comm));
     run_each_kind(comm);
+    hr_comm_release(comm);
+    assert_ok(hr_comm_create(NULL, NULL, &comm));
+    assert_int_equal(hr_comm_rank(comm), rank);
     hr_comm_release(comm);
     MPI_Finalize();
     assert_fails(hr_comm_create(NULL, NULL, &comm), HR_ERROR_STATE, "finalised");

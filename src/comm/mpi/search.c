@@ -77,22 +77,35 @@ static bool open_beside_mpiexec(search *self) {
     return false;
 }
 
+// The PMPI_Init of the global scope, or NULL.
+static void *open_global(void **out_library) {
+    void *init = NULL;
+    if (hr_library_open(NULL, out_library) == HR_OK)
+        hr_library_find(*out_library, "PMPI_Init", &init);
+    return init;
+}
+
 static bool open_loaded(void **out_library) {
-    void *found;
     hr_path path;
-    return (hr_library_open(NULL, out_library) == HR_OK &&
-            hr_library_find(*out_library, "PMPI_Init", &found)) ||
-           (hr_library_find_other("PMPI_Init", NULL, &path) &&
-            hr_library_open(path.text, out_library) == HR_OK);
+    return open_global(out_library) || (hr_library_find_other("PMPI_Init", NULL, &path) &&
+                                        hr_library_open(path.text, out_library) == HR_OK);
+}
+
+// A program that is linked with it has its own copies of Open MPI's variables, which the library's
+// handle would not find.
+static hr_status open_chosen(const char *name, void **out_library) {
+    if (hr_library_open(name, out_library) != HR_OK)
+        return hr_explain(HR_ERROR_UNSUPPORTED, "the mpi_library setting");
+    void *init, *global;
+    if (hr_library_find(*out_library, "PMPI_Init", &init) && init == open_global(&global))
+        *out_library = global;
+    return HR_OK;
 }
 
 hr_status hr_mpi_search(void **out_library) {
     HR_TRY(hr_settings_load());
     const char *chosen = hr_setting_text(HR_SETTING_MPI_LIBRARY);
-    if (*chosen) {
-        if (hr_library_open(chosen, out_library) == HR_OK) return HR_OK;
-        return hr_explain(HR_ERROR_UNSUPPORTED, "the mpi_library setting");
-    }
+    if (*chosen) return open_chosen(chosen, out_library);
     if (open_loaded(out_library)) return HR_OK;
 
     hr_path launcher;
