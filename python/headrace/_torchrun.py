@@ -12,6 +12,7 @@ import itertools
 import os
 import re
 import time
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -55,13 +56,26 @@ class Meeting:
             store, self.rank, self.size = _open_store(timedelta(seconds=self.timeout))
         except dist.DistError as error:
             raise TimeoutError(f"cannot reach the job's store: {_gist(error)}") from error
-        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        self.store = dist.PrefixStore(f"headrace/{attempt}/{next(_meetings)}", store)
-        for wish in wishes:
-            self.store.set(wish, "")
-        if self.store.add("arrived", 1) == self.size:
-            self.store.set("all", "")
-        self._await("all")
+        # The store outlives a restart of the ranks, which their machines need not count alike. So
+        # rank 0 names a new prefix each time, and the others try each one that they see.
+        key, tried, is_counted = f"headrace/{self.size}/{next(_meetings)}", None, False
+        if self.rank == 0:
+            store.set(key, os.urandom(8).hex())
+
+        def have_all_come() -> bool:
+            nonlocal tried, is_counted
+            if not store.check([key]):
+                return False
+            if (prefix := store.get(key).decode()) != tried:
+                tried, self.store = prefix, dist.PrefixStore(f"{key}/{prefix}", store)
+                for wish in wishes:
+                    self.store.set(wish, "")
+                is_counted = self.store.add("arrived", 1) <= self.size
+            if self.rank == 0 and self.store.add("arrived", 0) >= self.size:
+                self.store.set("all", "")
+            return is_counted and self.has("all")
+
+        self._await(have_all_come)
 
     def has(self, wish: str) -> bool:
         """Whether any rank came with it."""
@@ -71,13 +85,13 @@ class Meeting:
         """Gives every rank the data of the one that has any."""
         if data is not None:
             self.store.set("shared", data)
-        self._await("shared")
+        self._await(lambda: self.has("shared"))
         return bytes(self.store.get("shared"))
 
-    def _await(self, key: str) -> None:
+    def _await(self, is_done: Callable[[], bool]) -> None:
         """The store's own wait would not answer Ctrl-C."""
         pause = 0.001
-        while not self.store.check([key]):
+        while not is_done():
             if time.monotonic() > self._deadline:
                 raise TimeoutError(
                     f"cannot make a communicator: rank {self.rank} timed out after "

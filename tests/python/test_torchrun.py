@@ -131,3 +131,26 @@ def test_a_silent_rank_times_out_and_a_killed_one_is_noticed():
     assert "rank 0 timed out after 0.1 s, waiting for other ranks" in absent
     assert "rank 0 timed out after 4 s, waiting for other ranks" in silent
     assert "a rank has exited" in killed
+
+
+def test_ranks_that_restart_with_the_same_store_meet_afresh():
+    """torchrun counts a restart only on the machines where a rank failed."""
+    script = """
+        import contextlib, itertools
+        from headrace import _torchrun
+        pace = hr.Communicator()
+
+        def restart(count):
+            assert reduce(pace) == 3
+            os.environ["TORCHELASTIC_RESTART_COUNT"] = str(count)
+            _torchrun._meetings = itertools.count(1)
+
+        restart(0)
+        if rank == 0:
+            with contextlib.suppress(TimeoutError):
+                hr.Communicator(timeout=0.01)  # which leaves a meeting half full
+        for count, checked in (0, True), (0, False), (rank, True):
+            restart(count)
+            print(reduce(hr.Communicator(timeout=20, checked=checked)))
+    """
+    assert on_two_ranks(script).split() == ["3.0"] * 3
