@@ -64,15 +64,30 @@ static void deal_devices(inputs *in, const hr_affinity_plan *plan) {
 
 // ---- Cores ----
 
+// Sites set hwloc's variable to correct what a machine's firmware says.
+static hr_status read_machine(const hr_cpu_set *inherited, inputs *in, hr_affinity_plan *plan) {
+    const char *file = secure_getenv("HWLOC_XMLFILE");
+    if (file && *file) {
+        hr_status status = hr_hwloc_read(file, &in->topology);
+        if (status == HR_OK) {
+            NOTE(plan, "HWLOC_XMLFILE describes this machine.\n");
+            return HR_OK;
+        }
+        NOTE(plan, "HWLOC_XMLFILE is not used: %.400s.\n", hr_error_message());
+        hr_topology_free(&in->topology);
+    }
+    return hr_sysfs_read(inherited, &in->topology);
+}
+
 // Leaves in the topology the cores to divide, and says whether they are already this rank's alone.
-static hr_status read_cores(inputs *in, bool *out_is_confined) {
+static hr_status read_cores(inputs *in, hr_affinity_plan *plan, bool *out_is_confined) {
     const hr_affinity_desc *desc = &in->desc;
     if (desc->topology) {
         HR_TRY(hr_hwloc_read(desc->topology, &in->topology));
     } else {
         hr_cpu_set inherited;
         HR_TRY(hr_affinity_get_inherited(&inherited));
-        HR_TRY(hr_sysfs_read(&inherited, &in->topology));
+        HR_TRY(read_machine(&inherited, in, plan));
         hr_cpu_set machine = hr_topology_cpus(&in->topology);
         bool is_this_job =
             !desc->rank_count || !in->launcher.count || desc->rank_count == in->launcher.count;
@@ -138,7 +153,7 @@ static hr_status make_plan(inputs *in, hr_affinity_plan *plan) {
     HR_TRY(hr_launcher_find(&in->launcher));
     plan->own_rank = in->launcher.rank;
     bool is_confined = false;
-    HR_TRY(read_cores(in, &is_confined));
+    HR_TRY(read_cores(in, plan, &is_confined));
     plan->share_count = 1;
     if (!is_confined) {
         HR_TRY(list_devices(in, plan));

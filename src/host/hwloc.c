@@ -118,7 +118,8 @@ static void remove_mark_and_returns(hr_bytes *xml) {
     const char *from = xml->data;
     hr_skip_prefix(&from, "\xef\xbb\xbf");
     for (xml->size = 0; *from; from++) {
-        if (*from != '\r') xml->data[xml->size++] = *from;
+        if (*from == '\r' && from[1] == '\n') continue;
+        xml->data[xml->size++] = (char)(*from == '\r' ? '\n' : *from);
     }
     xml->data[xml->size] = '\0';
 }

@@ -293,14 +293,31 @@ def test_a_machine_that_says_nothing_has_the_inherited_cpus(monkeypatch, tmp_pat
 # ---- Topology files ----
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
-def test_a_file_that_has_been_through_windows_gives_the_same_plan(machine, encoding):
+def test_a_sites_file_stands_for_this_machine(machine, build_library, in_new_process):
+    script = """
+        from headrace import affinity
+        plan = affinity.plan(2)
+        assert [share.cpus for share in plan.shares] == [[4, 5], [6]], plan
+        os.environ["HWLOC_XMLFILE"] += ".absent"
+        plan = affinity.plan(1)
+        assert "HWLOC_XMLFILE is not used" in plan.notes[0] and ".absent" in plan.notes[0]
+        assert plan.own.cpus == list(range(7))
+    """
+    variables = {"LD_PRELOAD": str(build_library(WIDE_MASK)), "MASK": "0 1 2 3 4 5 6"}
+    path = machine([(2, [])], [(2, [TESLA])])
+    in_new_process(script, HWLOC_XMLFILE=str(path), HWLOC_FSROOT=str(path.parent), **variables)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "end"), [("utf-8", "\r\n"), ("utf-8-sig", "\r\n"), ("utf-8", "\r")]
+)
+def test_a_file_that_has_been_through_windows_gives_the_same_plan(machine, encoding, end):
     path = machine([(2, [])], [(2, [TESLA])])
     lines = [
         '<?xml version="1.0" encoding="UTF-8"?>',
         *path.read_text().replace("><", ">\n<").split("\n"),
     ]
-    path.write_text("\r\n".join(lines), encoding)
+    path.write_text(end.join(lines), encoding)
     assert cpus_of(2, topology=path) == ["4-5", "6-7"]
 
 
