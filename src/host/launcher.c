@@ -34,6 +34,11 @@ static const convention launchers[] = {
      "OMPI_COMM_WORLD_LOCAL_RANK", {"OMPI_COMM_WORLD_LOCAL_SIZE"}, .mpi = HR_OPEN_MPI},
     {"MPICH", "PMI_RANK", "PMI_SIZE",
      "MPI_LOCALRANKID", {"MPI_LOCALNRANKS"}, .sign = "MPI_LOCALRANKID", .mpi = HR_MPICH},
+    {"MVAPICH", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE",
+     "MV2_COMM_WORLD_LOCAL_RANK", {"MV2_COMM_WORLD_LOCAL_SIZE"}, .mpi = HR_MPICH},
+    // On a Cray, srun sets all of these but the local size.
+    {"PALS", "PMI_RANK", "PMI_SIZE",
+     "PALS_LOCAL_RANKID", {"PALS_LOCAL_SIZE"}, .sign = "PALS_LOCAL_SIZE"},
     // With `mpiexec -pmi-port`, this machine's size is the only one, and a lower bound.
     {"MPICH", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", .mpi = HR_MPICH},
     {"Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS",

@@ -259,7 +259,10 @@ OPEN_MPI = "@RANK=5 @SIZE=8 @LOCAL_RANK=1 @LOCAL_SIZE=4".replace("@", "OMPI_COMM
         ("Open MPI", f"{OPEN_MPI} {TORCH}"),  # as a script has copied them
         ("Open MPI", f"{OPEN_MPI} RANK=0 WORLD_SIZE=1 DEVICE_ID=3"),
         ("MPICH", "PMI_RANK=5 PMI_SIZE=8 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=4"),
+        ("MVAPICH", OPEN_MPI.replace("OMPI", "MV2")),
+        ("PALS", "PMI_RANK=5 PMI_SIZE=8 PALS_LOCAL_RANKID=1 PALS_LOCAL_SIZE=4"),
         ("Slurm", SLURM),
+        ("Slurm", f"{SLURM} PMI_RANK=5 PMI_SIZE=8 PALS_LOCAL_RANKID=1"),
         ("Slurm", f"{SLURM} PMI_RANK=5 PMI_SIZE=8"),
         ("Slurm", f"{SLURM} {TORCH}"),
     ],
