@@ -85,6 +85,8 @@ def hosts(tmp_path):
             try:
                 ip(f"netns add {name}")
             except subprocess.CalledProcessError as error:
+                if "permi" not in error.stderr.lower():
+                    raise
                 pytest.skip(f"network namespaces cannot be made here: {error.stderr.strip()}")
             cleanup.callback(ip, f"netns delete {name}")
         cleanup.callback(hosts.stop)
