@@ -58,8 +58,8 @@ check_free_threaded() {
   for device in cpu sim; do "$venv/bin/headrace" conformance $device | grep -v ^PASS; done
   [[ $(PYTHON_GIL=0 "$venv/bin/python" -c 'import headrace' 2>&1) == *"needs the GIL"* ]] ||
     die "Headrace was imported without the GIL."
-  # These two make it behave as the tests expect; docs/install.md has the differences.
-  PYTHON_GIL=1 PYTHON_THREAD_INHERIT_CONTEXT=0 HEADRACE_TEST_DEVICES="cpu sim" \
+  # Tests read the stderr of new processes, where Python would say that it has turned the GIL on.
+  PYTHONWARNINGS="ignore:The global interpreter lock" HEADRACE_TEST_DEVICES="cpu sim" \
     "$venv/bin/python" -m pytest -q tests/python/test_{array,callbacks,cycles,graph,scopes,stream}.py
 }
 

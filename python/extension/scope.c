@@ -366,7 +366,16 @@ static PyObject *enter_block(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyObject *leave_block(PyObject *Py_UNUSED(module), PyObject *owner) { return leave(owner); }
 
+// Gives the running context no blocks, as a new one has.
+static PyObject *forget_blocks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    PyObject *empty = PyTuple_New(0), *token = empty ? store(empty, NULL, NULL) : NULL;
+    Py_XDECREF(empty);
+    Py_XDECREF(token);
+    return none_if(token != NULL);
+}
+
 PyMethodDef scope_functions[] = {
+    {"_forget_blocks", forget_blocks, METH_NOARGS, NULL},
     {"_enter_block", enter_block, METH_VARARGS, NULL},
     {"_leave_block", leave_block, METH_O, NULL},
     {0},

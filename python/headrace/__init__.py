@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import _exit, _native
+from . import _exit, _native, _threads
 from ._array import Array, from_cuda_array, from_dlpack
 from ._capture import capture
 from ._comm import Communicator, get_job
@@ -40,6 +40,7 @@ from ._tensors import Dimension, Extent, Tensor, TensorSlice, Variable
 __version__ = _native.__version__
 
 _exit.register()
+_threads.register()
 
 __all__ = [
     "Array",

@@ -238,7 +238,8 @@ def in_new_process(run_python):
     """Runs a script of assertions with `hr`, `os`, `runtime` and `raises`. Warnings are errors."""
 
     def run(script, **variables):
-        result = run_python(PRELUDE + textwrap.dedent(script), PYTHONWARNINGS="error", **variables)
+        warnings = "error,ignore:The global interpreter lock"  # as free-threaded Python turns it on
+        result = run_python(PRELUDE + textwrap.dedent(script), PYTHONWARNINGS=warnings, **variables)
         assert (result.returncode, result.stderr) == (0, "")
 
     return run
@@ -269,6 +270,7 @@ def headrace_here(capsys):
 def no_launcher(monkeypatch):
     """Hides the variables that would make the tests a rank of some job."""
     prefixes = "LOCAL_", "OMPI_", "MPI_", "SLURM_", "MSRUN_", "MS_", "PADDLE_", "RANK", "HWLOC_"
+    prefixes += "PMI_", "PALS_", "MV2_", "HOROVOD_", "TORCHELASTIC_"
     for name in list(os.environ):
         if name.startswith(prefixes) or name.endswith("_VISIBLE_DEVICES"):
             monkeypatch.delenv(name)

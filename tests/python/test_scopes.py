@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import ctypes
 import os
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -222,6 +223,23 @@ def test_tasks_and_to_thread_keep_the_blocks_that_they_started_in(scope):
         return current(), *await task, await loop.run_in_executor(None, current)
 
     assert asyncio.run(main()) == (default, a, a, default)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="threads have no context of their own")
+def test_a_thread_inherits_other_variables_and_blocks_only_if_given_them(scope):
+    a, b, current = scope
+    default, other, seen = current(), contextvars.ContextVar("other", default=0), []
+    with a:
+        b.make_current()
+        other.set(1)
+        for context in None, contextvars.copy_context():
+            thread = threading.Thread(
+                target=lambda: seen.append((current(), other.get())), context=context
+            )
+            thread.start()
+            thread.join()
+        assert current() is b
+    assert seen == [(default, sys.flags.thread_inherit_context), (b, 1)]
 
 
 def test_make_current_in_a_task_is_that_tasks_alone(scope):
