@@ -3,8 +3,7 @@
 # Makes build/hip, with what the tests need of AMD's software. None of it needs a GPU.
 #   include/hip        HIP's headers, which Triton's wheel has
 #   include/hiprtc.h   from Debian's package, as the wheel lacks it
-#   lib                HIP's runtime and hiprtc: an installed ROCm's, or else conda-forge's. With
-#                      neither ROCm nor a conda client, the tests that need them are skipped.
+#   lib                HIP's runtime and hiprtc: an installed ROCm's, or else conda-forge's
 source "$(dirname "$0")/common.sh"
 one_at_a_time
 
@@ -60,10 +59,10 @@ install_runtime() {
     ln -sfn runtime/lib "$folder/lib"
     return
   done
-  say "There is no ROCm, and no micromamba or conda to install it, so its tests will be skipped."
+  die "Please install ROCm 6 or 7 and set ROCM_PATH, or install micromamba, which can fetch it."
 }
 
 mkdir -p "$folder/include"
+[[ -d $folder/lib ]] || install_runtime
 [[ -d $folder/include/hip ]] || install_headers
 [[ -f $folder/include/hiprtc.h ]] || install_hiprtc_header
-[[ -d $folder/lib ]] || install_runtime

@@ -15,7 +15,7 @@
 static int installed_major(void) {
     if (access(ROCM "/lib/libhiprtc.so.7", F_OK) == 0) return 7;
     if (access(ROCM "/lib/libhiprtc.so.6", F_OK) == 0) return 6;
-    skip_because("AMD's runtime is not installed; see tools/install-hip.sh");
+    fail_because("AMD's runtime is not installed; see tools/install-hip.sh");
 }
 
 TEST(the_runtime_has_every_function_and_says_that_it_has_no_gpu) {
