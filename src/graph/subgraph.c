@@ -15,6 +15,7 @@ struct hr_subgraph {
     hr_program *program;
     driver_graph *native;
     uint64_t created_at; // the epoch in which `native` was
+    uint64_t launches;   // of `native`
     uint32_t last;
     uint32_t step_count, changed_count;
     hr_step *steps;            // each owns its `after`
@@ -73,6 +74,7 @@ static hr_status create_native(hr_subgraph *subgraph) {
     retire_native(subgraph);
     subgraph->native = native;
     subgraph->created_at = definition->epoch;
+    subgraph->launches = 0;
     clear_changes(subgraph);
     return HR_OK;
 }
@@ -83,13 +85,17 @@ static hr_status submit(hr_subgraph *subgraph, hr_stream *stream) {
                     .as.graph = {subgraph->native->handle, subgraph->step_list, subgraph->changed,
                                  subgraph->step_count, subgraph->changed_count}}};
     HR_TRY(hr_stream_submit(stream, &operation));
+    subgraph->launches++;
     clear_changes(subgraph);
     return HR_OK;
 }
 
 // A driver may refuse to resize a fill, or a native call's work. To build its graph again for each
 // shape would be slower than to queue those nodes between subgraphs, as later runs therefore do.
+// That is not so if its graph has served many runs.
 static void leave_out_changed(hr_subgraph *subgraph) {
+    enum { MANY_RUNS = 64 };
+    if (subgraph->launches >= MANY_RUNS) return;
     for (uint32_t i = 0; i < subgraph->changed_count; i++) {
         hr_node_command *entry = entry_of_step(&subgraph->steps[subgraph->changed[i]]);
         hr_command_kind kind = entry->command.kind;
