@@ -21,7 +21,7 @@ static void check_for_fault(void *device) {
     cu_event event = state_of(device)->watched;
     if (!event) return;
     HR_GPU_GUARD(guard, device);
-    if (guard.status != HR_OK) return;
+    if (guard.status != HR_OK || hr_gpu.vendor->queries_spoil_captures) return;
     cu_result result = hr_gpu.EventQuery(event);
     if (hr_gpu_is_sticky(result)) hr_gpu_lose(device, result);
 }

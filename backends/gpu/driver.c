@@ -7,7 +7,7 @@ struct hr_gpu_driver hr_gpu;
 
 bool hr_gpu_is_sticky(cu_result result) {
 #define OR_IS(name, value) || result == HR_##name
-    return false HR_CUDA_STICKY_ERRORS(OR_IS);
+    return result != hr_gpu.vendor->no_such_stream && (false HR_CUDA_STICKY_ERRORS(OR_IS));
 #undef OR_IS
 }
 
@@ -28,6 +28,7 @@ static hr_status status_of(cu_result result) {
     case HR_CUDA_ERROR_NOT_SUPPORTED:
         return HR_ERROR_UNSUPPORTED;
     default:
+        if (result == hr_gpu.vendor->no_such_stream) return HR_ERROR_INVALID;
         return hr_gpu_is_sticky(result) ? HR_ERROR_DEVICE_LOST : HR_ERROR_SYSTEM;
     }
 }

@@ -104,13 +104,15 @@ static bool has_signalled(const event *recorded) {
 
 static hr_status query_once(const event *recorded, bool *out_reached) {
     HR_GPU_TRY_GUARD(recorded->device);
-    cu_result result = hr_gpu.EventQuery(recorded->handle);
-    if (result == HR_CUDA_ERROR_NOT_READY) return HR_OK;
-    // HIP may refuse while another thread captures, whatever this one's mode.
-    if (result == HR_CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) {
+    if (recorded->progress && hr_gpu.vendor->queries_spoil_captures) {
         *out_reached = has_signalled(recorded);
         return HR_OK;
     }
+    cu_result result = hr_gpu.EventQuery(recorded->handle);
+    // The last two are such a driver's answers until the capture ends.
+    if (result == HR_CUDA_ERROR_NOT_READY || result == HR_CUDA_ERROR_CAPTURED_EVENT ||
+        result == HR_CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+        return HR_OK;
     *out_reached = result == HR_CUDA_SUCCESS;
     return hr_gpu_check(recorded->device, result, "cuEventQuery");
 }

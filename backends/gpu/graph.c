@@ -14,6 +14,7 @@ typedef struct graph {
     hr_gpu_queue *capture_queue; // NULL until a step is captured
     cu_graph source;             // kept, since changes name its nodes
     cu_exec exec;
+    uint64_t changes; // that `exec` has had
     bool may_fail;
     cu_address record; // the failure record that all the nodes which may fail have, or 0
     cu_node nodes[];
@@ -113,6 +114,7 @@ void hr_gpu_graph_destroy(void *handle) {
 static hr_status change_node(graph *self, const hr_command *command, cu_node node,
                              cu_address record) {
     hr_gpu_device *device = self->device;
+    self->changes++;
     if (command->kind == HR_COMMAND_LAUNCH) {
         HR_TRY_SCRATCH(void *, arguments, hr_gpu_argument_count(&command->as.launch));
         hr_gpu_launch launch;
@@ -144,9 +146,20 @@ static hr_status expect_failure(hr_gpu_queue *queue, const hr_graph_command *com
     return hr_gpu_enqueue_running_number(queue);
 }
 
+// Where changes leak, this bounds the memory, and leaves a new graph a small part of their cost. A
+// host function could not build one.
+static bool is_due_for_renewal(const graph *self, uint64_t step_count) {
+    enum { CHANGES_PER_STEP = 128, LEAST_CHANGES = 4096 };
+    return hr_gpu.vendor->graph_changes_leak &&
+           self->changes >= hr_max(step_count * CHANGES_PER_STEP, LEAST_CHANGES) &&
+           !hr_gpu_core->awaits_caller("gpu");
+}
+
 static hr_status enqueue_graph(hr_gpu_queue *queue, void *argument) {
     const hr_graph_command *command = &((const hr_command *)argument)->as.graph;
     graph *self = command->graph;
+    if (is_due_for_renewal(self, command->step_count))
+        return HR_ERROR(HR_ERROR_UNSUPPORTED, "the driver's graph has had too many changes");
     for (uint32_t i = 0; i < command->changed_count; i++) {
         uint32_t index = command->changed[i];
         HR_TRY(or_unsupported(

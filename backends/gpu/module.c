@@ -30,6 +30,7 @@ typedef struct module {
     hr_link link; // while it is retired
     hr_gpu_device *device;
     cu_module handle;
+    void *image; // NULL unless the driver borrows it
     hr_mutex lock;
     hr_link kernels; // lock
 } module;
@@ -55,7 +56,9 @@ static hr_status load_image(module *loaded, const char *name, const void *image)
 static hr_status load(module *loaded, const hr_module_desc *desc) {
     if (desc->format == HR_MODULE_BINARY) {
         HR_TRY(hr_gpu_image_check(desc->data, desc->size));
-        return load_image(loaded, desc->name, desc->data);
+        if (!hr_gpu.vendor->borrows_images) return load_image(loaded, desc->name, desc->data);
+        if (!(loaded->image = calloc(1, desc->size + 1))) return HR_NO_HOST_MEMORY();
+        return load_image(loaded, desc->name, memcpy(loaded->image, desc->data, desc->size));
     }
     const hr_device_properties *gpu = &loaded->device->properties;
     hr_bytes image;
@@ -65,8 +68,17 @@ static hr_status load(module *loaded, const hr_module_desc *desc) {
     free((void *)marked.data);
     HR_TRY(status);
     status = load_image(loaded, desc->name, image.data);
-    free(image.data);
+    if (hr_gpu.vendor->borrows_images) {
+        loaded->image = image.data;
+    } else {
+        free(image.data);
+    }
     return status;
+}
+
+static void free_module(module *loaded) {
+    free(loaded->image);
+    free(loaded);
 }
 
 hr_status hr_gpu_module_load(void *device, const hr_module_desc *desc, void **out_module) {
@@ -80,7 +92,7 @@ hr_status hr_gpu_module_load(void *device, const hr_module_desc *desc, void **ou
     if (status == HR_OK) {
         *out_module = loaded;
     } else {
-        free(loaded);
+        free_module(loaded);
     }
     return status;
 }
@@ -95,7 +107,7 @@ void hr_gpu_modules_collect(hr_gpu_device *device) {
         if (!retired) return;
         HR_GPU_GUARD(guard, device);
         if (guard.status == HR_OK) hr_gpu.ModuleUnload(retired->handle);
-        free(retired);
+        free_module(retired);
     }
 }
 

@@ -22,6 +22,19 @@ typedef struct hr_gpu_vendor {
     const char *driver; // as in a device's properties, and in the setting gpu_driver
     const char *title;  // for messages
 
+    // Querying an event can spoil another library's capture, so fences are read from semaphores.
+    // Such a driver fails every call after a fault, so a guard is what tells of one.
+    bool queries_spoil_captures;
+
+    // Each change to a graph takes device memory, which only destroying the graph gives back.
+    bool graph_changes_leak;
+
+    // The driver points into a module's image until that is unloaded.
+    bool borrows_images;
+
+    // What the driver calls a handle that is no stream, if CUDA takes that code for a fault.
+    cu_result no_such_stream;
+
     // Loads the driver into hr_gpu, which is all zeros, and initialises it, which makes no context.
     // A failure says what the user can do.
     hr_status (*load)(void);

@@ -23,7 +23,8 @@ static cu_result get_error_name(cu_result result, const char **out_name) {
 }
 
 static cu_result get_error_string(cu_result result, const char **out_text) {
-    *out_text = hr_hip.GetErrorString(result);
+    bool is_stream = result == HR_CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    *out_text = is_stream ? "there is no such stream" : hr_hip.GetErrorString(result);
     return HR_CUDA_SUCCESS;
 }
 
@@ -82,12 +83,19 @@ static cu_result allocate_host(void **out_pointer, size_t size, unsigned flags) 
     return hr_hip.HostMalloc(out_pointer, size, flags | HR_hipHostMallocCoherent);
 }
 
-static cu_result register_host(void *pointer, size_t size, unsigned flags) {
-    return cleared(hr_hip.HostRegister(pointer, size, flags));
-}
-
 static cu_result get_pointer_attribute(void *out_value, unsigned attribute, cu_address address) {
     return cleared(hr_hip.PointerGetAttribute(out_value, attribute, address));
+}
+
+static bool is_known(cu_address address) {
+    return !get_pointer_attribute(&(int){0}, HR_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address);
+}
+
+// HIP may agree to pin memory twice, and unregistering it would then free its first owner's.
+static cu_result register_host(void *pointer, size_t size, unsigned flags) {
+    if (is_known(hr_address_of(pointer)) || is_known(hr_address_of(pointer) + size - 1))
+        return HR_CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+    return cleared(hr_hip.HostRegister(pointer, size, flags));
 }
 
 static cu_result copy_peer(cu_address target, cu_context to, cu_address source, cu_context from,
@@ -112,8 +120,10 @@ static cu_result end_capture(cu_stream stream, cu_graph *out_graph) {
     return cleared(hr_hip.StreamEndCapture(stream, out_graph));
 }
 
+// HIP refuses an event whose stream has since begun to capture. The core then waits on the host.
 static cu_result wait_for_event(cu_stream stream, cu_event event, unsigned flags) {
-    return cleared(hr_hip.StreamWaitEvent(stream, event, flags));
+    cu_result result = cleared(hr_hip.StreamWaitEvent(stream, event, flags));
+    return result == HR_hipErrorStreamCaptureIsolation ? HR_CUDA_ERROR_NOT_SUPPORTED : result;
 }
 
 // While a thread is in hipStreamSynchronize, others can block on that stream.

@@ -23,6 +23,7 @@ typedef struct hip_properties {
 #define HR_HIP_CONSTANTS(X) \
     X(hipErrorInvalidConfiguration, 9) \
     X(hipErrorInsufficientDriver, 35) \
+    X(hipErrorStreamCaptureIsolation, 905) \
     X(hipDeviceAttributeCanUseStreamWaitValue, 10013) \
     X(hipHostMallocCoherent, 0x40000000) \
     X(hipStreamWaitValueEq, 1)

@@ -24,7 +24,7 @@ static bool open_runtime(void **out_library) {
     const char *root = secure_getenv("ROCM_PATH");
     hr_path chosen;
     if (!root || !*root || hr_path_format(&chosen, "%s/lib", root) != HR_OK) *chosen.text = '\0';
-    const char *const folders[] = {"", chosen.text, "/opt/rocm/lib"};
+    const char *const folders[] = {chosen.text, "", "/opt/rocm/lib"};
     for (size_t i = 0; i < HR_COUNT_OF(files); i++) {
         if (hr_library_open_loaded(files[i], out_library)) return true;
     }
@@ -116,7 +116,7 @@ static hr_status compile(const hr_module_desc *desc, const hr_device_properties 
 
 // ---- Compute limits ----
 
-// A mask's bits go to the GPU's dies in turn, of which there are up to 8, and each needs some.
+// Linux deals a mask's bits to the dies in turn, of which there are up to 8, and each needs some.
 enum { UNITS_IN_GROUP = 8, MASK_WORDS = 32, WORD_BITS = 32 };
 
 static hr_status split(hr_gpu_device *device, hr_gpu_groups *out_groups) {
@@ -160,6 +160,10 @@ static hr_status advise_rccl(const char *absence) {
 const hr_gpu_vendor hr_hip_vendor = {
     .driver = "hip",
     .title = "HIP",
+    .queries_spoil_captures = true,
+    .graph_changes_leak = true,
+    .borrows_images = true,
+    .no_such_stream = HR_CUDA_ERROR_CONTEXT_IS_DESTROYED,
     .load = load,
     .translate = hr_hip_translate,
     .restore_context = hr_hip_restore_context,

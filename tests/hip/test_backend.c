@@ -206,6 +206,37 @@ TEST(waits_end_while_another_library_captures) {
     assert_filled(stream, y, 3);
 }
 
+TEST(work_from_before_another_librarys_capture_of_its_stream_can_be_awaited) {
+    hr_stream *shared = stream_on(gpu(0)), *other = stream_on(gpu(0));
+    hr_event *event = new_event(0);
+    void *theirs;
+    hipGraph_t graph;
+    assert_ok(hr_stream_get_native(shared, &theirs));
+    zeros_on(shared);
+    assert_ok(hr_event_record(event, shared));
+    assert_hip(hipStreamBeginCapture(theirs, hipStreamCaptureModeThreadLocal));
+    assert_ok(hr_event_synchronize(event, PATIENCE));
+    assert_hip(hipStreamEndCapture(theirs, &graph));
+    assert_hip(hipGraphDestroy(graph));
+
+    gate *held = hold(shared);
+    assert_ok(hr_event_record(event, shared));
+    assert_hip(hipStreamBeginCapture(theirs, hipStreamCaptureModeThreadLocal));
+    assert_ok(hr_stream_wait_event(other, event));
+    assert_times_out(hr_stream_synchronize(other, MOMENT));
+    gate_open(held);
+    finish(other);
+    assert_hip(hipStreamEndCapture(theirs, &graph));
+    assert_hip(hipGraphDestroy(graph));
+}
+
+TEST(a_handle_that_is_no_stream_is_refused_and_loses_no_gpu) {
+    hr_stream *stream = stream_on(gpu(0));
+    assert_fails(hr_stream_wrap(gpu(0), &stream, &(hr_stream *){0}), HR_ERROR_INVALID,
+                 "hipStreamGetDevice", "no such stream");
+    assert_filled(stream, zeros_on(stream), 0);
+}
+
 TEST(a_stream_is_adopted_only_by_its_own_device) {
     hipStream_t theirs;
     assert_hip(hipSetDevice(1));
@@ -218,6 +249,54 @@ TEST(a_stream_is_adopted_only_by_its_own_device) {
     assert_filled(adopted, zeros_on(adopted), 0);
     defer(release_stream, adopted);
     unsetenv("HIP_DOUBLE_LEAKS");
+}
+
+// ---- Memory and graphs ----
+
+TEST(memory_that_another_library_has_pinned_is_not_registered) {
+    static char bytes[4 * KIB];
+    stream_on(gpu(0));
+    assert_hip(hipHostRegister(bytes + KIB, 2 * KIB, 0));
+    for (size_t start = 0; start <= 2 * KIB; start += KIB) {
+        const hr_wrap_desc desc = {sizeof desc, gpu(0), (hr_address)(bytes + start), 2 * KIB,
+                                   .flags = HR_WRAP_PINNED};
+        assert_fails(hr_buffer_wrap_with(&desc, &(hr_buffer){0}), HR_ERROR_STATE, "already pinned");
+        assert_hip(hipGetLastError());
+    }
+    assert_hip(hipHostUnregister(bytes + KIB));
+}
+
+// HIP keeps the arguments of each change on the GPU until the graph is destroyed.
+TEST(a_graph_that_keeps_changing_is_made_afresh_now_and_then) {
+    enum { STEPS = 32, RUNS = 300 };
+    hr_stream *stream = stream_on(gpu(0));
+    hr_buffer y = zeros_on(stream);
+    hr_kernel *kernel = kernel_on(0, "increase", NULL);
+    const hr_buffer outputs[] = {buffer_on(stream, SIZE), buffer_on(stream, SIZE)};
+    hr_graph *graph;
+    hr_variable size;
+    hr_tensor output;
+    assert_ok(hr_graph_create(gpu(0), "changing", &graph));
+    defer(release_graph, graph);
+    assert_ok(hr_graph_set_option(graph, HR_GRAPH_DISPATCH, HR_DISPATCH_REPLAY));
+    assert_ok(hr_graph_add_tensor(graph, HR_TENSOR_OUTPUT, "output", hr_fixed(SIZE), &output));
+    assert_ok(hr_graph_add_fill(graph, hr_arg_tensor(output), 7));
+    assert_ok(hr_graph_add_dimension(graph, "size", SIZE, &size));
+    for (int i = 0; i < STEPS; i++)
+        assert_ok(hr_graph_add_launch(graph, kernel, hr_times(1, size), HR_ARGS(hr_arg_buffer(y))));
+    for (int run = 1; run <= RUNS; run++) {
+        assert_ok(hr_graph_set(graph, size, hr_arg_int(run)));
+        assert_ok(hr_graph_bind(graph, output, hr_whole(outputs[run % 2])));
+        assert_ok(hr_graph_launch(graph, stream));
+    }
+    uint8_t found[RUNS];
+    assert_ok(hr_copy_to_host(stream, found, hr_slice(y, 0, RUNS), RUNS, PATIENCE));
+    for (int i = 0; i < RUNS; i++) assert_int_equal(found[i], (uint8_t)((RUNS - i) * STEPS));
+    assert_int_equal(hip_double_count("hipGraphLaunch"), RUNS);
+    assert_int_equal(hip_double_count("hipGraphInstantiateWithFlags"), 3);
+    assert_int_equal(hip_double_count("hipGraphAddChildGraphNode"), 3); // the fill is in each
+    assert_ok(hr_device_synchronize(gpu(0), PATIENCE));
+    assert_int_equal(hip_double_count("execs"), 1);
 }
 
 // ---- Compute limits ----

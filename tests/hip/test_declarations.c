@@ -47,6 +47,7 @@ TEST(the_constants_that_pass_unchanged_have_cudas_values) {
     SAME_VALUE(HR_CUDA_ERROR_NOT_SUPPORTED, hipErrorNotSupported)
     SAME_VALUE(HR_CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, hipErrorStreamCaptureUnsupported)
     SAME_VALUE(HR_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, hipErrorStreamCaptureImplicit)
+    SAME_VALUE(HR_CUDA_ERROR_CAPTURED_EVENT, hipErrorCapturedEvent)
     SAME_VALUE(HR_CU_EVENT_DEFAULT, hipEventDefault)
     SAME_VALUE(HR_CU_EVENT_DISABLE_TIMING, hipEventDisableTiming)
     SAME_VALUE(HR_CU_MEMHOSTALLOC_PORTABLE, hipHostMallocPortable)

@@ -100,6 +100,27 @@ TEST(an_event_keeps_to_its_device_and_cannot_be_queried_during_a_global_capture)
     assert_hip(
         hipThreadExchangeStreamCaptureMode(&(hipStreamCaptureMode){hipStreamCaptureModeRelaxed}));
     assert_int_equal(hipEventQuery(made), hipErrorStreamCaptureUnsupported);
+    assert_int_equal(hipStreamEndCapture(on, &(hipGraph_t){0}), hipErrorStreamCaptureInvalidated);
+}
+
+TEST(an_event_counts_as_captured_once_its_stream_captures) {
+    hipStream_t on = new_hip_stream();
+    hipEvent_t made;
+    assert_hip(hipEventCreateWithFlags(&made, 0));
+    assert_hip(hipEventRecord(made, on));
+    assert_hip(hipStreamBeginCapture(on, hipStreamCaptureModeRelaxed));
+    assert_int_equal(hipStreamWaitEvent(new_hip_stream(), made, 0), hipErrorStreamCaptureIsolation);
+    assert_int_equal(hipEventQuery(made), hipErrorCapturedEvent);
+    assert_int_equal(hipStreamEndCapture(on, &(hipGraph_t){0}), hipErrorStreamCaptureInvalidated);
+}
+
+TEST(what_hip_would_silently_get_wrong_is_misuse) {
+    hipStream_t on = new_hip_stream();
+    void *pinned;
+    assert_hip(hipHostMalloc(&pinned, 1, 0));
+    assert_misuse(hipHostRegister(pinned, 1, 0), "twice");
+    assert_hip(hipStreamBeginCapture(on, hipStreamCaptureModeRelaxed));
+    assert_misuse(hipMemcpyPeerAsync(NULL, 0, NULL, 1, 1, on), "out of the graph");
 }
 
 // ---- What blocks ----

@@ -58,6 +58,7 @@ def with_the_hip_double():
     return {
         "LD_LIBRARY_PATH": ":".join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")])),
         "HEADRACE_GPU_DRIVER": "hip",
+        "ROCM_PATH": "",
     }
 
 
@@ -82,6 +83,15 @@ def test_gpu_check_runs_the_steps_that_apply(tmp_path):
     report = (tmp_path / "report.txt").read_text()
     assert "NOT A GPU: 2 x HIP test double (gfx942:sramecc+:xnack-), HIP 7.1" in report
     assert re.search(r"^graphs .* does not apply\nfirst.c .* passed$", report, re.MULTILINE)
+
+
+def test_rocm_path_comes_before_the_loaders_path(in_new_process):
+    real = {"ROCM_PATH": str(ROOT / "build" / "hip"), "HIP_VISIBLE_DEVICES": "-1"}
+    script = """
+        with raises(ValueError, "HIP runtime finds no GPU"):
+            hr.Device("gpu")
+    """
+    in_new_process(textwrap.dedent(script), **with_the_hip_double() | real)
 
 
 def test_the_frameworks_names_tell_of_rocm(on_the_double):

@@ -32,6 +32,7 @@ CUresult start(void) {
         retain_context(&contexts[i]);
         live[CONTEXT]--; // not the caller's to release
     }
+    for (int i = 0; i < configured()->devices; i++) TRY(contexts[i].failure);
     return current() ? CUDA_SUCCESS : cuCtxSetCurrent((CUcontext)contexts);
 }
 

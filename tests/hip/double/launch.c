@@ -1,16 +1,39 @@
 // Modules, launches and graphs.
 #include "runtime.h"
 
+#include <elf.h>
+
 #define SHARED_MEMORY (64 * 1024)
 
 // ---- Modules ----
 
-ENTRY(hipModuleLoadData, cuModuleLoadData((CUmodule *)made, image), hipModule_t *made,
-      const void *image)
-ENTRY(hipModuleLoadDataEx,
-      ((void)count, (void)options, (void)values, cuModuleLoadData((CUmodule *)made, image)),
+// AMD's loader goes on pointing into the image. Freeing that overwrites its start.
+typedef struct loaded {
+    hipModule_t module;
+    const void *image;
+} loaded;
+
+static list images;
+
+static CUresult load(hipModule_t *made, const void *image) {
+    TRY(cuModuleLoadData((CUmodule *)made, image));
+    loaded *added = malloc(sizeof *added);
+    *added = (loaded){*made, image};
+    append(&images, added);
+    return CUDA_SUCCESS;
+}
+
+static CUresult unload(hipModule_t module) {
+    EACH (loaded, each, images)
+        if (each->module == module && memcmp(each->image, ELFMAG, SELFMAG) != 0)
+            return MISUSE(INVALID_IMAGE, "the image has not outlived its module");
+    return cuModuleUnload((CUmodule)module);
+}
+
+ENTRY(hipModuleLoadData, load(made, image), hipModule_t *made, const void *image)
+ENTRY(hipModuleLoadDataEx, ((void)count, (void)options, (void)values, load(made, image)),
       hipModule_t *made, const void *image, unsigned count, hipJitOption *options, void **values)
-ENTRY(hipModuleUnload, cuModuleUnload((CUmodule)module), hipModule_t module)
+ENTRY(hipModuleUnload, unload(module), hipModule_t module)
 ENTRY(hipModuleGetGlobal, cuModuleGetGlobal((CUdeviceptr *)found, size, (CUmodule)module, name),
       hipDeviceptr_t *found, size_t *size, hipModule_t module, const char *name)
 

@@ -39,7 +39,14 @@ hipError_t hipHostMalloc(void **pointer, size_t size, unsigned flags) {
 }
 
 ENTRY(hipHostFree, cuMemFreeHost(pointer), void *pointer)
-ENTRY(hipHostRegister, cuMemHostRegister(pointer, size, flags), void *pointer, size_t size,
+
+static CUresult register_host(void *pointer, size_t size, unsigned flags) {
+    if (region_at(ADDRESS(pointer)) || region_at(ADDRESS(pointer) + size - 1))
+        return MISUSE(INVALID_VALUE, "HIP would pin %p twice, and then unpin its owner's", pointer);
+    return cuMemHostRegister(pointer, size, flags);
+}
+
+ENTRY(hipHostRegister, register_host(pointer, size, flags), void *pointer, size_t size,
       unsigned flags)
 ENTRY(hipHostUnregister, cuMemHostUnregister(pointer), void *pointer)
 ENTRY(hipHostGetDevicePointer, cuMemHostGetDevicePointer((CUdeviceptr *)found, pointer, flags),
@@ -63,6 +70,8 @@ hipError_t hipMemcpyPeerAsync(void *to, int to_device, const void *from, int fro
     ENTER_HIP();
     CHECK(check_device(to_device));
     CHECK(check_device(from_device));
+    if (is_capturing((CUstream)on))
+        return finish(MISUSE(NOT_SUPPORTED, "HIP would copy now, and leave it out of the graph"));
     return finish(cuMemcpyPeerAsync(ADDRESS(to), (CUcontext)&contexts[to_device], ADDRESS(from),
                                     (CUcontext)&contexts[from_device], size, use(on)));
 }

@@ -8,7 +8,7 @@
 // The codes are CUDA's. A failure is kept for hipGetLastError.
 hipError_t finish(CUresult result);
 
-// The runtime starts itself, and a new thread is on device 0.
+// The runtime starts itself, and a new thread is on device 0. After a fault it fails.
 CUresult start(void);
 
 #define CHECK(call) \
@@ -31,6 +31,7 @@ CUresult start(void);
 // The engine's handle. It waits until no other thread is in hipStreamSynchronize for the stream.
 CUstream use(hipStream_t handle);
 
+bool is_capturing(CUstream handle);
 bool is_coherent(const void *pointer);
 extern bool has_asked_about_values;
 

@@ -5,8 +5,10 @@ ENTRY(hipStreamCreateWithPriority,
       cuStreamCreateWithPriority((CUstream *)made, flags, priority < -1 ? -1 : priority),
       hipStream_t *made, unsigned flags, int priority)
 ENTRY(hipStreamDestroy, cuStreamDestroy(use(on)), hipStream_t on)
-ENTRY(hipStreamGetDevice, cuStreamGetDevice((CUstream)on, device), hipStream_t on,
-      hipDevice_t *device)
+ENTRY(hipStreamGetDevice,
+      on && !lookup(on, STREAM) ? REFUSE(CONTEXT_IS_DESTROYED, "%p is no stream", (void *)on)
+                                : cuStreamGetDevice((CUstream)on, device),
+      hipStream_t on, hipDevice_t *device)
 ENTRY(hipStreamQuery, cuStreamQuery(use(on)), hipStream_t on)
 
 static list synchronizing;
@@ -133,6 +135,11 @@ ENTRY(hipStreamWriteValue32, submit_value(on, WRITE_VALUE, pointer, value, flags
 
 static list global_captures; // their streams
 
+bool is_capturing(CUstream handle) {
+    const stream *self = lookup(handle, STREAM);
+    return self && self->capture;
+}
+
 hipError_t hipStreamBeginCapture(hipStream_t on, hipStreamCaptureMode mode) {
     ENTER_HIP();
     CHECK(cuStreamBeginCapture(use(on), (CUstreamCaptureMode)mode));
@@ -157,11 +164,28 @@ ENTRY(hipEventCreateWithFlags, cuEventCreate((CUevent *)made, flags), hipEvent_t
       unsigned flags)
 ENTRY(hipEventDestroy, cuEventDestroy((CUevent)handle), hipEvent_t handle)
 ENTRY(hipEventRecord, cuEventRecord((CUevent)handle, use(on)), hipEvent_t handle, hipStream_t on)
-ENTRY(hipStreamWaitEvent, cuStreamWaitEvent(use(on), (CUevent)handle, flags), hipStream_t on,
-      hipEvent_t handle, unsigned flags)
 ENTRY(hipEventElapsedTime, cuEventElapsedTime(milliseconds, (CUevent)from, (CUevent)to),
       float *milliseconds, hipEvent_t from, hipEvent_t to)
-ENTRY(hipEventQuery,
-      global_captures.count ? REFUSE(STREAM_CAPTURE_UNSUPPORTED, "a global capture is under way")
-                            : cuEventQuery((CUevent)handle),
-      hipEvent_t handle)
+
+// HIP takes an event for a captured one if its stream has begun to capture since the record.
+static stream *capturing_stream_of(hipEvent_t handle) {
+    const event *self = lookup(handle, EVENT);
+    EACH (stream, each, streams)
+        if (self && !self->capture_id && each == self->at.stream && each->capture) return each;
+    return NULL;
+}
+
+ENTRY(hipStreamWaitEvent,
+      capturing_stream_of(handle) ? REFUSE(STREAM_CAPTURE_ISOLATION, "its stream is capturing")
+                                  : cuStreamWaitEvent(use(on), (CUevent)handle, flags),
+      hipStream_t on, hipEvent_t handle, unsigned flags)
+
+// Each refusal spoils the captures that it is for.
+hipError_t hipEventQuery(hipEvent_t handle) {
+    ENTER_HIP();
+    stream *own = capturing_stream_of(handle);
+    if (own && check_not_capturing(own)) return finish(CUDA_ERROR_CAPTURED_EVENT);
+    CUresult refusal = CUDA_SUCCESS;
+    EACH (void, each, global_captures) refusal = check_not_capturing(lookup(each, STREAM));
+    return finish(refusal ? refusal : cuEventQuery((CUevent)handle));
+}
