@@ -64,7 +64,7 @@ static void rewrite_table(hr_device *device) {
     FUNCTIONS(REPLACE)
 }
 
-// ---- The CUDA double ----
+// ---- The CUDA and HIP doubles ----
 
 static atomic_bool is_driver_spared;
 
@@ -72,11 +72,12 @@ void spare_the_driver(void) { is_driver_spared = true; }
 
 // A call that gives something back has nobody to report to, and one that only asks fails only when
 // the context has.
-static int answer_for_cuda(const char *entry) {
+static int answer_for_gpu(const char *entry) {
     enum { OUT_OF_MEMORY = 2, ILLEGAL_ADDRESS = 700 };
-    static const char *const spared[] = {"Destroy",     "Free",     "Release",   "Unmap",
-                                         "Unload",      "cuCtx",    "cuThread",  "Query",
-                                         "Synchronize", "GetError", "EndCapture"};
+    static const char *const spared[] = {"Destroy",      "Free",     "Release",    "Unmap",
+                                         "Unload",       "cuCtx",    "cuThread",   "Query",
+                                         "Synchronize",  "GetError", "EndCapture", "hipGetDevice",
+                                         "hipSetDevice", "hipThread"};
     if (is_driver_spared) return 0;
     for (size_t i = 0; i < COUNT(spared); i++) {
         if (strstr(entry, spared[i])) return 0;
@@ -85,11 +86,13 @@ static int answer_for_cuda(const char *entry) {
     return must_fail(CALL_DRIVER, entry) ? OUT_OF_MEMORY : 0;
 }
 
-static void intercept_cuda(void) {
+static void intercept_gpu(const char *driver) {
+    bool is_hip = strcmp(driver, "hip") == 0;
+    void *library = dlopen(is_hip ? "libamdhip64.so.7" : "libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
     void (*ask)(int (*)(const char *));
-    *(void **)&ask = dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), "cuda_double_ask");
+    *(void **)&ask = dlsym(library, is_hip ? "hip_double_ask" : "cuda_double_ask");
     assert_non_null(ask);
-    ask(answer_for_cuda);
+    ask(answer_for_gpu);
 }
 
 // ---- OpenCL ----
@@ -132,6 +135,6 @@ void intercept(hr_device *device) {
     const char *type = hr_device_type(device);
     rewrite_table(device);
     if (strcmp(type, "sim") == 0) losable = device;
-    if (strcmp(type, "gpu") == 0) intercept_cuda();
+    if (strcmp(type, "gpu") == 0) intercept_gpu(hr_device_get_properties(device)->driver);
     if (strcmp(type, "opencl") == 0) intercept_opencl();
 }

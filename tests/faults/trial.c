@@ -176,7 +176,7 @@ static bool has_our_threads(void) {
     return is_found;
 }
 
-// The CUDA double looks for leaks itself, at exit.
+// A GPU's double looks for leaks itself, at exit.
 static void check_teardown(int files) {
     DEVICES_EACH(device) {
         hr_status status = hr_device_release(device);
@@ -194,7 +194,10 @@ static void run_trial(const void *argument) {
     alarm(PATIENCE / 1000000000);
     int files = entries_in("/proc/self/fd");
     // A lost context can free nothing.
-    if (present->mode != FAULT_LOSS) setenv("CUDA_DOUBLE_LEAKS", "1", 1);
+    if (present->mode != FAULT_LOSS) {
+        setenv("CUDA_DOUBLE_LEAKS", "1", 1);
+        setenv("HIP_DOUBLE_LEAKS", "1", 1);
+    }
 
     may_fail = true;
     inject(present->mode, present->nth);

@@ -46,12 +46,12 @@ add_dependencies(test_hip_absence hip_double cuda_double)
 
 add_custom_target(hip_tests DEPENDS test_hip_declarations test_hip_real test_hip_double
                   test_hip_backend test_hip_absence test_cuda_collectives test_conflicts_random
-                  headrace-conformance)
+                  headrace-conformance test_faults_device test_faults_exchange test_faults_graph)
 
 function(run_on_hip_double name)
   set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT_MODIFICATION
                LD_LIBRARY_PATH=path_list_prepend:${folder})
-  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT HEADRACE_GPU_DRIVER=hip
+  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT HEADRACE_GPU_DRIVER=hip ROCM_PATH=
                HEADRACE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernels ${ARGN})
 endfunction()
 
@@ -66,6 +66,18 @@ add_test(NAME hip_conformance COMMAND headrace-conformance gpu)
 run_on_hip_double(hip_conformance HIP_DOUBLE_DELAY=100 HIP_DOUBLE_MULTIPROCESSORS=20)
 add_test(NAME hip_conformance_on_rdna COMMAND headrace-conformance gpu)
 run_on_hip_double(hip_conformance_on_rdna HIP_DOUBLE_ARCHITECTURE=1100 HIP_DOUBLE_WITHOUT=peers)
+
+# Each program of tests/faults that runs on a GPU, but for `pauses`, which needs map_pages.
+function(sweep_on_hip_double suite)
+  foreach(program IN LISTS ARGN)
+    add_test(NAME hip_faults_${program} COMMAND test_faults_${suite} ${program}_on_gpu)
+    run_on_hip_double(hip_faults_${program} HIP_DOUBLE_MULTIPROCESSORS=20)
+  endforeach()
+endfunction()
+
+sweep_on_hip_double(device streams failures limits pools resizes launches copies)
+sweep_on_hip_double(graph dynamic planned replayed grouped captured)
+sweep_on_hip_double(exchange collectives)
 
 get_property(tests DIRECTORY PROPERTY TESTS)
 set_tests_properties(${tests} PROPERTIES LABELS hip)
