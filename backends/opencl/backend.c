@@ -1,6 +1,7 @@
 // The table.
 #include "backend.h"
 
+#include "limit.h"
 #include "memory.h"
 #include "module.h"
 #include "queue.h"

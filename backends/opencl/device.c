@@ -1,8 +1,9 @@
-// Finding, describing, partitioning, opening and configuring devices.
+// Finding, describing, opening and configuring devices.
 #include "device.h"
 
 #include "base/fork.h"
 #include "base/text.h"
+#include "limit.h"
 #include "options.h"
 
 #include <limits.h>
@@ -127,97 +128,6 @@ hr_status hr_cl_device_count(int *out_count) {
     return status;
 }
 
-// ---- Sub-devices, for compute limits ----
-
-// Kept for good, like its device: PoCL frees a released sub-device under the queues that use it.
-typedef struct hr_cl_sub_device {
-    struct hr_cl_sub_device *next;
-    int32_t first, units;
-    cl_device_id id;
-} sub_device;
-
-static bool splits_by_counts(cl_device_id id) {
-    enum { MOST_WAYS = 16 };
-    intptr_t ways[MOST_WAYS] = {0};
-    hr_cl.GetDeviceInfo(id, CL_DEVICE_PARTITION_PROPERTIES, HR_CL_INTO(ways));
-    for (size_t i = 0; i < MOST_WAYS; i++) {
-        if (ways[i] == CL_DEVICE_PARTITION_BY_COUNTS) return true;
-    }
-    return false;
-}
-
-// OpenCL cannot name compute units, so those before `first` go to a sub-device that is not used.
-static hr_status split(const hr_cl_device *device, sub_device *wanted) {
-    intptr_t counts[] = {CL_DEVICE_PARTITION_BY_COUNTS, wanted->units, 0, 0, 0};
-    cl_uint last = wanted->first > 0;
-    if (last) counts[1] = wanted->first, counts[2] = wanted->units;
-    cl_device_id ids[2];
-    HR_TRY(HR_CL(CreateSubDevices, device->id, counts, last + 1, ids, NULL));
-    if (last) hr_cl.ReleaseDevice(ids[0]);
-    wanted->id = ids[last];
-    return HR_OK;
-}
-
-// The caller holds the device's lock.
-static hr_status find_locked(hr_cl_device *device, sub_device wanted, cl_device_id *out_id) {
-    sub_device *found = device->sub_devices;
-    while (found && (found->first != wanted.first || found->units != wanted.units))
-        found = found->next;
-    if (!found) {
-        found = malloc(sizeof *found);
-        hr_status status = found ? split(device, &wanted) : HR_NO_HOST_MEMORY();
-        if (status != HR_OK) {
-            free(found);
-            return status;
-        }
-        *found = wanted;
-        found->next = device->sub_devices;
-        device->sub_devices = found;
-    }
-    *out_id = found->id;
-    return HR_OK;
-}
-
-hr_status hr_cl_find_sub_device(hr_cl_device *device, const hr_limit_command *limit,
-                                cl_device_id *out_id) {
-    *out_id = NULL;
-    if ((cl_uint)limit->vector == device->compute_units) return HR_OK;
-    sub_device wanted = {.first = limit->first == HR_ANY_UNITS ? 0 : limit->first,
-                         .units = limit->vector};
-    hr_mutex_lock(&device->lock);
-    hr_status status = find_locked(device, wanted, out_id);
-    hr_mutex_unlock(&device->lock);
-    return status;
-}
-
-static hr_status create_context(const hr_cl_device *device, cl_context *out_context) {
-    const intptr_t properties[] = {CL_CONTEXT_PLATFORM, (intptr_t)device->platform, 0};
-    return HR_CL_MAKE(*out_context, CreateContext, properties, 1, &device->id, NULL, NULL);
-}
-
-// Intel's driver makes a queue only on a sub-device that the context lists, and there are too many
-// to list. No property says so, and so a queue is tried in a context that does not last.
-static bool can_limit(hr_cl_device *device) {
-    if (!splits_by_counts(device->id)) return false;
-    cl_device_id id;
-    cl_context context;
-    cl_command_queue queue;
-    if (hr_cl_find_sub_device(device, &(hr_limit_command){1, 1, 0}, &id) != HR_OK) return false;
-    if (!id) return true; // it has one unit
-    if (create_context(device, &context) != HR_OK) return false;
-    bool works = HR_CL_MAKE(queue, CreateCommandQueue, context, id, 0) == HR_OK;
-    if (works) hr_cl.ReleaseCommandQueue(queue);
-    hr_cl.ReleaseContext(context);
-    return works;
-}
-
-hr_status hr_cl_limit_grant(void *device, hr_limit_command *limit) {
-    if (limit->matrix > limit->vector) limit->vector = limit->matrix;
-    limit->matrix = limit->vector;
-    cl_device_id id;
-    return hr_cl_find_sub_device(device, limit, &id);
-}
-
 // ---- Describing ----
 
 hr_status hr_cl_device_describe(int index, hr_device_properties *properties) {
@@ -233,7 +143,7 @@ hr_status hr_cl_device_describe(int index, hr_device_properties *properties) {
         .max_parameters = UINT32_MAX,
     };
     if (device->has_svm) properties->capabilities |= HR_CAN_TAKE_TABLES;
-    if (can_limit(device)) properties->capabilities |= HR_CAN_LIMIT_UNITS;
+    if (hr_cl_can_limit(device)) properties->capabilities |= HR_CAN_LIMIT_UNITS;
     hr_append(properties->name, sizeof properties->name, "%s",
               device_info(device->id, CL_DEVICE_NAME).text);
     return HR_OK;
@@ -264,7 +174,7 @@ hr_status hr_cl_device_configure(int index, const char *option, const char *valu
 
 static hr_status open_locked(hr_cl_device *device) {
     cl_context context;
-    HR_TRY(create_context(device, &context));
+    HR_TRY(hr_cl_create_context(device, &context));
     hr_status status =
         HR_CL_MAKE(device->utility_queue, CreateCommandQueue, context, device->id, 0);
     if (status == HR_OK) {

@@ -23,6 +23,9 @@ typedef struct hr_cl_device {
     size_t argument_room; // the bytes that all of a kernel's arguments may take
     size_t sub_buffer_alignment;
 
+    // Fixed by hr_cl_can_limit. If it is not 0, so is `sub_devices`, and the context lists them.
+    int32_t unit_group;
+
     // Changed under `lock`, and not while the device is open.
     cl_context context; // NULL while closed
     cl_command_queue
@@ -34,7 +37,7 @@ typedef struct hr_cl_device {
     hr_mutex lock;
     hr_tree_node *blocks;                 // lock; memory.c's, by address
     uint64_t bytes_taken;                 // lock; of the device's own memory
-    struct hr_cl_sub_device *sub_devices; // lock; device.c's
+    struct hr_cl_sub_device *sub_devices; // lock; limit.c's
     hr_link fallible;                     // lock; failures.c's queues, while the device is open
 } hr_cl_device;
 
@@ -43,12 +46,6 @@ hr_status hr_cl_device_describe(int index, hr_device_properties *properties);
 hr_status hr_cl_device_configure(int index, const char *option, const char *value);
 hr_status hr_cl_device_open(int index, void **out_device);
 void hr_cl_device_close(void *handle);
-
-hr_status hr_cl_limit_grant(void *device, hr_limit_command *limit);
-
-// The sub-device that has the limit's compute units, or NULL for the whole device.
-hr_status hr_cl_find_sub_device(hr_cl_device *device, const hr_limit_command *limit,
-                                cl_device_id *out_id);
 
 enum { HR_CL_TARGET_SIZE = 4096 };
 

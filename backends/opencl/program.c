@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "host/module_cache.h"
+#include "limit.h"
 
 #include <stdio.h>
 
@@ -95,15 +96,18 @@ static hr_status build_source(const hr_cl_device *device, const hr_module_desc *
 
 // ---- The cache ----
 
+// Each device of the context has a binary. Only the first is kept, but Intel's driver skips none.
 static void store(hr_digest key, cl_program program) {
-    size_t size = 0;
-    hr_cl.GetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, HR_CL_INTO(size));
-    unsigned char *binary = size > 0 ? malloc(size) : NULL;
-    if (binary &&
-        hr_cl.GetProgramInfo(program, CL_PROGRAM_BINARIES, HR_CL_INTO(binary)) == CL_SUCCESS) {
-        hr_module_cache_store(key, NULL, (hr_bytes){(char *)binary, size}, NULL);
+    size_t sizes[HR_CL_MOST_IN_CONTEXT] = {0}, total = 0;
+    hr_cl.GetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, HR_CL_INTO(sizes));
+    for (size_t i = 0; i < HR_COUNT_OF(sizes); i++) total += sizes[i];
+    char *binaries[HR_CL_MOST_IN_CONTEXT] = {sizes[0] > 0 ? malloc(total) : NULL};
+    if (!binaries[0]) return;
+    for (size_t i = 1; i < HR_COUNT_OF(sizes); i++) binaries[i] = binaries[i - 1] + sizes[i - 1];
+    if (hr_cl.GetProgramInfo(program, CL_PROGRAM_BINARIES, HR_CL_INTO(binaries)) == CL_SUCCESS) {
+        hr_module_cache_store(key, NULL, (hr_bytes){binaries[0], sizes[0]}, NULL);
     }
-    free(binary);
+    free(binaries[0]);
 }
 
 hr_status hr_cl_program_build(const hr_cl_device *device, const hr_module_desc *desc,

@@ -3,6 +3,7 @@
 
 #include "base/parameter.h"
 #include "host/callback_thread.h"
+#include "limit.h"
 #include "memory.h"
 #include "module.h"
 

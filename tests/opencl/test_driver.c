@@ -1,5 +1,6 @@
 // What is asked of the driver, and what comes of its refusals. These cases replace entries of the
 // back end's table of OpenCL functions with ones that count, lie or fail.
+#include "../../backends/opencl/limit.h"
 #include "../../backends/opencl/options.h"
 #include "pocl.h"
 
@@ -348,4 +349,64 @@ TEST(a_failed_command_loses_the_device_until_it_is_released) {
     assert_ok(hr_stream_launch_host(stream, count_call, &calls, NULL));
     finish(stream);
     assert_int_equal(calls, 2);
+}
+
+// ---- A driver that, like Intel's, makes a queue only on a device that the context lists ----
+
+static cl_device_id listed[HR_CL_MOST_IN_CONTEXT], latest_queue_device;
+static cl_uint listed_count;
+
+static cl_context note_listed(const intptr_t *properties, cl_uint count, const cl_device_id *ids,
+                              void (*notify)(const char *, const void *, size_t, void *),
+                              void *user, cl_int *out_code) {
+    memcpy((void *)listed, (const void *)ids, (listed_count = count) * sizeof(cl_device_id));
+    return real.CreateContext(properties, 1, ids, notify, user, out_code);
+}
+
+static cl_command_queue queue_if_listed(cl_context context, cl_device_id id, cl_ulong flags,
+                                        cl_int *out_code) {
+    for (cl_uint i = 0; i < listed_count; i++) {
+        if (listed[i] != id) continue;
+        return real.CreateCommandQueue(context, latest_queue_device = id, flags, out_code);
+    }
+    *out_code = CL_INVALID_DEVICE;
+    return NULL;
+}
+
+// Runs a kernel there, and gives the sub-device of the queue that was made for it.
+static cl_device_id run_with_units(hr_stream *stream, int32_t expected) {
+    hr_compute_limit granted;
+    assert_ok(hr_stream_get_compute_limit(stream, &granted));
+    assert_true(granted.matrix == expected && granted.vector == expected);
+    hr_buffer y = zeros(4);
+    increase(stream, increase_kernel(), y, 1);
+    assert_int_equal(first_int(stream, y), 1);
+    cl_uint units = 0;
+    real.GetDeviceInfo(latest_queue_device, CL_DEVICE_MAX_COMPUTE_UNITS, HR_CL_INTO(units));
+    assert_int_equal(units, expected);
+    return latest_queue_device;
+}
+
+TEST(where_sub_devices_must_be_listed_a_limit_is_in_eighths) {
+    setenv("POCL_MAX_PTHREAD_COUNT", "17", 1);
+    intercept();
+    void *device;
+    assert_ok(hr_cl_device_open(0, &device));
+    hr_cl_device_close(device);
+    hr_cl.CreateContext = note_listed;
+    hr_cl.CreateCommandQueue = queue_if_listed;
+    assert_true(hr_cl_can_limit(device));
+
+    hr_stream *streams[] = {stream_on(opencl()), stream_on(opencl()), stream_on(opencl())};
+    const int32_t asked[] = {1, 8, 16}, granted[] = {3, 6, 15};
+    for (size_t i = 0; i < COUNT(asked); i++) {
+        assert_ok(hr_stream_set_compute_limit(streams[0], (hr_compute_limit){asked[i], 1}));
+        run_with_units(streams[0], granted[i]);
+    }
+    assert_fails(hr_streams_partition(streams, (int32_t[]){15, 2}, 2), HR_ERROR_INVALID,
+                 "groups of 3");
+    assert_ok(hr_streams_partition(streams, (int32_t[]){3, 7, 7}, 3));
+    run_with_units(streams[0], 3);
+    cl_device_id second = run_with_units(streams[1], 6);
+    assert_ptr_not_equal(run_with_units(streams[2], 6), second);
 }

@@ -1,7 +1,5 @@
 """The opencl back end on a second driver: Intel's for CPUs, which `make test-vendors` unpacks."""
 
-import json
-
 import pytest
 
 from conftest import BUILD, VENDORS, run_program
@@ -21,19 +19,20 @@ def intel(tmp_path):
     }
 
 
-def test_it_claims_no_limits_since_it_could_not_launch_under_them(headrace, intel):
-    devices = json.loads(headrace("devices", "--json", **intel).stdout)["devices"]
-    (device,) = (each for each in devices if each["type"] == "opencl")
-    assert device["major"] == 3
-    assert "limit_units" not in device["capabilities"]
-
-
 @pytest.mark.parametrize(("memory", "lanes"), [("svm", "128"), ("buffers", "auto")])
 def test_conformance(intel, memory, lanes):
     options = {"HEADRACE_OPENCL_MEMORY": memory, "HEADRACE_OPENCL_LANES": lanes}
     output = run_program("headrace-conformance", "opencl", **intel, **options)
     assert "PASS kernel.groups_reduce_and_share" in output
+    assert "PASS limit.changes_keep_queued_work_in_order" in output
 
 
 def test_random_programs_with_no_waits(intel):
     run_program("test_conflicts_random", TEST_DEVICES="opencl,cpu", **intel)
+
+
+def test_a_module_is_cached_though_the_context_lists_sub_devices(intel, in_new_process, tmp_path):
+    cache = tmp_path / "cache"
+    script = 'hr.Module("kernel void k(global int *y) { *y = 1; }", device="opencl")'
+    in_new_process(script, **intel | {"HEADRACE_CACHE_DIR": str(cache)})
+    assert len(list(cache.glob("*.module"))) == 1
