@@ -56,6 +56,8 @@ static hr_status memory_info(void *handle, uint64_t *out_free, uint64_t *out_tot
 static hr_status describe_device(plugin *self, int index, hr_device_properties *properties) {
     hr_paddle_device *device = &self->devices[index];
     const pd_table *table = device->table;
+    __attribute__((cleanup(hr_paddle_leave), unused)) hr_paddle_guard guard =
+        hr_paddle_save(device);
     if (table->init_device) {
         HR_TRY(hr_paddle_check(table->init_device(&(pd_device){device->id}), "init_device"));
     }
@@ -104,10 +106,16 @@ static const struct entries {
 
 // ---- Memory ----
 
-// A plug-in has no status for a shortage, and Paddle takes any failure for one.
+// Many plug-ins throw or exit when they are short of memory, so what is free is asked first. None
+// has a status for a shortage, and Paddle takes any failure for one.
 static hr_status memory_allocate(void *handle, uint64_t size, hr_address *out_address) {
     const hr_paddle_device *device = handle;
     HR_PADDLE_ENTER(device);
+    uint64_t free_bytes, total;
+    HR_TRY(memory_info(handle, &free_bytes, &total));
+    if (size > free_bytes) {
+        return HR_ERROR(HR_ERROR_OUT_OF_MEMORY, "the plug-in has less than %s free", HR_SIZE(size));
+    }
     void *pointer = NULL;
     if (HR_PADDLE(device, device_memory_allocate, &pointer, size) != HR_OK || !pointer) {
         return HR_ERROR(HR_ERROR_OUT_OF_MEMORY, "the plug-in refused %s", HR_SIZE(size));

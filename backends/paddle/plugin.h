@@ -28,14 +28,20 @@ typedef struct hr_paddle_guard {
     pd_device previous;
 } hr_paddle_guard;
 
-// A failure shows in the calls that follow.
-static inline hr_paddle_guard hr_paddle_enter(const hr_paddle_device *device) {
+// For a call that may make the device current.
+static inline hr_paddle_guard hr_paddle_save(const hr_paddle_device *device) {
     const pd_table *table = device->table;
     pd_device previous = {0};
     bool differs =
         table->get_device && table->get_device(&previous) == 0 && previous.id != device->id;
-    if (table->set_device) table->set_device(&(pd_device){device->id});
     return (hr_paddle_guard){differs && table->set_device ? table : NULL, previous};
+}
+
+// A failure shows in the calls that follow.
+static inline hr_paddle_guard hr_paddle_enter(const hr_paddle_device *device) {
+    hr_paddle_guard guard = hr_paddle_save(device);
+    if (device->table->set_device) device->table->set_device(&(pd_device){device->id});
+    return guard;
 }
 
 static inline void hr_paddle_leave(hr_paddle_guard *guard) {

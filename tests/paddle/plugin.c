@@ -1,6 +1,7 @@
 // A test double of a plug-in of Paddle's, with the least convenient habits of real ones. A stream
 // does nothing until it is waited for, except that it reads the host's memory at once. Each thread
-// must set its device. It has no events, callbacks or fills. Its device memory is the host's.
+// must set its device, and starting a device sets it too. A shortage of memory ends the process.
+// It has no events, callbacks or fills. Its device memory is the host's.
 //
 // TYPE and PARAMETERS_SIZE are given when it is built. PADDLE_DOUBLE=streamless leaves out its
 // streams, and =incomplete a function that Paddle requires.
@@ -29,8 +30,11 @@ static int count_devices(size_t *count) { return *count = DEVICES, 0; }
 static int list_devices(size_t *ids) { return ids[0] = FIRST_ID, ids[1] = FIRST_ID + 1, 0; }
 static int get_padding(const int *device, size_t *size) { return (void)device, *size = 32, 0; }
 int paddle_double_current(void) { return current; }
+void paddle_double_set_current(int device) { current = device; }
 
 // ---- Memory ----
+
+void paddle_double_occupy(int device, size_t size) { used[device - FIRST_ID] += size; }
 
 static int get_stats(const int *device, size_t *total, size_t *free_bytes) {
     require_current(device);
@@ -41,7 +45,8 @@ static int get_stats(const int *device, size_t *total, size_t *free_bytes) {
 
 static int allocate(const int *device, void **pointer, size_t size) {
     require_current(device);
-    if (size > capacity - used[*device - FIRST_ID] || !(*pointer = malloc(size))) return FAILED;
+    if (size > capacity - used[*device - FIRST_ID]) abort(); // a real one throws, or exits
+    if (!(*pointer = malloc(size))) return FAILED;
     used[*device - FIRST_ID] += size;
     return 0;
 }
@@ -137,7 +142,7 @@ void InitPlugin(void *given) {
     parameters->version[1] = parameters->version[2] = 1;
     parameters->type = TYPE;
     slot *table = memset((void *)parameters->table, 0, 1128);
-    table[4] = (slot)set_device;
+    table[3] = table[4] = (slot)set_device;
     table[5] = (slot)get_device;
     table[27] = (slot)allocate;
     table[28] = (slot)deallocate;

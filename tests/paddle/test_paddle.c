@@ -44,13 +44,25 @@ TEST(a_folder_that_is_absent_is_named) {
 }
 
 TEST(the_threads_device_is_left_as_it_was) {
-    use_double(); // which describes the devices 3 and then 4
-    int before = paddle_double_current();
+    const int before = 3;
+    paddle_double_set_current(before);
+    use_double(); // which starts the devices 3 and 4
+    assert_int_equal(paddle_double_current(), before);
     for (int i = 0; i < 2; i++) {
         hr_device *device = device_named(i ? "newer:1" : "newer:0");
         assert_ok(hr_device_get_memory_info(device, &(uint64_t){0}, &(uint64_t){0}));
         assert_int_equal(paddle_double_current(), before);
     }
+}
+
+TEST(the_plugin_is_never_asked_for_more_than_it_has_left) {
+    use_double();
+    hr_buffer held = take(NULL, 60 * MIB);
+    paddle_double_occupy(4, GIB - 100 * MIB);
+    assert_fails(hr_buffer_allocate(NULL, 60 * MIB, &(hr_buffer){0}), HR_ERROR_OUT_OF_MEMORY,
+                 "newer:1");
+    drop(held);
+    drop(take(NULL, 70 * MIB)); // for which the pool gives its idle segment back
 }
 
 // ---- Native calls ----
