@@ -175,6 +175,8 @@ static void destroy(hr_ascend_device *device) {
 
 static hr_status start(hr_ascend_device *device) {
     HR_TRY(hr_ascend_device_describe(device->index, &device->properties));
+    HR_TRY(HR_ACL(NULL, aclrtGetDeviceInfo, (uint32_t)device->index,
+                  HR_ACL_DEV_ATTR_VECTOR_CORE_NUM, &device->vector_cores));
     // Our two pools leave a third to other libraries.
     device->most_events = chip_named(device->properties.name)->events / 3;
     for (int i = 0; i < 2; i++) {

@@ -21,8 +21,9 @@ extern struct hr_acl_functions {
 
 // A device that is open. It holds one reference to the default context, which other libraries use.
 typedef struct hr_ascend_device {
-    int index; // these five are fixed
+    int index; // these six are fixed
     hr_device_properties properties;
+    int64_t vector_cores; // on older chips, fewer than its compute units, or none
     acl_context context;
     int most_events;          // in each pool
     hr_event_pool *events[2]; // without timing, and with

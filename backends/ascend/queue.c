@@ -173,11 +173,18 @@ hr_status hr_ascend_limit_grant(void *device, hr_limit_command *limit) {
     return HR_OK;
 }
 
+// AscendCL refuses more cores of a kind than the chip has.
+static hr_status limit_cores(const queue *self, unsigned kind, int64_t wanted, int64_t all) {
+    if (wanted >= all) return HR_OK;
+    return HR_ACL(self->device, aclrtSetStreamResLimit, self->stream, kind, (uint32_t)wanted);
+}
+
 static hr_status apply_limit(const queue *self) {
-    HR_TRY(HR_ACL(self->device, aclrtSetStreamResLimit, self->stream, HR_ACL_RT_DEV_RES_CUBE_CORE,
-                  (uint32_t)self->limit.matrix));
-    HR_TRY(HR_ACL(self->device, aclrtSetStreamResLimit, self->stream, HR_ACL_RT_DEV_RES_VECTOR_CORE,
-                  (uint32_t)self->limit.vector));
+    const hr_ascend_device *device = self->device;
+    HR_TRY(limit_cores(self, HR_ACL_RT_DEV_RES_CUBE_CORE, self->limit.matrix,
+                       device->properties.matrix_units));
+    HR_TRY(
+        limit_cores(self, HR_ACL_RT_DEV_RES_VECTOR_CORE, self->limit.vector, device->vector_cores));
     return HR_ACL(self->device, aclrtUseStreamResInCurrentThread, self->stream);
 }
 

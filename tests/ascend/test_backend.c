@@ -149,6 +149,18 @@ TEST(an_operator_sees_the_limits_of_its_stream) {
     assert_granted(streams[0], 24, 48);
 }
 
+TEST(an_older_chip_is_not_told_of_more_vector_cores_than_it_has) {
+    setenv("ASCEND_DOUBLE_CHIP", "Ascend310P3", 1); // with 8 AI cores, and 7 vector cores
+    use_npu();
+    uint32_t seen[2];
+    hr_kernel *reader = new_kernel_on(
+        npu,
+        (hr_kernel_desc){.name = "read", .signature = "", .native = read_limits, .user = seen});
+    assert_ok(hr_device_set_compute_limit(npu, (hr_compute_limit){4, 0}));
+    assert_ok(hr_launch(NULL, reader, 1, NULL, 0));
+    assert_true(seen[0] == 4 && seen[1] == 7);
+}
+
 // ---- Living with other libraries ----
 
 static void *use_from_a_new_thread(void *unused) {

@@ -101,9 +101,7 @@ static _Thread_local void *stream_in_use;
 ENTRY aclrtSetStreamResLimit(void *on, unsigned type, uint32_t value) {
     BEGIN(CURRENT);
     OWN_STREAM(self, on);
-    EXPECT(type <= VECTOR && value > 0);
-    // One core of an older chip does both kinds of work.
-    EXPECT(value <= the_chip()->cores[type] || value <= the_chip()->cores[CUBE]);
+    EXPECT(type <= VECTOR && value > 0 && value <= the_chip()->cores[type]);
     extras_of(self)->limits[type] = value;
     return 0;
 }
