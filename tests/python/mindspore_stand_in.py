@@ -1,7 +1,9 @@
-"""What MindSpore's examples import: Headrace, and just enough of a Tensor for them to run.
+"""What MindSpore's examples import: Headrace, and just enough tensors and context for them to run.
 
 Headrace has no operators. These compute on the host, and keep their results on the current stream.
 """
+
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -14,28 +16,25 @@ def __getattr__(name):
     return getattr(headrace, name)
 
 
-class Tensor:
-    def __init__(self, values, dtype=float32):
-        self._array = headrace.Array.from_host(np.asarray(values, dtype))
-
-    def asnumpy(self):
-        return np.frombuffer(self._array.read(), float32).reshape(self._array.shape)
-
-    def __add__(self, other):
-        return Tensor(self.asnumpy() + getattr(other, "asnumpy", lambda: other)())
-
-    def __mul__(self, other):
-        return Tensor(self.asnumpy() * other.asnumpy())
-
-    def __str__(self):
-        return str(self.asnumpy())
+def Tensor(values, dtype=float32):
+    return headrace.Array.from_host(np.asarray(values, dtype))
 
 
-class ops:
-    add = Tensor.__add__
+tensor = Tensor
+Array = headrace.Array
+Array.asnumpy = lambda self: np.frombuffer(self.read(), float32).reshape(self.shape)
+Array.__array__ = lambda self, dtype=None, copy=None: self.asnumpy()
+Array.__add__ = lambda self, other: Tensor(self.asnumpy() + np.asarray(other))
+Array.__mul__ = lambda self, other: Tensor(self.asnumpy() * other.asnumpy())
+Array.__str__ = lambda self: str(self.asnumpy())
 
-    def matmul(a, b):
-        return Tensor(a.asnumpy() @ b.asnumpy())
-
-    def Ones():
-        return lambda shape, dtype: Tensor(np.ones(shape), dtype)
+ops = SimpleNamespace(
+    add=Array.__add__,
+    matmul=lambda a, b: Tensor(a.asnumpy() @ b.asnumpy()),
+    ones=np.ones,
+    Ones=lambda: lambda shape, dtype: Tensor(np.ones(shape), dtype),
+)
+context = SimpleNamespace(
+    get_context=lambda key: getattr(headrace.get_current_device(), key),
+    set_context=headrace.set_device,
+)

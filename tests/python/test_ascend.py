@@ -3,6 +3,7 @@
 import ast
 import doctest
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -107,10 +108,9 @@ NOT_RUN = {
 }
 
 
-def documented_examples():
-
+def documented_examples(pattern):
     (package,) = ROOT.glob("build/peers/mindspore/lib/*/site-packages/mindspore")
-    for path in [package / "device_manager.py", *sorted(package.glob("runtime/*.py"))]:
+    for path in sorted(package.glob(pattern)):
         for node in ast.walk(ast.parse(path.read_text())):
             text = isinstance(node, ast.FunctionDef | ast.ClassDef) and ast.get_docstring(node)
             if examples := doctest.DocTestParser().get_examples(text or ""):
@@ -118,19 +118,28 @@ def documented_examples():
 
 
 @pytest.mark.peers
-def test_mindspores_documented_examples_run_with_only_the_import_changed(run_python):
+@pytest.mark.parametrize(
+    ("pattern", "count"), [("device_manager.py", 2), ("runtime/*.py", 30), ("hal/*.py", 30)]
+)
+def test_mindspores_documented_examples_run_with_only_the_import_changed(
+    run_python, pattern, count
+):
     ran = []
-    for name, examples in documented_examples():
+    for name, examples in documented_examples(pattern):
         if name in NOT_RUN:
             continue
+        # Two of them end in a line that names a variable which they never set.
+        examples = [each for each in examples if not each.source.startswith("print(output.")]
         script = "".join(each.source for each in examples)
-        needs_tensors = "Tensor" in script
-        script = script.replace(
-            " mindspore", " mindspore_stand_in" if needs_tensors else " headrace"
-        )
+        needs_more = re.search(r"Tensor\(|\.tensor\(|\.context\.", script)
+        module = "mindspore_stand_in" if needs_more else "headrace"
+        script = script.replace("import mindspore\n", "import mindspore as mindspore\n")
+        script = re.sub(r"(?m)^from mindspore\.hal", "from headrace.hal", script)
+        script = re.sub(r"(?m)^(import|from) mindspore\b", rf"\1 {module}", script)
         result = run_python(script, PYTHONPATH=str(HERE), HEADRACE_DEVICE="Ascend", **DOUBLE)
         assert result.returncode == 0, (name, result.stderr)
-        if (wanted := examples[-1].want).startswith("[["):
-            assert result.stdout.split() == wanted.split(), name
+        if examples[-1].want.startswith("["):
+            wanted = "".join(each.want for each in examples)
+            assert re.findall(r"\d+", result.stdout) == re.findall(r"\d+", wanted), name
         ran.append(name)
-    assert len(ran) > 30, ran
+    assert len(ran) >= count, ran
