@@ -95,7 +95,7 @@ hr_status hr_cl_create_context(const hr_cl_device *device, cl_context *out_conte
     cl_uint count = 1;
     const sub_device *listed = device->unit_group ? device->sub_devices : NULL;
     for (; listed; listed = listed->next) {
-        HR_ASSERT(count < HR_COUNT_OF(ids));
+        HR_ASSERT(count < HR_CL_MOST_IN_CONTEXT);
         ids[count++] = listed->id;
     }
     return HR_CL_MAKE(*out_context, CreateContext, properties, count, ids, NULL, NULL);
