@@ -194,6 +194,7 @@ hr_status hr_ascend_device_open(int index, void **out_device) {
     hr_ascend_device *device = calloc(1, sizeof *device);
     if (!device) return HR_NO_HOST_MEMORY();
     device->index = index;
+    hr_list_init(&device->fences);
     hr_status status = start(device);
     if (status == HR_OK) {
         *out_device = device;

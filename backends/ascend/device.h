@@ -3,6 +3,7 @@
 #define HR_ASCEND_DEVICE_H
 
 #include "api.h"
+#include "base/list.h"
 #include "base/mutex.h"
 #include "base/tree.h"
 #include "host/event_pool.h"
@@ -27,11 +28,14 @@ typedef struct hr_ascend_device {
     acl_context context;
     int most_events;          // in each pool
     hr_event_pool *events[2]; // without timing, and with
-    _Atomic int event_counts[2];
+    _Atomic int events_in_use[2];
     _Atomic int loss; // the first error that said that its work has stopped
 
     hr_mutex pages_lock;
     hr_tree_node *pages; // pages_lock; memory.c's, by address
+
+    hr_mutex fences_lock;
+    hr_link fences; // fences_lock; queue.c's that still have an event, oldest first
 
     hr_mutex calls_lock;
     acl_event last_call; // calls_lock; behind its latest host function, or NULL
@@ -42,7 +46,6 @@ typedef struct hr_ascend_event {
     acl_event handle; // NULL until it is first recorded
     hr_ascend_device *device;
     bool is_timed;
-    hr_callback_thread *callbacks; // of a fence's queue, or NULL
 } hr_ascend_event;
 
 hr_status hr_ascend_device_count(int *out_count);

@@ -1,6 +1,7 @@
 // A lost device accepts every command and drops it. Its fences then report the loss.
 #include "queue.h"
 
+#include "base/clock.h"
 #include "host/callback_thread.h"
 #include "module.h"
 
@@ -72,39 +73,102 @@ static hr_status unless_lost(const queue *self, hr_status status) {
 // ---- Events ----
 // Those of the Ex kind may be recorded again at once: a queued wait keeps the record that it had.
 
-static hr_status create_event(hr_ascend_device *device, bool is_timed, acl_event *out_handle) {
-    _Atomic int *count = &device->event_counts[is_timed];
-    uint32_t flags = HR_ACL_EVENT_SYNC | (is_timed ? HR_ACL_EVENT_TIME_LINE : 0);
-    acl_event handle = NULL;
-    hr_status status = ++*count <= device->most_events
-                           ? HR_ACL(device, aclrtCreateEventExWithFlag, &handle, flags)
-                           : HR_ERROR(HR_ERROR_OUT_OF_MEMORY, "all %d of its %s events are in use",
-                                      device->most_events, is_timed ? "timed" : "untimed");
-    if (status == HR_OK) {
-        *out_handle = handle;
-    } else {
-        --*count;
+// The core keeps a fence until it next looks at that stream, and a device has few events. So a
+// fence that has been reached gives its event up when they run short.
+typedef struct fence_state {
+    hr_ascend_device *device;      // these two are fixed
+    hr_callback_thread *callbacks; // of its queue, or NULL
+    hr_link link;                  // these three are under fences_lock
+    hr_ascend_event *event;        // NULL once it has been given up, and the link with it
+    int readers;                   // of the event
+} fence_state;
+
+// How long a record waits for the device to reach some fence. A host function that holds it up may
+// need the caller's locks, so this cannot be for ever.
+#define LONGEST_WAIT_FOR_AN_EVENT (2000 * HR_MILLISECOND)
+
+static void release(hr_ascend_event *event) {
+    _Atomic int *in_use = &event->device->events_in_use[event->is_timed];
+    hr_event_pool_give(event->device->events[event->is_timed], event);
+    --*in_use; // last, so that the pool never has more than may be in use
+}
+
+// The device's context is current.
+static bool is_complete(const hr_ascend_event *event) {
+    unsigned state = 0;
+    int code = hr_acl.aclrtQueryEventStatus(event->handle, &state);
+    if (code) hr_ascend_lose(event->device, code);
+    return !code && state == HR_ACL_EVENT_RECORDED_STATUS_COMPLETE;
+}
+
+// The caller holds fences_lock.
+static void give_up_event(fence_state *fence) {
+    hr_list_remove(&fence->link);
+    release(fence->event);
+    fence->event = NULL;
+}
+
+static bool reclaim_event(hr_ascend_device *device) {
+    bool is_found = false;
+    hr_mutex_lock(&device->fences_lock);
+    HR_LIST_EACH (fence_state, fence, &device->fences, link) {
+        is_found = !fence->readers && (device->loss || is_complete(fence->event));
+        if (!is_found) continue;
+        give_up_event(fence);
+        break;
     }
-    return status;
+    hr_mutex_unlock(&device->fences_lock);
+    return is_found;
+}
+
+// With 1 the fence keeps its event until a call with -1. Gives NULL if it has been given up.
+static const hr_ascend_event *add_reader(fence_state *fence, int change) {
+    hr_mutex_lock(&fence->device->fences_lock);
+    fence->readers += change;
+    const hr_ascend_event *event = fence->event;
+    hr_mutex_unlock(&fence->device->fences_lock);
+    return event;
 }
 
 static hr_status record_on(queue *self, bool is_timed, acl_event *handle) {
     HR_TRY(hr_ascend_check_alive(self->device));
-    if (!*handle) HR_TRY(create_event(self->device, is_timed, handle));
+    if (!*handle) {
+        uint32_t flags = HR_ACL_EVENT_SYNC | (is_timed ? HR_ACL_EVENT_TIME_LINE : 0);
+        acl_event created = NULL;
+        HR_TRY(HR_ACL(self->device, aclrtCreateEventExWithFlag, &created, flags));
+        *handle = created;
+    }
     self->tasks++;
     return HR_ACL(self->device, aclrtRecordEvent, *handle, self->stream);
 }
 
-static void release(hr_ascend_event *event) {
-    hr_event_pool_give(event->device->events[event->is_timed], event);
+// Counts one more event as in use. A timed one is its user's, so none of those can be reclaimed.
+static hr_status reserve_event(hr_ascend_device *device, bool is_timed) {
+    for (uint64_t since = 0; ++device->events_in_use[is_timed] > device->most_events;) {
+        device->events_in_use[is_timed]--;
+        if (!is_timed && reclaim_event(device)) continue;
+        if (!since) since = hr_now();
+        uint64_t waited = hr_now() - since;
+        if (is_timed || waited >= LONGEST_WAIT_FOR_AN_EVENT) {
+            return HR_ERROR(HR_ERROR_OUT_OF_MEMORY, "all %d of its %s events are in use",
+                            device->most_events, is_timed ? "timed" : "untimed");
+        }
+        hr_sleep(hr_poll_gap(waited));
+    }
+    return HR_OK;
 }
 
 // On a lost device the event is not really recorded, so whoever reads one checks for that first.
 static hr_status record(queue *self, bool is_timed, hr_ascend_event **out_event) {
-    hr_ascend_event *event = hr_event_pool_take(self->device->events[is_timed]);
-    if (!event) return HR_NO_HOST_MEMORY();
-    *event = (hr_ascend_event){event->handle, self->device, is_timed, self->callbacks};
-    HR_ASCEND_ENTER(self->device);
+    hr_ascend_device *device = self->device;
+    HR_ASCEND_ENTER(device);
+    HR_TRY(reserve_event(device, is_timed));
+    hr_ascend_event *event = hr_event_pool_take(device->events[is_timed]);
+    if (!event) {
+        device->events_in_use[is_timed]--;
+        return HR_NO_HOST_MEMORY();
+    }
+    *event = (hr_ascend_event){event->handle, device, is_timed};
     hr_status status = unless_lost(self, record_on(self, is_timed, &event->handle));
     if (status == HR_OK) {
         *out_event = event;
@@ -116,26 +180,52 @@ static hr_status record(queue *self, bool is_timed, hr_ascend_event **out_event)
 
 // A fence's value counts the host functions before it.
 hr_status hr_ascend_fence_record(void *handle, hr_fence *out_fence) {
-    hr_ascend_event *event;
-    HR_TRY(record(handle, false, &event));
-    *out_fence = (hr_fence){event, hr_callback_thread_posted(event->callbacks)};
+    queue *self = handle;
+    fence_state *added = malloc(sizeof *added);
+    if (!added) return HR_NO_HOST_MEMORY();
+    *added = (fence_state){.device = self->device, .callbacks = self->callbacks};
+    hr_status status = record(self, false, &added->event);
+    if (status != HR_OK) {
+        free(added);
+        return status;
+    }
+    hr_mutex_lock(&self->device->fences_lock);
+    hr_list_insert_before(&self->device->fences, &added->link);
+    hr_mutex_unlock(&self->device->fences_lock);
+    *out_fence = (hr_fence){added, hr_callback_thread_posted(self->callbacks)};
     return HR_OK;
 }
 
-void hr_ascend_fence_release(hr_fence fence) { release(fence.handle); }
+void hr_ascend_fence_release(hr_fence fence) {
+    fence_state *self = fence.handle;
+    hr_mutex_lock(&self->device->fences_lock);
+    if (self->event) give_up_event(self);
+    hr_mutex_unlock(&self->device->fences_lock);
+    free(self);
+}
 
 hr_status hr_ascend_fence_query(hr_fence fence, bool *out_reached) {
-    const hr_ascend_event *event = fence.handle;
+    fence_state *self = fence.handle;
     *out_reached = false;
     // A loss stops the device, but not a host function, and the core must not free what that uses.
-    if (!hr_callback_thread_wait(event->callbacks, fence.value, 0)) return HR_OK;
-    HR_TRY(hr_ascend_check_alive(event->device));
-    HR_ASCEND_ENTER(event->device);
-    unsigned state = 0;
-    int code = hr_acl.aclrtQueryEventStatus(event->handle, &state);
-    if (code) hr_ascend_lose(event->device, code);
-    *out_reached = !code && state == HR_ACL_EVENT_RECORDED_STATUS_COMPLETE;
-    return code ? hr_ascend_check_alive(event->device) : HR_OK;
+    if (!hr_callback_thread_wait(self->callbacks, fence.value, 0)) return HR_OK;
+    HR_TRY(hr_ascend_check_alive(self->device));
+    HR_ASCEND_ENTER(self->device);
+    const hr_ascend_event *event = add_reader(self, 1);
+    bool is_reached = !event || is_complete(event);
+    add_reader(self, -1);
+    HR_TRY(hr_ascend_check_alive(self->device)); // a loss also makes a fence give its event up
+    *out_reached = is_reached;
+    return HR_OK;
+}
+
+static hr_status enqueue_wait(const queue *self, fence_state *awaited) {
+    if (awaited->device != self->device) return HR_ERROR_UNSUPPORTED; // the host waits instead
+    const hr_ascend_event *event = add_reader(awaited, 1);
+    hr_status status =
+        event ? HR_ACL(self->device, aclrtStreamWaitEvent, self->stream, event->handle) : HR_OK;
+    add_reader(awaited, -1);
+    return status;
 }
 
 hr_status hr_ascend_stamp_record(void *handle, void **out_stamp) {
@@ -225,11 +315,8 @@ static hr_status enqueue(queue *self, const hr_command *command) {
                       self->stream);
     case HR_COMMAND_NATIVE:
         return call_native(self, &command->as.native);
-    case HR_COMMAND_WAIT: {
-        const hr_ascend_event *awaited = command->as.wait.fence.handle;
-        if (awaited->device != device) return HR_ERROR_UNSUPPORTED; // the host waits instead
-        return HR_ACL(device, aclrtStreamWaitEvent, self->stream, awaited->handle);
-    }
+    case HR_COMMAND_WAIT:
+        return enqueue_wait(self, command->as.wait.fence.handle);
     default: {
         hr_limit_command limit = command->as.limit;
         const hr_device_properties *facts = &device->properties;

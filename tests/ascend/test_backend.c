@@ -288,6 +288,43 @@ TEST(running_out_of_events_is_an_error_and_not_a_hang) {
     assert_fails(status, HR_ERROR_OUT_OF_MEMORY, "timed events are in use");
 }
 
+TEST(work_may_have_more_fences_than_the_device_has_events) {
+    setenv("ASCEND_DOUBLE_CHIP", "Ascend310P3", 1);
+    use_npu();
+    hr_buffer buffer = take(NULL, 64);
+    hr_event *event = new_event(0);
+    hr_stream *stream = NULL;
+    for (int i = 0; i < 1000;
+         i++) { // the later streams are too short for their fences to be polled
+        if (i >= 500 && i % 10 == 0) stream = side_stream();
+        fill(stream, buffer, (uint8_t)i);
+        assert_ok(hr_event_record(event, stream));
+    }
+    atomic_int calls = 0;
+    assert_ok(hr_stream_launch_host(stream, count_call, &calls, NULL));
+    finish(stream);
+    assert_int_equal(calls, 1);
+    assert_holds(NULL, buffer, (uint8_t)999);
+    drop(buffer);
+}
+
+TEST(a_held_stream_that_takes_every_event_gives_them_back) {
+    setenv("ASCEND_DOUBLE_CHIP", "Ascend310P3", 1);
+    use_npu();
+    hr_buffer buffer = take(NULL, 64);
+    hr_event *event = new_event(0);
+    gate *held = hold(NULL);
+    hr_status status = HR_OK;
+    for (int i = 0; i < 400 && status == HR_OK; i++) {
+        fill(NULL, buffer, 1);
+        status = hr_event_record(event, NULL);
+    }
+    assert_fails(status, HR_ERROR_OUT_OF_MEMORY, "untimed events are in use");
+    gate_open(held);
+    assert_holds(NULL, buffer, 1);
+    drop(buffer);
+}
+
 static hr_status do_everything(void) {
     static atomic_int calls;
     hr_buffer buffer;

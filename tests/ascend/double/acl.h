@@ -45,7 +45,7 @@ int code_of(CUresult result);
 // Finds a stream, which must be of the current context.
 int find_own_stream(void *handle, stream **found);
 #define OWN_STREAM(name, handle) \
-    stream *name; /* NOLINT(bugprone-macro-parentheses) */ \
+    stream *name = NULL; /* NOLINT(bugprone-macro-parentheses) */ \
     do { \
         const int found_ = find_own_stream(handle, &(name)); \
         if (found_) return found_; \
