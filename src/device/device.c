@@ -89,6 +89,8 @@ void hr_device_guard(const hr_device *device, hr_fork_guard *guard, hr_fork_guar
 }
 
 static hr_status open_device(hr_device *device) {
+    device->was_wanted = true;
+    if (device->is_replaced) return HR_ERROR(HR_ERROR_STATE, "a plug-in has taken its type");
     device->handle = NULL;
     HR_TRY(device->backend->device_open(device->index, &device->handle));
     if (device->handle) return HR_OK;

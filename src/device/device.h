@@ -66,6 +66,9 @@ struct hr_device {
     void *handle;            // lifecycle_lock; also readable under a hold
     size_t holds;            // lifecycle_lock
     _Atomic bool is_started; // written under lifecycle_lock
+    // A start sets the first and then reads the second. A plug-in that takes the type does the
+    // reverse, so they cannot both go ahead.
+    _Atomic bool was_wanted, is_replaced;
     uint64_t loss_cause;  // see stream/unseen.h; one for all its streams, until it is started again
     bool is_lost_by_fork; // by a fork; set while the child has one thread
 

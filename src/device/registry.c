@@ -181,10 +181,17 @@ hr_platform *hr_registry_find_library(const void *library) {
     return platform;
 }
 
-// Not once its devices may have been handed out.
-static bool gives_way(const hr_platform *holder) {
-    return !holder->library && hr_builtin_yields(holder->type) &&
-           !(holder->is_enumerated && holder->device_count > 0);
+// Its devices may have been handed out, and can then no longer be started. Not if one has been.
+static bool give_way(hr_platform *holder) {
+    if (holder->library || !hr_builtin_yields(holder->type)) return false;
+    int count = holder->is_enumerated ? holder->device_count : 0;
+    bool is_unused = true;
+    for (int i = 0; i < count; i++) {
+        holder->devices[i].is_replaced = true;
+        is_unused &= !holder->devices[i].was_wanted;
+    }
+    for (int i = 0; i < count; i++) holder->devices[i].is_replaced = is_unused;
+    return is_unused;
 }
 
 hr_status hr_registry_add(const hr_backend *table, void *library, hr_platform **out_platform) {
@@ -200,7 +207,7 @@ hr_status hr_registry_add(const hr_backend *table, void *library, hr_platform **
     hr_mutex_lock(&append_lock);
     _Atomic(hr_platform *) *link = &first_platform;
     while (*link && strcmp((*link)->type, platform->type) != 0) link = &(*link)->next;
-    if (!*link || (library && gives_way(*link))) {
+    if (!*link || (library && give_way(*link))) {
         platform->next = *link ? (*link)->next : NULL; // the old one stays valid for its readers
         platform->guard = (hr_fork_guard){.lock = &platform->lock, .in_child = inherit};
         hr_fork_register(&platform->guard);
@@ -210,7 +217,7 @@ hr_status hr_registry_add(const hr_backend *table, void *library, hr_platform **
     hr_mutex_unlock(&append_lock);
 
     if (holder != platform) free(platform);
-    if (holder->library != library) {
+    if (library && holder->library != library) { // the built-in ones may be added twice
         return HR_ERROR(HR_ERROR_STATE, "the device type '%s' already belongs to %s", holder->type,
                         holder->library ? "another plug-in" : "a built-in back end");
     }

@@ -17,6 +17,17 @@ static hr_device *add_backend(hr_backend table) {
     return device;
 }
 
+// As when the registry starts again, after a shortage of memory or a fork.
+TEST(a_built_in_type_that_a_plugin_took_may_be_added_again) {
+    hr_backend table = *cpu_table();
+    table.type = "npu";
+    static char library;
+    hr_platform *plugin, *again;
+    assert_ok(hr_registry_add(&table, &library, &plugin));
+    assert_ok(hr_registry_add(&table, NULL, &again));
+    assert_ptr_equal(again, plugin);
+}
+
 // ---- One that both counts work and has a clock ----
 
 static int stamps_held;
