@@ -57,14 +57,31 @@ def test_mindspores_interface(in_new_process):
     in_new_process(script, **DOUBLE)
 
 
-def test_a_vendors_own_plugin_takes_the_name_unless_the_devices_are_known(
+def test_it_is_paddles_first_custom_type_beside_opencl(in_new_process):
+    script = """
+        assert hr.device.get_all_custom_device_type() == ["npu", "opencl"]
+        assert hr.device.get_available_custom_device()[0] == "npu:0"
+        assert hr.device.device_count() == 2
+    """
+    in_new_process(script, OCL_ICD_VENDORS="pocl.icd", **DOUBLE)
+
+
+def test_a_vendors_own_plugin_takes_the_name_unless_a_card_has_been_started(
     in_new_process, build_plugin
 ):
     plugin = str(build_plugin("npu"))
     script = 'assert hr.Device("Ascend").properties.name == "Simulated accelerator"'
     in_new_process(script, HEADRACE_PLUGIN_PATH=plugin, **DOUBLE)
     script = f"""
-        hr.Device("npu")
+        replaced = hr.Device("npu")
+        hr.load_plugin("{plugin}")
+        assert hr.Buffer(1, device="Ascend").device.properties.name == "Simulated accelerator"
+        with raises(RuntimeError, "a plug-in has taken its type"):
+            hr.Buffer(1, device=replaced)
+    """
+    in_new_process(script, **DOUBLE)
+    script = f"""
+        hr.Buffer(1, device="npu")
         with raises(RuntimeError, "already belongs to a built-in"):
             hr.load_plugin("{plugin}")
     """

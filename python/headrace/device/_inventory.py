@@ -62,8 +62,8 @@ def get_all_device_type() -> list[str]:
 
 
 def get_all_custom_device_type() -> list[str]:
-    """As `get_all_device_type`, without the CPU and GPUs."""
-    return [name for name in get_all_device_type() if name not in _BUILT_IN]
+    """The types of `get_available_custom_device`."""
+    return list(dict.fromkeys(device.type for device in _custom_devices()))
 
 
 def get_available_device() -> list[str]:
@@ -72,8 +72,14 @@ def get_available_device() -> list[str]:
 
 
 def get_available_custom_device() -> list[str]:
-    """As `get_available_device`, without the CPU and GPUs."""
-    return [device.name for device in devices() if device.type not in _BUILT_IN]
+    """As `get_available_device`, without the CPU and GPUs, and with OpenCL's last."""
+    return [device.name for device in _custom_devices()]
+
+
+def _custom_devices() -> list[_native.Device]:
+    """Programs take the first for the vendor's card, while OpenCL's is often just the CPU again."""
+    found = (device for device in devices() if device.type not in _BUILT_IN)
+    return sorted(found, key=lambda device: device.type == "opencl")
 
 
 def is_compiled_with_cuda() -> bool:
