@@ -60,7 +60,8 @@ check_free_threaded() {
     die "Headrace was imported without the GIL."
   # Tests read the stderr of new processes, where Python would say that it has turned the GIL on.
   PYTHONWARNINGS="ignore:The global interpreter lock" HEADRACE_TEST_DEVICES="cpu sim" \
-    "$venv/bin/python" -m pytest -q tests/python/test_{array,callbacks,cycles,graph,scopes,stream}.py
+    "$venv/bin/python" -m pytest -q \
+    tests/python/test_{allocators,array,callbacks,cycles,graph,scopes,stream}.py
 }
 
 (($#)) || set -- glibc-2.28 musl aarch64 free-threaded

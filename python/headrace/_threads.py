@@ -1,4 +1,4 @@
-"""Starts each new thread with the default device, stream and pool.
+"""Starts each new thread outside the `with` blocks of the thread that starts it.
 
 On free-threaded Python a thread gets a copy of its starter's context. An executor's worker would
 then run every later job in whichever `with` blocks were open at the first.
@@ -10,6 +10,9 @@ import sys
 import threading
 
 from . import _native
+
+# Each undoes one kind of block in the running context.
+resets = [_native._forget_blocks]
 
 
 def register() -> None:
@@ -23,7 +26,8 @@ def register() -> None:
     @wraps(start)
     def start_outside_blocks(self: threading.Thread) -> None:
         context = copy_context()  # which keeps the program's other variables
-        context.run(_native._forget_blocks)
+        for reset in resets:
+            context.run(reset)
         context.run(start, self)
 
     threading.Thread.start = start_outside_blocks  # type: ignore[method-assign]

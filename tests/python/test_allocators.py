@@ -70,7 +70,8 @@ def test_a_scope_is_its_threads_or_tasks_own(pool):
     async def main():
         entered = asyncio.Event()
         other = asyncio.create_task(name_outside(entered))
-        with allocators.numpy_scope(pool), ThreadPoolExecutor(1) as threads:
+        outer, inner = allocators.numpy_scope(pool), allocators.numpy_scope(pool)
+        with outer, inner, ThreadPoolExecutor(1) as threads:
             entered.set()
             return await other, threads.submit(handler_name).result(), handler_name()
 
@@ -224,7 +225,7 @@ def test_threads_free_each_others_arrays(pool):
 def test_it_reaches_threads_old_and_new_and_can_be_stopped(in_new_process):
     in_new_process("""
         from concurrent.futures import ThreadPoolExecutor
-        import numpy as np
+        import gc, numpy as np
         old_thread = ThreadPoolExecutor(1)
         old = [old_thread.submit(np.ones, 10_000 + 64 * i).result() for i in range(100)]
         pool = hr.allocators.use_for_numpy()
@@ -234,6 +235,7 @@ def test_it_reaches_threads_old_and_new_and_can_be_stopped(in_new_process):
         old[0].resize(20_000, refcheck=False)
         assert live() == 3 and old[0].sum() == 10_000
         del old
+        gc.collect()  # free-threaded Python frees another thread's objects late
         assert live() == 2
 
         hr.allocators.stop_for_numpy()
@@ -241,6 +243,7 @@ def test_it_reaches_threads_old_and_new_and_can_be_stopped(in_new_process):
         assert np._core.multiarray.get_handler_name(later) == "default_allocator"
         assert live() == 2 and sum(ours).sum() == 2000
         del ours
+        gc.collect()
         assert live() == 0
     """)
 

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from contextvars import ContextVar
 
-from .. import _native
+from .. import _native, _threads
 from .._native import Pool
 from ._host import MIN_SIZE, numpy_core, pool_for, trim_pool_of
+
+# The handler from before the outermost `numpy_scope`, while there is one.
+_unscoped: ContextVar[object] = ContextVar("unscoped", default=None)
 
 
 def use_for_numpy(pool: Pool | None = None, *, min_size: int | str = MIN_SIZE) -> Pool:
@@ -31,10 +35,22 @@ def numpy_scope(pool: Pool | None = None, *, min_size: int | str = MIN_SIZE) -> 
     """As `use_for_numpy`, within a `with` block and for this thread or asyncio task alone."""
     pool = pool_for("numpy", pool)
     outer = _native._swap_numpy_handler(_native._new_numpy_handler(pool, min_size))
+    unscoped = _unscoped.get()
+    _unscoped.set(unscoped or outer)
     try:
         yield pool
     finally:
+        _unscoped.set(unscoped)
         _native._swap_numpy_handler(outer)
+
+
+def _leave_scopes() -> None:
+    if unscoped := _unscoped.get():
+        _unscoped.set(None)
+        _native._swap_numpy_handler(unscoped)
+
+
+_threads.resets.append(_leave_scopes)
 
 
 def c_api() -> object:
