@@ -1,7 +1,9 @@
 """The tests that test_torch_dry.py runs under `headrace run --dry`."""
 
+import io
 import math
 import resource
+import socket
 
 import pytest
 import torch
@@ -163,8 +165,26 @@ def test_a_model_on_the_host_takes_no_memory_even_when_it_is_loaded(tmp_path):
     size = sum(each.nbytes for each in model.half().parameters())
     assert size > 1 << 30
     assert added(model.cuda)[1] == pytest.approx(size, abs=1024)
+    loaded = added(lambda: torch.load(tmp_path / "model.pt", map_location="cuda"))
+    assert loaded[1] == 2 * size
     model.cpu()
     assert resident() - before < 100 * MIB
+
+
+def test_a_save_to_a_stream_takes_no_memory_and_cannot_be_sent():
+    stream, ids = io.BytesIO(), torch.arange(5)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        with socket.create_connection(server.getsockname()) as client:
+            for saved in ids, randn(1 << 30):
+                stream.seek(0)
+                torch.save(saved, stream)
+                stream.seek(0)
+                assert stream.getbuffer().nbytes < 4096
+                loaded = torch.load(stream)
+                assert loaded.shape == saved.shape
+                assert loaded.is_cuda or loaded.equal(ids)
+            with pytest.raises(PermissionError, match="sends nothing"):
+                client.sendall(stream.getvalue())
 
 
 def test_data_on_the_host_is_real():

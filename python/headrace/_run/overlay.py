@@ -2,7 +2,7 @@
 
 What Python code writes, renames or removes is done to a shadow in the run's own folder, and the
 script then reads that. Anything else, such as a C library or a child process, is refused by the
-kernel. Caches stay writable, so that a model is downloaded only once.
+kernel. The caches of downloads stay writable, so that a model is fetched only once.
 """
 
 from __future__ import annotations
@@ -31,6 +31,10 @@ _CHANGERS = "chmod", "chown", "utime", "truncate", "setxattr"
 _READERS = "stat", "lstat", "access", "readlink", "chdir", "listxattr"
 
 real = SimpleNamespace(**vars(os), io_open=io.open, rmtree=shutil.rmtree, copyfile=shutil.copyfile)
+
+
+def _cache_home() -> str:
+    return os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
 
 
 def _is_under(path: str, folder: str) -> bool:
@@ -80,8 +84,8 @@ class Overlay:
     def __init__(self, folder: str) -> None:
         self._folder, self._root = folder, os.path.join(folder, "shadow")
         self._home = os.getcwd()
-        usual = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        self.caches = [os.path.abspath(x) for x in [usual, *map(os.environ.get, _CACHES)] if x]
+        usual = [os.path.join(_cache_home(), each) for each in ("headrace", "huggingface", "torch")]
+        self.caches = [os.path.abspath(x) for x in [*usual, *map(os.environ.get, _CACHES)] if x]
         self._loads = 0  # that are under way
         self._removed: set[str] = set()
         self._saves: set[int] = set()  # the inodes of the shadows that lack their tensors
@@ -319,7 +323,7 @@ def overlay() -> Overlay:
     """The first call puts it in place, and must come before there are other threads."""
     folder = os.environ["_HEADRACE_RUN_FOLDER"]
     made = Overlay(folder)
-    if not _confine([folder, "/dev", "/proc", *made.caches]):
+    if not _confine([folder, "/dev", "/proc", _cache_home(), *made.caches]):
         tell(
             "remark", "Only Python was kept from changing files, since Linux has no Landlock here."
         )
@@ -350,7 +354,7 @@ def overlay() -> Overlay:
 
 
 def redirect_library(module: Any) -> None:
-    """Gives the shadows' names to the parts of Hugging Face's libraries that are not Python."""
+    """Covers the parts of Hugging Face's libraries that are not Python."""
     files = overlay()
     if module.__name__ == "safetensors":
         opened = _redirected(module.safe_open, files.to_read)
@@ -360,6 +364,8 @@ def redirect_library(module: Any) -> None:
                 return opened(filename, *args, **options)
 
         module.safe_open = safe_open
+    elif module.__name__ == "datasets" and hasattr(module, "disable_caching"):
+        module.disable_caching()  # or a real run would reuse what `map` made of made-up values
     elif module.__name__ == "tokenizers":
         kind = module.Tokenizer
         save = kind.save

@@ -7,6 +7,7 @@ import functools
 import importlib
 import os
 import shlex
+import sys
 from pathlib import Path
 
 from .._errors import CompileError
@@ -38,6 +39,13 @@ def load_built(command: list[str], what: str = "the allocator for PyTorch") -> c
     return ctypes.CDLL(os.fsdecode(name.value))
 
 
+def torch_headers() -> Path:
+    """A wheel has them inside it, and conda has them with all others."""
+    own = Path(importlib.import_module("torch").__path__[0], "include")
+    shared = Path(sys.prefix, "include")
+    return shared if (shared / "c10").is_dir() and not (own / "c10").is_dir() else own
+
+
 def compiler_options() -> list[str]:
     """For a shared library that uses c10 and Headrace."""
     torch = importlib.import_module("torch")
@@ -45,7 +53,7 @@ def compiler_options() -> list[str]:
     return [
         *("-std=c++20", "-O2", "-shared", "-fPIC", "-fvisibility=hidden"),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *(f"-I{home / 'include'}", f"-I{get_include()}"),
+        *(f"-I{torch_headers()}", f"-I{get_include()}"),
         *(f"-L{home / 'lib'}", f"-L{Path(get_library()).parent}"),
         *("-lc10", "-lheadrace", "-ldl"),
     ]

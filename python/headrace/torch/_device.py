@@ -9,12 +9,12 @@ import importlib
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from .._errors import UnsupportedError
 from .._locks import new_lock
 from .._native import Device, Pool, device_count
+from ..allocators._shim import torch_headers
 from ._compile import load_module, torch
 from ._private import find, unsupported
 
@@ -58,7 +58,7 @@ def _library(space: str) -> Any:
 
 
 def _autocast_lists() -> Iterator[tuple[str, str, int]]:
-    header = Path(torch.__path__[0], "include/ATen/autocast_mode.h").read_text()
+    header = (torch_headers() / "ATen/autocast_mode.h").read_text()
     for macro, cast in _AUTOCAST_LISTS.items():
         found = re.search(rf"#define AT_FORALL_{macro}\(_\)((?:.*\\\n)*.*)", header)
         if not found:

@@ -15,7 +15,15 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
-_LIBRARIES = "headrace", "numpy", "torch", "safetensors", "safetensors.torch", "tokenizers"
+_LIBRARIES = (
+    "headrace",
+    "numpy",
+    "torch",
+    "safetensors",
+    "safetensors.torch",
+    "tokenizers",
+    "datasets",
+)
 
 
 class _Watcher:

@@ -1,4 +1,4 @@
-"""Saving that writes no tensors, and loading that reads none."""
+"""Saving that replaces no checkpoint, and loading that reads no weights."""
 
 from __future__ import annotations
 
@@ -7,13 +7,19 @@ import io
 import json
 import mmap
 import os
+import socket
+import ssl
+import tempfile
 import zipfile
 from typing import Any
 
+from ..._run.dry import tell
 from ..._run.overlay import overlay, real
 from .._compile import torch
 from .._device import native
 
+_MARK = b"A dry run saved this in "
+_MOST_SAVED = 64 << 20
 _MAP_NORESERVE = 0x4000  # so that a file may be larger than the machine's memory
 
 
@@ -31,33 +37,73 @@ def _map_file(filename: Any, shared: bool = False, nbytes: int = 0) -> Any:
     return storage
 
 
-def protect_torch() -> None:
-    """A save leaves a shadow with holes for its tensors, which the script can load again."""
-    save, load = torch.save, torch.load
+def _stand_in_for(file: Any) -> str | None:
+    """The temporary file that a stream names, if a skipped save wrote it."""
+    start = file.tell()
+    line = file.readline(len(_MARK) + 4096)
+    file.seek(start)
+    return os.fsdecode(line[len(_MARK) : -1]) if line.startswith(_MARK) else None
 
-    @functools.wraps(save)
-    def save_nothing(obj: object, f: Any, *args: Any, **options: Any) -> Any:
-        if isinstance(f, io.BytesIO):  # as pickle and multiprocessing use it
-            return save(obj, f, *args, **options)
-        is_path = isinstance(f, str | os.PathLike)
-        target = overlay().to_write(os.fspath(f), always=True) if is_path else f
+
+def _refuse_to_send() -> None:
+    """What was saved to a stream could be on its way to replace a checkpoint elsewhere."""
+
+    def guarded(send: Any) -> Any:
+        def call(self: socket.socket, *args: Any, **options: Any) -> Any:
+            if self.family != socket.AF_UNIX:
+                raise PermissionError("a dry run sends nothing once it has saved to a stream")
+            return send(self, *args, **options)
+
+        return call
+
+    for kind in socket.socket, ssl.SSLSocket:
+        for name in "send", "sendall":
+            setattr(kind, name, guarded(getattr(kind, name)))
+
+
+def protect_torch() -> None:
+    """A save goes to a temporary file, which the script can load. A large one has only holes."""
+    save, load, refuse_to_send = torch.save, torch.load, functools.cache(_refuse_to_send)
+
+    def save_to(shadow: str, obj: object, *args: Any, **options: Any) -> None:
         options.pop("_use_new_zipfile_serialization", None)
         with torch.serialization.skip_data():
-            save(obj, target, *args, **options)
-        if path := _path_of(target):
-            overlay().note_save(overlay().to_read(path))
-        return None
+            save(obj, shadow, *args, **options)
+        if real.stat(shadow).st_size <= _MOST_SAVED:  # it may be data, or a generator's state
+            save(obj, shadow, *args, **options)
+
+    @functools.wraps(save)
+    def save_aside(obj: object, f: Any, *args: Any, **options: Any) -> None:
+        if isinstance(f, str | os.PathLike):
+            shadow = overlay().to_write(os.fspath(f), always=True)
+            save_to(shadow, obj, *args, **options)
+            overlay().note_save(shadow)
+        elif torch.is_storage(obj):  # which is how pickle takes one
+            save(obj, f, *args, **options)
+        else:
+            descriptor, stand_in = tempfile.mkstemp()
+            os.close(descriptor)
+            save_to(stand_in, obj, *args, **options)
+            if isinstance(f, io.BufferedWriter | io.BufferedRandom) and (path := _path_of(f)):
+                overlay().note_save(overlay().to_read(path))
+            else:
+                tell("save", f"to a {type(f).__name__}")
+                refuse_to_send()
+            f.write(_MARK + os.fsencode(stand_in) + b"\n")
 
     @functools.wraps(load)
     def load_lazily(f: Any, *args: Any, **options: Any) -> Any:
-        path = _path_of(f)
-        if path and isinstance(f, str | os.PathLike | io.BufferedReader):
-            with overlay().reading_saves():
-                if zipfile.is_zipfile(path):
-                    return load(path, *args, **{**options, "mmap": True})
-        return load(f, *args, **options)
+        with overlay().reading_saves():
+            if isinstance(f, str | os.PathLike):
+                with open(f, "rb") as file:
+                    path = _stand_in_for(file) or f
+            else:
+                path = _stand_in_for(f) or (isinstance(f, io.BufferedReader) and _path_of(f))
+            if path and zipfile.is_zipfile(path):
+                return load(path, *args, **{**options, "mmap": True})
+            return load(f, *args, **options)
 
-    torch.save = torch.serialization.save = save_nothing
+    torch.save = torch.serialization.save = save_aside
     torch.load = torch.serialization.load = load_lazily
     torch.UntypedStorage.from_file = staticmethod(_map_file)
 

@@ -107,9 +107,16 @@ def _replace_compile() -> None:
     torch.compile = compile_nothing
 
 
-def _replace_storage_resize() -> None:
-    """PyTorch's calls the real allocator directly."""
-    original = torch.UntypedStorage.resize_
+def _replace_storages() -> None:
+    """PyTorch's call the real allocators directly."""
+    make, original = torch.UntypedStorage.__new__, torch.UntypedStorage.resize_
+
+    def new(kind: type, *args: Any, **options: Any) -> Any:
+        size, device = args[0] if args else 0, torch.device(options.get("device") or "cpu")
+        is_plain = kind is torch.UntypedStorage and type(size) is int and "allocator" not in options
+        if is_plain and device.type in ("cpu", "cuda"):
+            return torch.empty(size, dtype=torch.uint8, device=device).untyped_storage()
+        return make(kind, *args, **options)
 
     def resize(storage: Any, size: int) -> Any:
         if not storage.is_cuda:
@@ -117,7 +124,7 @@ def _replace_storage_resize() -> None:
         native().resize_storage(storage, size)
         return storage
 
-    torch.UntypedStorage.resize_ = resize
+    torch.UntypedStorage.__new__, torch.UntypedStorage.resize_ = staticmethod(new), resize
 
 
 def replace(count: int, limit: int | None, on_start: Callable[[], None]) -> None:
@@ -141,6 +148,7 @@ def replace(count: int, limit: int | None, on_start: Callable[[], None]) -> None
         "canDeviceAccessPeer": lambda first, second: True,
         "getArchFlags": lambda: "sm_90",
         "getCurrentStream": lambda index: _ids_of(C._accelerator_getStream(index)),
+        "getCurrentRawStream": lambda index: C._accelerator_getStream(index).stream_id,
         "getDefaultStream": lambda index: (0, *_ids_of(C._accelerator_getStream(index))[1:]),
         "setStream": lambda **ids: C._accelerator_setStream(Stream(**ids)),
         "synchronize": lambda: C._accelerator_synchronizeDevice(cuda.current_device()),
@@ -179,4 +187,4 @@ def replace(count: int, limit: int | None, on_start: Callable[[], None]) -> None
     torch.backends.cuda.is_built = lambda: True
     torch.version.cuda = torch.version.cuda or "13.0"
     _replace_compile()
-    _replace_storage_resize()
+    _replace_storages()

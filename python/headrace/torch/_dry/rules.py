@@ -25,6 +25,7 @@ KERNELS = {"_fused_sdp_choice": attention.choose}
 ANSWERS = dict.fromkeys(
     (
         *("cudnn_is_acceptable", "_use_cudnn_ctc_loss", "_use_cudnn_ctc_loss.Tensor"),
+        *("_use_miopen_ctc_loss", "_use_miopen_ctc_loss.Tensor"),
         "_nested_tensor_from_mask_left_aligned",
     ),
     lambda *arguments: False,
@@ -108,6 +109,16 @@ def _convolution_backward(
     infer: Infer, gradient: Tensor, x: Tensor, weight: Tensor, *options: Any
 ) -> Effects:
     return Effects(scratch=_cudnn_scratch(x, weight, gradient, groups=options[-2]))
+
+
+@rule("cudnn_grid_sampler")
+def _sample_grid(infer: Infer, x: Tensor, grid: Tensor) -> Effects:
+    return Effects([x.new_empty(*x.shape[:2], *grid.shape[1:3])], copies(x, grid))
+
+
+@rule("cudnn_grid_sampler_backward")
+def _sample_grid_backward(infer: Infer, x: Tensor, grid: Tensor, gradient: Tensor) -> Effects:
+    return Effects([x.new_empty(x.shape), grid.new_empty(grid.shape)], copies(x, grid, gradient))
 
 
 # ---- Reductions ----
