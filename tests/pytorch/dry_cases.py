@@ -173,18 +173,20 @@ def test_a_model_on_the_host_takes_no_memory_even_when_it_is_loaded(tmp_path):
 
 def test_a_save_to_a_stream_takes_no_memory_and_cannot_be_sent():
     stream, ids = io.BytesIO(), torch.arange(5)
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        with socket.create_connection(server.getsockname()) as client:
-            for saved in ids, randn(1 << 30):
-                stream.seek(0)
-                torch.save(saved, stream)
-                stream.seek(0)
-                assert stream.getbuffer().nbytes < 4096
-                loaded = torch.load(stream)
-                assert loaded.shape == saved.shape
-                assert loaded.is_cuda or loaded.equal(ids)
-            with pytest.raises(PermissionError, match="sends nothing"):
-                client.sendall(stream.getvalue())
+    for saved in ids, randn(1 << 30):
+        stream.seek(0)
+        torch.save(saved, stream)
+        stream.seek(0)
+        assert stream.getbuffer().nbytes < 4096
+        loaded = torch.load(stream)
+        assert loaded.shape == saved.shape
+        assert loaded.is_cuda or loaded.equal(ids)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        socket.create_connection(server.getsockname()) as client,
+        pytest.raises(PermissionError, match="sends nothing"),
+    ):
+        client.sendall(stream.getvalue())
 
 
 def test_data_on_the_host_is_real():

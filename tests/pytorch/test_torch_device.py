@@ -10,16 +10,14 @@ CASES = Path(__file__).with_name("device_cases.py")
 
 
 @pytest.mark.parametrize(
-    ("backing", "mark"),
+    ("backing", "marks"),
     [
         pytest.param("sim", "torch", marks=pytest.mark.torch),
-        pytest.param("cpu", "torch and not models", marks=pytest.mark.torch),
-        pytest.param("cpu", "real_models", marks=pytest.mark.real_models),
+        pytest.param("cpu", "torch or real_models", marks=pytest.mark.real_models),
     ],
 )
-def test_the_device(backing, mark, monkeypatch):
+def test_the_device(backing, marks, monkeypatch):
     monkeypatch.setenv("BACKING", backing)
-    marker, _, names = mark.partition(" and ")
-    command = [sys.executable, "-m", "pytest", "-q", CASES, "-m", marker, "-k", names]
+    command = [sys.executable, "-m", "pytest", "-q", CASES, "-m", marks]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]

@@ -35,7 +35,7 @@ RANKS = """\
 import os, torch
 torch.distributed.init_process_group("nccl")
 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-model = torch.nn.Linear(16384, 16384, bias=False).cuda()
+model = torch.nn.Sequential(torch.nn.Linear(16384, 16384), torch.nn.SyncBatchNorm(16384)).cuda()
 model = torch.nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.SGD(model.parameters())
 for _ in range(3):

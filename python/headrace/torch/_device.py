@@ -6,6 +6,7 @@ import atexit
 import ctypes
 import functools
 import importlib
+import os
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -107,4 +108,6 @@ def register(backing: str, count: int | None) -> None:
         interface = importlib.import_module("._device_module", __package__)
         find("register_device_module")(NAME, interface)
         torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+        # With its default, transformers refuses to train on a device that it has no kernels for.
+        os.environ.setdefault("USE_HUB_KERNELS", "NO")
         atexit.register(interface.synchronize_all)

@@ -93,6 +93,7 @@ def protect_torch() -> None:
 
     @functools.wraps(load)
     def load_lazily(f: Any, *args: Any, **options: Any) -> Any:
+        path: Any
         with overlay().reading_saves():
             if isinstance(f, str | os.PathLike):
                 with open(f, "rb") as file:

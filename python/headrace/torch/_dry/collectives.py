@@ -11,11 +11,22 @@ from .._compile import torch
 from .._device import add_kernels
 
 
-def _all_reduce(tensors: list[Any], *arguments: Any) -> tuple[list[Any], Any]:
-    """The double's own future lacks the tensors, which DistributedDataParallel expects."""
+def _done(tensors: list[Any]) -> Any:
     future = torch.futures.Future()
     future.set_result(tensors)
-    return tensors, torch._C._distributed_c10d._create_work_from_future(future).boxed()
+    return torch._C._distributed_c10d._create_work_from_future(future).boxed()
+
+
+def _all_reduce(tensors: list[Any], *arguments: Any) -> tuple[list[Any], Any]:
+    """The double's own future lacks the tensors, which DistributedDataParallel expects."""
+    return tensors, _done(tensors)
+
+
+def _all_gather(gathered: Any, own: Any, *arguments: Any) -> tuple[Any, Any]:
+    """NCCL takes a result of any shape, as SyncBatchNorm's is, and the double does not."""
+    if own.numel():
+        gathered.view(-1, *own.shape).copy_(own)
+    return gathered, _done([gathered])
 
 
 def replace_nccl() -> None:
@@ -23,7 +34,7 @@ def replace_nccl() -> None:
     distributed = torch.distributed
     if not distributed.is_available():
         return
-    add_kernels({"allreduce_": _all_reduce}, "CUDA", space="c10d")
+    add_kernels({"allreduce_": _all_reduce, "_allgather_base_": _all_gather}, "CUDA", space="c10d")
     start, new_group = distributed.init_process_group, distributed.new_group
 
     @functools.wraps(start)

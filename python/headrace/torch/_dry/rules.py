@@ -187,6 +187,27 @@ def _softmax_backward(infer: Infer, gradient: Tensor, output: Tensor, *_: Any) -
     return Effects(scratch=[output.nbytes, *copies(gradient)])
 
 
+def _by_channel(x: Tensor, count: int) -> list[Tensor]:
+    dtype = torch.float32 if x.dtype in _HALVES else x.dtype
+    return [x.new_empty(x.shape[1], dtype=dtype)] * count
+
+
+# These three stand for the parts of SyncBatchNorm, which have no kernels but CUDA's.
+@rule("batch_norm_stats", "batch_norm_gather_stats_with_counts")
+def _statistics(infer: Infer, x: Tensor, *_: Any) -> Effects:
+    return Effects(_by_channel(x, 2))
+
+
+@rule("batch_norm_backward_reduce")
+def _statistics_backward(infer: Infer, gradient: Tensor, *_: Any) -> Effects:
+    return Effects(_by_channel(gradient, 4))
+
+
+@rule("batch_norm_elemt", "batch_norm_backward_elemt")
+def _normalize(infer: Infer, x: Tensor, *_: Any) -> Effects:
+    return Effects([torch.empty_like(x)])
+
+
 # ---- Indices ----
 
 
