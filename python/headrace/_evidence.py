@@ -4,7 +4,7 @@ from __future__ import annotations
 
 # By the name of its row: what it has run on, and what it has not.
 EVIDENCE = {
-    "cpu": ("x86-64 CPUs.", "Any other architecture."),
+    "cpu": ("x86-64 CPUs, and aarch64 under qemu.", "Any other real processor."),
     "gpu": (
         "A test double of NVIDIA's driver. The real NVRTC compiles the project's kernels.",
         "Any GPU.",
