@@ -6,6 +6,7 @@ the allocator and the driver's calls are replaced.
 
 from __future__ import annotations
 
+import importlib
 import os
 import weakref
 from types import SimpleNamespace
@@ -65,8 +66,6 @@ def _allocator() -> str:
 
 def start(recorder: Recorder) -> None:
     """Call it just after PyTorch is imported."""
-    from torch.optim.optimizer import register_optimizer_step_pre_hook
-
     from . import assumptions, checkpoints, collectives, cuda_api, rules
 
     settings, module = dry.settings(), native()
@@ -95,6 +94,7 @@ def start(recorder: Recorder) -> None:
     collectives.replace_nccl()
     torch.nn.modules.module.register_module_forward_pre_hook(lambda *_: module.adopt_operators())
     stopper = _Stopper(settings.steps)
-    register_optimizer_step_pre_hook(stopper.begin_step)
+    optimizers = importlib.import_module("torch.optim.optimizer")
+    optimizers.register_optimizer_step_pre_hook(stopper.begin_step)
     torch.nn.modules.module.register_module_forward_pre_hook(stopper.begin_module)
     torch.nn.modules.module.register_module_forward_hook(stopper.end_module, always_call=True)
