@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import io
+import itertools
 import os
 import sys
 import threading
@@ -10,6 +11,7 @@ import threading
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import headrace as hr
 import headrace.torch
@@ -256,7 +258,46 @@ def test_an_error_comes_at_the_next_wait_and_spoils_nothing_else():
     assert (weight.tolist(), other.tolist()) == ([1] * 3, [2] * 3)
 
 
+@quick
+def test_a_query_that_finds_work_done_raises_its_error():
+    ones(3).index_select(0, torch.tensor([7], device=DEVICE))
+    done = torch.accelerator.current_stream().record_event()
+    with pytest.raises((IndexError, RuntimeError), match="queued earlier"):
+        any(done.query() for _ in itertools.count())
+    assert done.query()
+
+
+@quick
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_checkpointing_recomputes_the_same_dropout(is_reentrant):
+    x = ones(256).requires_grad_()
+    y = checkpoint(nn.Dropout(), x, use_reentrant=is_reentrant)
+    y.sum().backward()
+    assert x.grad.equal(y)
+
+
+@quick
+def test_a_copy_of_a_generator_draws_the_same():
+    first = torch.Generator(DEVICE).manual_seed(3)
+    torch.rand(4, device=DEVICE, generator=first)
+    both = first, copy.deepcopy(first)
+    assert torch.equal(*(torch.rand(4, device=DEVICE, generator=each) for each in both))
+
+
 # ---- The checker ----
+
+
+@quick
+def test_a_report_names_the_lines_that_called_pytorch():
+    layer, side, lines = nn.Linear(4, 4).to(DEVICE), torch.Stream(), []
+
+    def program():
+        layer(ones(4)).sum().backward(), lines.append(line())
+        with side:
+            torch.optim.SGD([layer.weight]).step(), lines.append(line())
+
+    said = "".join(map(str, reports_of(program)))
+    assert all(f"device_cases.py:{each} " in said for each in lines)
 
 
 @quick

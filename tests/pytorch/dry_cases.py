@@ -3,6 +3,7 @@
 import io
 import math
 import resource
+import shutil
 import socket
 
 import pytest
@@ -54,6 +55,10 @@ def test_tensors_are_cudas():
     torch.cuda.current_stream().wait_event(side.record_event(torch.cuda.Event()))
     torch.cuda.synchronize()
     assert events[0].elapsed_time(events[1]) >= 0
+    assert isinstance(events[0], torch.cuda.Event)
+    assert (side.priority, torch.cuda.Stream(priority=-1).priority) == (0, -1)
+    assert torch.cuda.utilization() == 0
+    assert torch.ones(2).pin_memory().is_pinned()
     torch.cuda.set_rng_state(torch.cuda.get_rng_state())
     with pytest.raises(RuntimeError, match="same device"):
         x + torch.ones(2)
@@ -187,6 +192,39 @@ def test_a_save_to_a_stream_takes_no_memory_and_cannot_be_sent():
         pytest.raises(PermissionError, match="sends nothing"),
     ):
         client.sendall(stream.getvalue())
+
+
+def test_a_save_can_be_loaded_and_replaced_but_not_read_to_be_uploaded(tmp_path):
+    last, best = tmp_path / "last.pt", tmp_path / "best.pt"
+    torch.save(torch.arange(5000), last)
+    shutil.copy(last, best)
+    with last.open("rb") as file:
+        loaded = torch.load(file)
+    torch.save(loaded[:2] + 7, last)
+    assert (torch.load(last)[0], torch.load(best)[0], loaded[-1]) == (7, 0, 4999)
+    small_llama().save_pretrained(tmp_path)
+    for path in last, best, tmp_path / "model.safetensors":
+        with pytest.raises(PermissionError, match="saves no tensors"):
+            path.read_bytes()
+    last.write_text("text")
+    assert last.read_text() == "text"
+
+
+def test_a_profile_can_be_exported():
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        randn(2).neg()
+    profile.export_chrome_trace("profile.json")
+    with open("profile.json") as file:
+        assert "aten::neg" in file.read()
+
+
+def test_a_truncated_normal_is_drawn_once():
+    weight = randn(1024, 1024)
+    assert added(lambda: nn.init.trunc_normal_(weight, std=0.02, a=-0.06, b=0.06)) == (0, 0)
+
+
+def test_a_whole_graph_need_not_be_compiled():
+    assert torch.compile(torch.neg, fullgraph=True)(randn(4)).shape == (4,)
 
 
 def test_data_on_the_host_is_real():

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -61,8 +62,13 @@ def notes(folder: Path) -> list[str]:
     for line in dict.fromkeys(line for line in lines if line.endswith("\n")):
         kind, text = json.loads(line)
         told[kind].append(text)
-    found = [*told["stop"], *told["assumption"][:_MOST_ASSUMPTIONS]]
-    if (more := len(told["assumption"]) - _MOST_ASSUMPTIONS) > 0:
+    alike: dict[str, str] = {}  # so that one line's many numbers do not crowd out other lines
+    for text in told["assumption"]:
+        place, _, what = text.partition(" it assumed ")
+        alike.setdefault(place + re.sub(r"[-\d,]", "", what), text)
+    assumptions = list(alike.values())
+    found = [*told["stop"], *assumptions[:_MOST_ASSUMPTIONS]]
+    if (more := len(assumptions) - _MOST_ASSUMPTIONS) > 0:
         found.append(f"It made {more} more such assumptions.")
     if told["number"]:
         found.append(f"It gave made-up numbers, mostly 1, to {_listed(told['number'])}.")

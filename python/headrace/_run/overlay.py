@@ -2,7 +2,7 @@
 
 What Python code writes, renames or removes is done to a shadow in the run's own folder, and the
 script then reads that. Anything else, such as a C library or a child process, is refused by the
-kernel. The caches of downloads stay writable, so that a model is fetched only once.
+kernel. The caches of downloads take new files, so that a model is fetched only once.
 """
 
 from __future__ import annotations
@@ -15,17 +15,16 @@ import functools
 import io
 import os
 import shutil
+import stat
 import struct
+import time
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
 from .dry import tell
 
-_CACHES = (
-    *("HEADRACE_CACHE_DIR", "HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "HF_XET_CACHE"),
-    "TORCH_HOME",
-)
+_MOST_LINKS = 40  # as in Linux
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _CHANGERS = "chmod", "chown", "utime", "truncate", "setxattr"
 _READERS = "stat", "lstat", "access", "readlink", "chdir", "listxattr"
@@ -35,6 +34,22 @@ real = SimpleNamespace(**vars(os), io_open=io.open, rmtree=shutil.rmtree, copyfi
 
 def _cache_home() -> str:
     return os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+
+
+def _caches() -> list[str]:
+    """Not all of HF_HOME or TORCH_HOME, which may well be the user's folder for everything."""
+
+    def chosen(variable: str, *usual: str) -> str:
+        return os.path.expanduser(os.environ.get(variable) or os.path.join(*usual))
+
+    hugging_face = chosen("HF_HOME", _cache_home(), "huggingface")
+    parts = "hub", "xet", "datasets", "modules"
+    folders = [
+        *(chosen(f"HF_{each.upper()}_CACHE", hugging_face, each) for each in parts),
+        os.path.join(chosen("TORCH_HOME", _cache_home(), "torch"), "hub"),
+        chosen("HEADRACE_CACHE_DIR", _cache_home(), "headrace"),
+    ]
+    return [os.path.realpath(each) for each in folders]
 
 
 def _is_under(path: str, folder: str) -> bool:
@@ -53,9 +68,35 @@ def _error(number: int, path: object) -> OSError:
     return OSError(number, os.strerror(number), path)
 
 
-def _absolute(path: Any, folder: int | None = None) -> str:
-    start = "" if folder is None else real.readlink(f"/proc/self/fd/{folder}")
-    return os.path.abspath(os.path.join(start, os.fsdecode(path)))
+def _predates(path: str, start: float) -> bool:
+    """Whether it holds anything from before then, other than a lock or a part of a download."""
+    try:
+        status = real.lstat(path)
+        if stat.S_ISDIR(status.st_mode):
+            return any(_predates(f"{path}/{each}", start) for each in real.listdir(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return bool(status.st_mtime < start and status.st_size and not path.endswith(".incomplete"))
+
+
+class _Save(io.FileIO):
+    """A save that lacks its tensors. Only torch.load may read it, or it could be uploaded."""
+
+    def _check(self) -> None:
+        if not overlay().is_loading:
+            raise PermissionError(errno.EACCES, "a dry run saves no tensors", self.name)
+
+    def readinto(self, buffer: Any, /) -> Any:
+        self._check()
+        return super().readinto(buffer)
+
+    def readall(self) -> bytes:
+        self._check()
+        return super().readall()
+
+    def fileno(self) -> int:
+        self._check()
+        return super().fileno()
 
 
 class _Entries:
@@ -82,51 +123,101 @@ class _Entries:
 
 class Overlay:
     def __init__(self, folder: str) -> None:
-        self._folder, self._root = folder, os.path.join(folder, "shadow")
-        self._home = os.getcwd()
-        usual = [os.path.join(_cache_home(), each) for each in ("headrace", "huggingface", "torch")]
-        self.caches = [os.path.abspath(x) for x in [*usual, *map(os.environ.get, _CACHES)] if x]
+        self._folder = os.path.realpath(folder)
+        self._root = os.path.join(self._folder, "shadow")
+        # It has a link to each file that lacks its tensors, named for the inode.
+        self._saves = os.path.join(self._folder, "saves")
+        os.makedirs(self._saves, exist_ok=True)
+        self._home, self._start = os.getcwd(), time.time()
+        self.caches = _caches()
         self._loads = 0  # that are under way
         self._removed: set[str] = set()
-        self._saves: set[int] = set()  # the inodes of the shadows that lack their tensors
 
-    def _is_free(self, path: str) -> bool:
-        """Whether it is really written."""
-        if _is_under(path, self._folder) or _is_under(path, "/proc"):
+    def _link_at(self, name: str) -> tuple[str | None, bool]:
+        """Where it leads, if it is a link, and whether the script made it."""
+        is_made = _exists(self._root + name)
+        if not name.startswith(("/proc/", "/dev/")) and (is_made or not self._is_removed(name)):
+            with contextlib.suppress(OSError):
+                target = real.readlink(self._root + name if is_made else name)
+                return target, is_made or _is_under(name, self._folder)
+        return None, False
+
+    def _resolve(self, path: Any, folder: int | None, follows: bool) -> tuple[str, Any]:
+        """The file's one name, with no links in it; and the path, if Linux would also get there."""
+        text, is_direct = os.fsdecode(path), True
+        if not text.startswith("/") and folder is None:
+            is_direct = not _is_under(current := os.getcwd(), self._root)
+            text = f"{current.removeprefix(self._root)}/{text}"
+        elif not text.startswith("/"):
+            text = f"{real.readlink(f'/proc/self/fd/{folder}')}/{text}"
+        name, rest, links = "", text.split("/")[::-1], 0
+        while rest:
+            if (part := rest.pop()) == "..":
+                is_direct &= _exists(name or "/")
+                name = name.rpartition("/")[0]
+            elif part not in ("", "."):
+                step = f"{name}/{part}"
+                target, is_made = self._link_at(step) if follows or any(rest) else (None, False)
+                if target is None:
+                    name = step
+                    continue
+                if (links := links + 1) > _MOST_LINKS:
+                    raise _error(errno.ELOOP, path)
+                is_direct &= not is_made
+                name = "" if target.startswith("/") else name
+                rest += target.removeprefix(self._root).split("/")[::-1]
+        return name or "/", path if is_direct else name or "/"
+
+    def _name_of(self, path: Any, folder: int | None = None, follows: bool = False) -> str:
+        return self._resolve(path, folder, follows)[0]
+
+    def _is_free(self, name: str) -> bool:
+        """Whether it is really written. A cache may gain files, but keeps those that it had."""
+        if _is_under(name, self._folder) or _is_under(name, "/proc"):
             return True
-        if _is_under(path, "/dev"):
-            return not _is_under(path, "/dev/shm")
-        is_cached = any(_is_under(path, each) for each in self.caches)
-        is_project = _is_under(path, self._home) and any(
+        if _is_under(name, "/dev"):
+            return not _is_under(name, "/dev/shm")
+        is_cached = any(_is_under(name, each) for each in self.caches)
+        is_project = _is_under(name, self._home) and any(
             _is_under(self._home, each) for each in self.caches
         )
-        return is_cached and not is_project
+        if not is_cached or is_project or self._is_removed(name):
+            return False
+        return not _predates(name, self._start)
 
-    def _is_removed(self, path: str) -> bool:
-        return any(_is_under(path, each) for each in tuple(self._removed))
+    def _is_removed(self, name: str) -> bool:
+        while self._removed and name and name not in self._removed:
+            name = name.rpartition("/")[0]
+        return name in self._removed
 
     def shown(self, path: str) -> str:
         path = path.removeprefix(self._root)
         return os.path.relpath(path, self._home) if _is_under(path, self._home) else path
 
-    def to_read(self, path: Any, folder: int | None = None) -> Any:
+    def to_read(self, path: Any, folder: int | None = None, *, follows: bool = True) -> Any:
         if isinstance(path, int) or not path:
             return path
-        name = _absolute(path, folder)
+        name, path = self._resolve(path, folder, follows)
         shadow = self._root + name
         if self._is_removed(name):
             return shadow
         return shadow if _exists(shadow) and not (_is_folder(name) and _is_folder(shadow)) else path
 
     def to_write(
-        self, path: Any, folder: int | None = None, *, keeps: bool = False, always: bool = False
+        self,
+        path: Any,
+        folder: int | None = None,
+        *,
+        follows: bool = True,
+        keeps: bool = False,
+        always: bool = False,
     ) -> Any:
         """With `keeps`, the shadow starts as a copy. With `always`, even a cache has one."""
         if isinstance(path, int) or not path:
             return path
-        name = _absolute(path, folder)
+        name, found = self._resolve(path, folder, follows)
         if _is_under(name, self._folder) or (self._is_free(name) and not always):
-            return path
+            return found
         parent = os.path.dirname(name)
         if not _is_folder(self.to_read(parent)):
             raise _error(errno.ENOENT, path)
@@ -136,9 +227,21 @@ class Overlay:
             real.mkdir(shadow) if _is_folder(name) else real.copyfile(name, shadow)
         return shadow
 
+    def to_save(self, path: Any) -> Any:
+        """An earlier save there is unlinked, since it may have been loaded, or copied by a link."""
+        shadow = self.to_write(os.fspath(path), always=True)
+        if self._is_save(shadow):
+            real.unlink(shadow)
+        return shadow
+
     def note_save(self, shadow: str) -> None:
-        self._saves.add(real.stat(shadow).st_ino)
+        with contextlib.suppress(FileExistsError):
+            real.link(shadow, f"{self._saves}/{real.stat(shadow).st_ino}")
         tell("save", self.shown(os.path.abspath(shadow)))
+
+    @property
+    def is_loading(self) -> bool:
+        return self._loads > 0
 
     @contextlib.contextmanager
     def reading_saves(self) -> Iterator[None]:
@@ -148,19 +251,25 @@ class Overlay:
         finally:
             self._loads -= 1
 
-    def _is_save(self, path: Any) -> bool:
-        is_shadow = isinstance(path, str) and _is_under(path, self._root) and _exists(path)
-        return is_shadow and real.stat(path).st_ino in self._saves
+    def _is_save(self, path: Any, folder: int | None = None) -> bool:
+        try:
+            status = real.stat(path, dir_fd=folder)
+            return os.path.samestat(status, real.stat(f"{self._saves}/{status.st_ino}"))
+        except (OSError, ValueError):
+            return False
 
-    def _to_open(self, path: Any, flags: int, folder: int | None = None) -> Any:
-        found = self.to_read(path, folder)
+    def to_open(self, path: Any, flags: int, folder: int | None = None) -> Any:
+        if isinstance(path, int):
+            return path
         if flags & _WRITING and flags & os.O_TMPFILE != os.O_TMPFILE:
-            if not isinstance(path, int) and not self._is_free(name := _absolute(path, folder)):
-                path = os.path.realpath(name)  # or a link in the shadow would lead out of it
             found = self.to_write(path, folder, keeps=not flags & os.O_TRUNC)
-            if found is not path:
+            if flags & os.O_TRUNC and self._is_save(found, folder):
+                real.unlink(found, dir_fd=folder)
+            if found is not path and _is_under(found, self._root):
                 tell("file", self.shown(found))
-        elif self._is_save(found) and not self._loads:  # or empty weights could be uploaded
+            return found
+        found = self.to_read(path, folder)
+        if self._is_save(found, folder) and not self.is_loading:
             raise PermissionError(errno.EACCES, "a dry run saves no tensors", path)
         return found
 
@@ -170,21 +279,27 @@ class Overlay:
         flags = os.O_TRUNC if "w" in mode else os.O_RDWR if set(mode) & set("ax+") else 0
         if options.get("opener"):  # which calls os.open
             return real.io_open(file, mode, *args, **options)
-        return real.io_open(self._to_open(file, flags), mode, *args, **options)
+        if (
+            mode == "rb"
+            and not isinstance(file, int)
+            and self._is_save(found := self.to_read(file))
+        ):
+            return io.BufferedReader(_Save(found))
+        return real.io_open(self.to_open(file, flags), mode, *args, **options)
 
     def open(self, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> Any:
-        return real.open(self._to_open(path, flags, dir_fd), flags, mode, dir_fd=dir_fd)
+        return real.open(self.to_open(path, flags, dir_fd), flags, mode, dir_fd=dir_fd)
 
     def mkdir(self, path: Any, mode: int = 0o777, *, dir_fd: int | None = None) -> None:
-        if _exists(self.to_read(_absolute(path, dir_fd))):
+        if _exists(self.to_read(self._name_of(path, dir_fd), follows=False)):
             raise _error(errno.EEXIST, path)
-        real.mkdir(self.to_write(path, dir_fd), mode, dir_fd=dir_fd)
+        real.mkdir(self.to_write(path, dir_fd, follows=False), mode, dir_fd=dir_fd)
 
     def _remove(self, remove: Callable[..., None], path: Any, folder: int | None) -> None:
-        name = _absolute(path, folder)
+        name, found = self._resolve(path, folder, follows=False)
         if self._is_free(name) and not _exists(self._root + name):
-            return remove(path, dir_fd=folder)
-        if not _exists(self.to_read(name)):
+            return remove(found, dir_fd=folder)
+        if not _exists(self.to_read(name, follows=False)):
             raise _error(errno.ENOENT, path)
         if _exists(self._root + name):
             remove(self._root + name)
@@ -197,7 +312,7 @@ class Overlay:
         self._remove(real.unlink, path, dir_fd)
 
     def rmdir(self, path: Any, *, dir_fd: int | None = None) -> None:
-        if self.listdir(_absolute(path, dir_fd)):
+        if self.listdir(self._name_of(path, dir_fd)):
             raise _error(errno.ENOTEMPTY, path)
         self._remove(real.rmdir, path, dir_fd)
 
@@ -213,17 +328,17 @@ class Overlay:
     def rename(
         self, src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None
     ) -> None:
-        source, target = _absolute(src, src_dir_fd), _absolute(dst, dst_dir_fd)
-        found = self.to_read(source)
+        source, target = self._name_of(src, src_dir_fd), self._name_of(dst, dst_dir_fd)
+        found = self.to_read(source, follows=False)
         if not _exists(found):
             raise _error(errno.ENOENT, src)
         is_save = self._is_save(found)
-        shadow = self.to_write(target, always=is_save or not self._is_free(found))
+        shadow = self.to_write(target, follows=False, always=is_save or not self._is_free(found))
         if self._is_free(found):
             real.replace(found, shadow)
         else:
             shutil.copytree(source, shadow) if _is_folder(found) else self.copyfile(found, shadow)
-        if _exists(self.to_read(source)) and source != target:
+        if _exists(self.to_read(source, follows=False)) and source != target:
             self._removed.add(source)
             tell("file", self.shown(source))
         if shadow != target:
@@ -233,6 +348,8 @@ class Overlay:
         if not self._is_save(found := self.to_read(src)):
             return real.copyfile(src, dst, **options)
         shadow = self.to_write(dst, always=True)
+        if shadow == found:
+            raise shutil.SameFileError(f"{src!r} and {dst!r} are the same file")
         with contextlib.suppress(FileNotFoundError):
             real.unlink(shadow)
         real.link(found, shadow)
@@ -242,13 +359,15 @@ class Overlay:
     def symlink(
         self, src: Any, dst: Any, *args: Any, dir_fd: int | None = None, **more: Any
     ) -> None:
-        if (shadow := self.to_write(dst, dir_fd)) is not dst:
-            src = self.to_read(os.path.join(os.path.dirname(_absolute(dst, dir_fd)), src))
+        if _exists(self.to_read(self._name_of(dst, dir_fd), follows=False)):
+            raise _error(errno.EEXIST, dst)
+        if (shadow := self.to_write(dst, dir_fd, follows=False)) is not dst:
+            src = self.to_read(os.path.join(os.path.dirname(self._name_of(dst, dir_fd)), src))
         real.symlink(src, shadow, *args, dir_fd=dir_fd, **more)
 
     def link(self, src: Any, dst: Any, **options: Any) -> None:
         """A link to a real file would be a way to write it."""
-        if self._is_free(_absolute(src)) and self._is_free(_absolute(dst)):
+        if self._is_free(self._name_of(src, follows=True)) and self._is_free(self._name_of(dst)):
             real.link(src, dst, **options)
         else:
             self.copyfile(src, dst)
@@ -256,13 +375,14 @@ class Overlay:
     def scandir(self, path: Any = ".") -> Any:
         if path is None or isinstance(path, int):
             return real.scandir(path)
-        name, found = _absolute(path), self.to_read(path)
-        if found is not path or not (self._removed or _is_folder(self._root + name)):
+        name, found = self._name_of(path, follows=True), self.to_read(path)
+        is_shadow = found is not path and found != name
+        if is_shadow or not (self._removed or _is_folder(self._root + name)):
             return real.scandir(found)
         entries = {
             each.name: each
-            for each in real.scandir(path)
-            if not self._is_removed(_absolute(each.path))
+            for each in real.scandir(found)
+            if not self._is_removed(os.path.join(name, os.fsdecode(each.name)))
         }
         if _is_folder(self._root + name):
             for each in real.scandir(self._root + name):
@@ -276,7 +396,8 @@ class Overlay:
 
 def _redirected(function: Any, redirect: Callable[..., Any]) -> Callable[..., Any]:
     def call(path: Any, *args: Any, **options: Any) -> Any:
-        return function(redirect(path, options.get("dir_fd")), *args, **options)
+        follows = options.get("follow_symlinks", function not in (real.lstat, real.readlink))
+        return function(redirect(path, options.get("dir_fd"), follows=follows), *args, **options)
 
     return call
 

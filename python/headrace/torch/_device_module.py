@@ -12,6 +12,7 @@ from ._device import NAME, native
 Where: TypeAlias = Any  # an index, a name or a torch.device; None is the current device
 
 _process = os.getpid()
+_initialized = True  # without it, checkpointing would recompute with other random numbers
 
 Stream, Event = torch.Stream, torch.Event
 current_device = torch.accelerator.current_device_index

@@ -26,22 +26,23 @@ def _place() -> tuple[str, bool]:
     return f"{name if is_installed else os.path.basename(name)}:{frame.f_lineno}", is_printing
 
 
-def assume(text: str) -> None:
+def assume(text: str) -> str:
+    """Gives the place."""
     place, is_printing = _place()
     if is_printing:
         tell("number", place)
     else:
         tell("assumption", f"At {place} it assumed {text}.")
+    return place
 
 
-def note_read(value: Any) -> None:
-    """A float is most often logged. A boolean decides a branch, and an integer may do so."""
+def note_read(value: Any) -> str:
+    """Gives the place. A float is most often logged, but the others may decide a branch."""
     if value.numel() != 1 or value.is_floating_point() or value.is_complex():
-        tell("number", _place()[0])
-    elif value.dtype == torch.bool:
-        assume(f"that a condition on values is {value.item()}")
-    else:
-        assume(f"that an integer from a tensor is {value.item()}")
+        tell("number", place := _place()[0])
+        return place
+    what = "a condition on values" if value.dtype == torch.bool else "an integer from a tensor"
+    return assume(f"that {what} is {value.item()}")
 
 
 def note_shape(operator: str) -> None:

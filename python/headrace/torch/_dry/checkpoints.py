@@ -75,7 +75,7 @@ def protect_torch() -> None:
     @functools.wraps(save)
     def save_aside(obj: object, f: Any, *args: Any, **options: Any) -> None:
         if isinstance(f, str | os.PathLike):
-            shadow = overlay().to_write(os.fspath(f), always=True)
+            shadow = overlay().to_save(f)
             save_to(shadow, obj, *args, **options)
             overlay().note_save(shadow)
         elif torch.is_storage(obj):  # which is how pickle takes one
@@ -108,6 +108,12 @@ def protect_torch() -> None:
     torch.load = torch.serialization.load = load_lazily
     torch.UntypedStorage.from_file = staticmethod(_map_file)
 
+    profile = torch.autograd.profiler.profile
+    export = profile.export_chrome_trace  # which writes from C++
+    profile.export_chrome_trace = lambda self, path, *args, **options: export(
+        self, overlay().to_open(path, os.O_TRUNC), *args, **options
+    )
+
 
 def protect_safetensors(module: Any) -> None:
     """The module is safetensors.torch."""
@@ -125,7 +131,7 @@ def protect_safetensors(module: Any) -> None:
             }
         text = json.dumps(header).encode()
         text += b" " * (-len(text) % 8)
-        shadow = overlay().to_write(os.fspath(filename), always=True)
+        shadow = overlay().to_save(filename)
         with real.io_open(shadow, "wb") as file:
             file.write(len(text).to_bytes(8, "little") + text)
             file.truncate(file.tell() + size)

@@ -7,6 +7,7 @@ import importlib
 import os
 from typing import Any
 
+from ..._run.dry import tell
 from .._compile import torch
 from .._device import add_kernels
 
@@ -36,6 +37,7 @@ def replace_nccl() -> None:
         return
     add_kernels({"allreduce_": _all_reduce, "_allgather_base_": _all_gather}, "CUDA", space="c10d")
     start, new_group = distributed.init_process_group, distributed.new_group
+    broadcast = distributed.broadcast_object_list
 
     @functools.wraps(start)
     def start_alone(backend: object = None, *args: Any, **options: Any) -> Any:
@@ -56,6 +58,19 @@ def replace_nccl() -> None:
             return new_group(ranks, timeout, *args, **options)
         return new_group(ranks, timeout)
 
+    @functools.wraps(broadcast)
+    def keep_objects(
+        object_list: Any, src: Any = None, group: Any = None, *args: Any, **options: Any
+    ) -> Any:
+        """A receiver would unpickle bytes that never came."""
+        if distributed.get_backend(group) != "fake":
+            return broadcast(object_list, src, group, *args, **options)
+        if distributed.get_rank() != (src or 0):
+            tell("remark", "broadcast_object_list left each rank with its own objects.")
+        return None
+
+    for module in distributed, distributed.distributed_c10d:
+        module.broadcast_object_list = keep_objects
     for module in distributed, distributed.distributed_c10d, distributed.device_mesh:
         module.init_process_group, module.new_group = start_alone, new_group_alone
     distributed.is_nccl_available = lambda: True

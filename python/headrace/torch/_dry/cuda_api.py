@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections import defaultdict
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -16,8 +17,11 @@ from .rules import MULTIPROCESSORS, THREADS_OF_ONE
 
 C = torch._C
 
+MOST_DEVICES = 16  # as in streams.h
+
 _USUAL_MEMORY = 80 << 30
 _CUDNN_VERSION = 91900  # as in kernels.h
+_STREAMS_OF_A_PRIORITY = 31  # as in streams.h
 
 # They tune or observe the real allocator and driver.
 _WITHOUT_EFFECT = (
@@ -25,6 +29,11 @@ _WITHOUT_EFFECT = (
     *("setMemoryFraction", "set_sync_debug_mode", "ipc_collect", "sleep"),
     *("resetPeakHostMemoryStats", "resetAccumulatedHostMemoryStats"),
 )
+
+# They ask NVML.
+_GAUGES = "utilization", "memory_usage", "temperature", "power_draw", "clock_rate"
+
+_used_devices: set[int] = set()
 
 
 def _nothing(*args: Any, **options: Any) -> None:
@@ -42,8 +51,21 @@ class Stream(torch.Stream):  # type: ignore[misc]
     def cuda_stream(self) -> int:
         return int(self.stream_id)
 
+    @property
+    def priority(self) -> int:
+        return -1 if self.stream_id > _STREAMS_OF_A_PRIORITY else 0
 
-class Event:
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -1
+
+
+class _EventKind(type):
+    def __instancecheck__(cls, other: object) -> bool:
+        return isinstance(other, torch.Event)
+
+
+class Event(metaclass=_EventKind):
     """It makes a torch.Event, since the methods of that refuse a subclass."""
 
     def __new__(cls, enable_timing: bool = False, *args: Any, **options: Any) -> Any:
@@ -83,6 +105,24 @@ def _exchange_device(index: int) -> int:
     return int(C._accelerator_exchangeDevice(index)) if index >= 0 else -1
 
 
+def _count_device(index: int) -> None:
+    """The machine has whichever GPU the script names."""
+    torch.cuda._cached_device_count = max(torch.cuda._cached_device_count, index + 1)
+
+
+def _set_device(index: int) -> None:
+    C._accelerator_setDeviceIndex(index)
+    _count_device(index)
+
+
+def note_device(index: int) -> None:
+    """Called for a GPU's first tensor."""
+    _count_device(index)
+    _used_devices.add(index)
+    if len(_used_devices) > 1:
+        tell("remark", "One process used several GPUs, and the verdict is of their sum.")
+
+
 def _snapshot(*args: object) -> dict[str, Any]:
     tell("remark", "PyTorch's snapshots were empty. --output and --html keep the dry run's trace.")
     return {
@@ -102,9 +142,22 @@ def _replace_compile() -> None:
     @functools.wraps(original)
     def compile_nothing(*args: Any, **options: Any) -> Any:
         tell("remark", "It ran torch.compile's models eagerly. Compiled, they often need less.")
-        return original(*args, **options)
+        return original(*args, **{**options, "fullgraph": False})  # or it must find a graph
 
     torch.compile = compile_nothing
+
+
+def _replace_truncated_normal() -> None:
+    """PyTorch's draws again until all values are within the bounds, which guesses never are."""
+    original = torch.nn.init._no_grad_trunc_normal_
+
+    def fill(tensor: Any, *args: Any, **options: Any) -> Any:
+        if not tensor.is_cuda:
+            return original(tensor, *args, **options)
+        with torch.no_grad():
+            return tensor.normal_()
+
+    torch.nn.init._no_grad_trunc_normal_ = fill
 
 
 def _replace_storages() -> None:
@@ -127,10 +180,11 @@ def _replace_storages() -> None:
     torch.UntypedStorage.__new__, torch.UntypedStorage.resize_ = staticmethod(new), resize
 
 
-def replace(count: int, limit: int | None, on_start: Callable[[], None]) -> None:
+def replace(limit: int | None, on_start: Callable[[], None]) -> None:
     """`on_start` is called when the script first uses CUDA."""
     total = limit or _USUAL_MEMORY
     cuda = torch.cuda
+    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", int(os.environ.get("LOCAL_RANK", 0)) + 1))
 
     def memory_info(device: object = None) -> tuple[int, int]:
         return max(total - cuda.memory_allocated(), 0), total
@@ -139,9 +193,9 @@ def replace(count: int, limit: int | None, on_start: Callable[[], None]) -> None
         **dict.fromkeys(_WITHOUT_EFFECT, _nothing),
         "init": on_start,
         "isInBadFork": lambda: False,
-        "getDeviceCount": lambda: count,
+        "getDeviceCount": lambda: cuda._cached_device_count,
         "getDevice": C._accelerator_getDeviceIndex,
-        "setDevice": C._accelerator_setDeviceIndex,
+        "setDevice": _set_device,
         "exchangeDevice": _exchange_device,
         "maybeExchangeDevice": _exchange_device,
         "hasPrimaryContext": lambda index: True,
@@ -164,13 +218,16 @@ def replace(count: int, limit: int | None, on_start: Callable[[], None]) -> None
     }
     for name, function in functions.items():
         setattr(C, f"_cuda_{name}", function)
+    for name in _GAUGES:
+        setattr(cuda, name, lambda device=None: 0)
+    cuda.device_memory_used = cuda.memory_reserved
     cuda._cudart = cuda._cudart or SimpleNamespace()
-    cuda._cached_device_count = count
+    cuda._cached_device_count = min(max(ranks, 1), MOST_DEVICES)
     cuda._is_in_bad_fork = C._cuda_isInBadFork
     cuda._exchange_device = cuda._maybe_exchange_device = _exchange_device
     cuda._get_device_properties = lambda index: _properties(total)
     cuda._queued_calls.clear()  # they check the real GPU against this build
-    cuda.default_generators = tuple(map(native().default_generator, range(count)))
+    cuda.default_generators = tuple(map(native().default_generator, range(MOST_DEVICES)))
     cuda.Stream = cuda.streams.Stream = Stream
     cuda.Event = cuda.streams.Event = Event
     cuda.mem_get_info = cuda.memory.mem_get_info = torch.accelerator.get_memory_info = memory_info
@@ -187,4 +244,5 @@ def replace(count: int, limit: int | None, on_start: Callable[[], None]) -> None
     torch.backends.cuda.is_built = lambda: True
     torch.version.cuda = torch.version.cuda or "13.0"
     _replace_compile()
+    _replace_truncated_normal()
     _replace_storages()

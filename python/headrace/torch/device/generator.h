@@ -50,8 +50,11 @@ class Generator final : public c10::GeneratorImpl {
         restart(at::detail::createCPUGenerator());
         return draws->source.seed();
     }
-    void set_offset(uint64_t offset) override { draws->source.set_offset(offset); }
-    uint64_t get_offset() const override { return draws->source.get_offset(); }
+    // Its state says all, but pickling and copying ask for an offset too.
+    void set_offset(uint64_t offset) override {
+        TORCH_CHECK(!offset, "this generator has no offset; use set_state");
+    }
+    uint64_t get_offset() const override { return 0; }
     void set_state(const c10::TensorImpl &state) override {
         at::Generator source = at::detail::createCPUGenerator();
         source.unsafeGetGeneratorImpl()->set_state(state);

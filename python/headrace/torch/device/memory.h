@@ -60,6 +60,7 @@ class Reuses {
         check(hr_kernel_create(hr_stream_device(own), &desc, &made));
         Owned<hr_kernel, hr_kernel_release> nothing(made);
         hr_arg argument = hr_arg_buffer(block.buffer);
+        AtSite site;
         check(hr_launch(stream, made, 1, &argument, 1));
     }
 
@@ -95,9 +96,13 @@ class Reuses {
 // While it is set, operators only shape their results, and allocations have no memory.
 inline thread_local bool is_inferring;
 
+// Tells a dry run's Python of a device's first tensor. It is set with the device.
+inline void (*note_device)(int index);
+
 class Memory final : public c10::DeviceAllocator {
     static inline Reuses &reuses = *new Reuses;
     hr_memory_stats at_reset[MOST_DEVICES] = {};
+    std::atomic<bool> is_used[MOST_DEVICES];
 
     static void tell_profiler(const Block &block, int64_t change) {
         if (!c10::memoryProfilingEnabled()) return;
@@ -145,6 +150,7 @@ class Memory final : public c10::DeviceAllocator {
         // Autograd sizes its set of threads once, perhaps before this device was registered. And on
         // the caller's thread, a backward pass has a line of Python.
         c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+        if (is_dry() && !is_used[current_index].exchange(true)) note_device(current_index);
         AtSite site(ask_site());
         reuses.note_allocation();
         hr_buffer_desc desc{.struct_size = sizeof desc,
@@ -256,6 +262,22 @@ class PinnedMemory final : public c10::Allocator {
     std::mutex lock;
     std::map<const char *, Buffer> buffers; // by their starts; guarded by `lock`
 
+    // It points to the memory. A dry run's is the host's, so that it can be hollow.
+    static std::shared_ptr<void> take(size_t size) {
+        if (is_dry()) {
+            auto owner = std::make_shared<c10::DataPtr>(c10::GetCPUAllocator()->allocate(size));
+            return {owner, owner->get()};
+        }
+        hr_buffer_desc desc{.struct_size = sizeof desc, .stream = stream_of(0, 0)};
+        check(hr_pinned_pool(units[0].device, &desc.pool));
+        hr_buffer buffer;
+        check(hr_buffer_allocate_with(&desc, size, &buffer));
+        std::shared_ptr<void> owner(&get(), [buffer](void *) { (void)hr_buffer_release(buffer); });
+        hr_buffer_info info{.struct_size = sizeof info};
+        check(hr_buffer_get_info(buffer, &info));
+        return {owner, info.host_pointer};
+    }
+
   public:
     static PinnedMemory &get() {
         static PinnedMemory &instance = *new PinnedMemory;
@@ -263,15 +285,9 @@ class PinnedMemory final : public c10::Allocator {
     }
 
     c10::DataPtr allocate(size_t size) override {
-        if (!size || is_dry()) return c10::GetCPUAllocator()->allocate(size);
-        hr_buffer_desc desc{.struct_size = sizeof desc, .stream = stream_of(0, 0)};
-        check(hr_pinned_pool(units[0].device, &desc.pool));
-        hr_buffer buffer;
-        check(hr_buffer_allocate_with(&desc, size, &buffer));
-        std::shared_ptr<void> owner(this, [buffer](void *) { (void)hr_buffer_release(buffer); });
-        hr_buffer_info info{.struct_size = sizeof info};
-        check(hr_buffer_get_info(buffer, &info));
-        char *start = static_cast<char *>(info.host_pointer);
+        if (!size) return c10::GetCPUAllocator()->allocate(size);
+        std::shared_ptr<void> owner = take(size);
+        char *start = static_cast<char *>(owner.get());
         std::lock_guard guard(lock);
         buffers[start] = {start + size, std::move(owner)};
         auto release = [](void *start) {

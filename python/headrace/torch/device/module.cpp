@@ -83,6 +83,8 @@ void install(const std::vector<uintptr_t> &pools, py::object dry_imitator) {
         units[unit_count].pool = pool;
         units[unit_count++].device = hr_pool_device(pool);
     }
+    torch_folder = py::module_::import("torch").attr("__path__")[py::int_(0)].cast<std::string>();
+    torch_folder += '/';
     imitator = dry_imitator.release();
     apply_rule = apply_python_rule;
     note_read = [](const at::Tensor &value) {
@@ -92,6 +94,10 @@ void install(const std::vector<uintptr_t> &pools, py::object dry_imitator) {
     note_shape = [](const Facts &facts) {
         py::gil_scoped_acquire gil;
         call_imitator("note_shape", std::string(facts.name()));
+    };
+    note_device = [](int index) {
+        py::gil_scoped_acquire gil;
+        call_imitator("note_device", index);
     };
     registry.install();
 }

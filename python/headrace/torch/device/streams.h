@@ -26,10 +26,11 @@ struct Unit {
     std::atomic<unsigned> dealt[2];                             // of normal and of high priority
 };
 
-// These three are set once, before the device is registered. In a dry run its type is CUDA.
+// These four are set once, before the device is registered. In a dry run its type is CUDA.
 inline c10::DeviceType device_type;
 inline c10::DeviceIndex unit_count;
 inline Unit units[MOST_DEVICES];
+inline std::string &torch_folder = *new std::string; // of its Python, with a slash at the end
 
 inline thread_local c10::DeviceIndex current_index;
 inline thread_local int8_t current_ids[MOST_DEVICES];
@@ -75,12 +76,24 @@ inline hr_stream *current_stream(c10::DeviceIndex index = current_index) {
     return stream_of(index, current_ids[index]);
 }
 
+// For the checker it is the line that called into PyTorch, since all layers share PyTorch's own.
+inline const hr_site *calling_site() {
+    if (!hr_check_is_on()) return hr_site_ask_innermost();
+    hr_site_want(HR_SITE_STACK);
+    const hr_site *stack = hr_site_ask();
+    hr_site_unwant(HR_SITE_STACK);
+    for (const hr_site *each = stack; each; each = hr_site_caller(each)) {
+        if (!std::string_view(hr_site_source(each).file).starts_with(torch_folder)) return each;
+    }
+    return stack;
+}
+
 // Has the checker and recordings name the line of Python behind the calls of a scope.
 class AtSite {
     const hr_site *outer;
 
   public:
-    explicit AtSite(const hr_site *site = hr_site_ask_innermost()) : outer(hr_site_set(site)) {}
+    explicit AtSite(const hr_site *site = calling_site()) : outer(hr_site_set(site)) {}
     ~AtSite() { hr_site_set(outer); }
 };
 
@@ -139,6 +152,17 @@ template <typename Object> void wait_for(hr_status (*wait)(Object *, uint64_t), 
     failure.raise();
 }
 
+// Calls one of Headrace's queries. Work that is done has been waited for, and may have failed.
+template <typename Object> bool query(hr_status (*ask)(Object *, bool *), Object *object) {
+    bool is_done;
+    check(ask(object, &is_done));
+    if (is_done && failure.is_pending()) {
+        WithoutGil released;
+        failure.raise();
+    }
+    return is_done;
+}
+
 struct Guard final : c10::impl::DeviceGuardImplInterface {
     using Device = c10::Device;
     using Stream = c10::Stream;
@@ -183,9 +207,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     }
     void *getStreamNativeHandle(Stream stream) const override { return stream_of(stream); }
     bool queryStream(const Stream &stream) const override {
-        bool is_done;
-        check(hr_stream_query(stream_of(stream), &is_done));
-        return is_done;
+        return query(hr_stream_query, stream_of(stream));
     }
     void synchronizeStream(const Stream &stream) const override {
         wait_for(hr_stream_synchronize, stream_of(stream));
@@ -210,9 +232,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
         if (event) check(hr_stream_wait_event(stream_of(stream), event_of(event)));
     }
     bool queryEvent(void *event) const override {
-        bool is_done = true;
-        if (event) check(hr_event_query(event_of(event), &is_done));
-        return is_done;
+        return !event || query(hr_event_query, event_of(event));
     }
     void synchronizeEvent(void *event) const override {
         if (event) wait_for(hr_event_synchronize, event_of(event));
