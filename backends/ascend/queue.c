@@ -5,11 +5,6 @@
 #include "host/callback_thread.h"
 #include "module.h"
 
-// AscendCL blocks its caller once a stream is full, and a host function that holds the stream up
-// may need the locks that the caller has. So the core is told first that the queue is full. Host
-// functions get more room, since they cannot wait for their stream.
-enum { ROOM = 896, ROOM_FOR_CALLBACKS = 992 };
-
 // The core lets one thread at a time submit, and the fields are that thread's.
 typedef struct queue {
     hr_ascend_device *device; // these four are fixed
@@ -58,13 +53,6 @@ void hr_ascend_queue_destroy(void *handle) {
 }
 
 void *hr_ascend_queue_get_native(void *handle) { return ((queue *)handle)->stream; }
-
-static hr_status check_room(queue *self) {
-    if (HR_LIKELY(!self->callbacks)) return HR_OK;
-    uint64_t room = hr_callback_thread_serves("npu") ? ROOM_FOR_CALLBACKS : ROOM;
-    bool has_room = hr_callback_thread_backlog(self->callbacks, self->tasks) < room;
-    return has_room ? HR_OK : HR_ERROR_QUEUE_FULL;
-}
 
 static hr_status unless_lost(const queue *self, hr_status status) {
     return status == HR_ERROR_DEVICE_LOST && self->device->loss ? HR_OK : status;
@@ -331,7 +319,7 @@ static hr_status enqueue(queue *self, const hr_command *command) {
 hr_status hr_ascend_queue_submit(void *handle, const hr_command *command) {
     queue *self = handle;
     if (HR_UNLIKELY(self->device->loss)) return HR_OK;
-    HR_TRY(check_room(self));
+    HR_TRY(hr_callback_thread_check_room(self->callbacks, self->tasks));
     HR_ASCEND_ENTER(self->device);
     self->tasks++;
     return unless_lost(self, enqueue(self, command));
@@ -401,7 +389,7 @@ hr_status hr_ascend_queue_call(void *handle, const hr_command *command) {
     static const hr_callback_ops ops = {
         .thread_name = "hr-npu-calls", .type = "npu", .run = run_callback};
     queue *self = handle;
-    HR_TRY(check_room(self));
+    HR_TRY(hr_callback_thread_check_room(self->callbacks, self->tasks));
     if (!self->callbacks) HR_TRY(hr_callback_thread_create(&ops, &self->callbacks));
     callback *added = malloc(sizeof *added);
     if (!added) return HR_NO_HOST_MEMORY();

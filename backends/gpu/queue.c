@@ -4,12 +4,6 @@
 #include "limit.h"
 #include "module.h"
 
-// A driver blocks its caller once a stream holds about 1,024 operations. The core would then keep
-// the stream locked, which the host function that holds them up may need. So we say first that the
-// queue is full, and the core waits without the lock. Host functions get more room, since they
-// cannot wait for their stream.
-enum { ROOM = 896, ROOM_FOR_CALLBACKS = 992 };
-
 // The core lets one thread at a time submit, and the fields are that thread's unless they say not.
 struct hr_gpu_queue {
     hr_gpu_device *device; // these six are fixed
@@ -216,9 +210,7 @@ hr_status hr_gpu_queue_run(hr_gpu_queue *queue, hr_gpu_enqueue enqueue, void *ar
 static hr_status begin_command(hr_gpu_queue *queue, const hr_command *command) {
     queue->number = command->number;
     if (HR_LIKELY(!queue->callbacks)) return HR_OK;
-    uint64_t room = hr_callback_thread_serves("gpu") ? ROOM_FOR_CALLBACKS : ROOM;
-    bool has_room = hr_callback_thread_backlog(queue->callbacks, queue->operations) < room;
-    return has_room ? HR_OK : HR_ERROR_QUEUE_FULL;
+    return hr_callback_thread_check_room(queue->callbacks, queue->operations);
 }
 
 hr_status hr_gpu_queue_submit_with(hr_gpu_queue *queue, hr_gpu_enqueue enqueue,

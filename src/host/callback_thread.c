@@ -7,6 +7,12 @@
 
 #include <sched.h>
 
+// A driver blocks its caller once a stream is full, at about 1,024 operations on CUDA. The core
+// would then keep the stream locked, which the host function that holds them up may need. So we say
+// first that the queue is full, and the core waits without the lock. Host functions get more room,
+// since they cannot wait for their stream.
+enum { ROOM = 896, ROOM_FOR_CALLBACKS = 992 };
+
 // Invariant: the list holds the callbacks after the first `finished`, up to `posted`. A post with
 // no callback ends the thread.
 struct hr_callback_thread {
@@ -91,6 +97,12 @@ uint64_t hr_callback_thread_backlog(hr_callback_thread *thread, uint64_t positio
     uint64_t backlog = oldest ? position - oldest->position : 0;
     hr_mutex_unlock(&thread->lock);
     return backlog;
+}
+
+hr_status hr_callback_thread_check_room(hr_callback_thread *thread, uint64_t position) {
+    if (!thread) return HR_OK;
+    uint64_t room = hr_callback_thread_serves(thread->ops->type) ? ROOM_FOR_CALLBACKS : ROOM;
+    return hr_callback_thread_backlog(thread, position) < room ? HR_OK : HR_ERROR_QUEUE_FULL;
 }
 
 void hr_callback_thread_arrive(hr_callback_thread *thread, bool holds) {

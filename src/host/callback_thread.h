@@ -18,4 +18,8 @@ bool hr_callback_thread_await_arrival(hr_callback_thread *thread, uint64_t index
 // Whether the caller is a callback thread whose ops have that type.
 bool hr_callback_thread_serves(const char *type);
 
+// For a driver's stream that has had `position` operations: HR_ERROR_QUEUE_FULL if too many of them
+// lie behind a callback that has not finished. The thread is NULL, or its ops have a type.
+hr_status hr_callback_thread_check_room(hr_callback_thread *thread, uint64_t position);
+
 #endif
